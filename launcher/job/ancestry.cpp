@@ -1,0 +1,119 @@
+#include "job/ancestry.hpp"
+
+#include "shared/kernel.hpp"
+#include "support/process.hpp"
+
+#include <unistd.h>
+#include <utility>
+
+namespace gpubind {
+namespace {
+
+using Holder = CpuAllowance::Holder;
+
+struct Daemon {
+  pid_t pid;
+  CpuSet cpus;
+  bool rebound; // a process between it and us has other CPUs than we have
+};
+
+std::optional<Daemon> find_daemon(const JobLauncher& launcher, const CpuSet& mask) {
+  constexpr int max_depth = 16;
+  bool rebound = false;
+  pid_t pid = getppid();
+  for (int depth = 0; depth < max_depth && pid > 0 && !launcher.daemons.empty(); ++depth) {
+    const auto process = read_process(pid);
+    if (!process)
+      break;
+    const CpuSet cpus = get_affinity(pid);
+    if (has_field(launcher.daemons, process->name) && !cpus.empty())
+      return Daemon{pid, cpus, rebound};
+    rebound = rebound || cpus != mask;
+    pid = process->parent;
+  }
+  return std::nullopt;
+}
+
+bool user_chose_open_mpi_binding(const Environment& environment) {
+  for (const char* name :
+       {"OMPI_MCA_hwloc_base_binding_policy", "OMPI_MCA_hwloc_base_cpu_set",
+        "OMPI_MCA_hwloc_base_cpu_list", "OMPI_MCA_hwloc_base_slot_list", "OMPI_MCA_orte_rankfile",
+        "OMPI_MCA_rmaps_rank_file_path", "OMPI_MCA_rmaps_base_cpus_per_rank"})
+    if (environment.has(name))
+      return true;
+  return contains(to_lower(environment.text("OMPI_MCA_rmaps_base_mapping_policy")), "pe=") ||
+         has_field("taskset,numactl,hwloc-bind,likwid-pin", environment.text("OMPI_COMMAND"));
+}
+
+// By default Open MPI gives rank r the r-th core in a job of one or two ranks, and otherwise a
+// whole NUMA domain or socket. Any other mask is somebody's choice.
+bool has_open_mpi_shape(const Job& job, const Machine& machine, const CpuSet& pool) {
+  const CpuSet& mask = job.cpus.pool;
+  const bool by_core = parse_number(job.environment.text("OMPI_COMM_WORLD_SIZE")) <= 2;
+  if (!mask.within(pool) || !mask.meets(machine.cpus()))
+    return true; // it ignores a taskset around mpirun, which is the user's limit
+  const NodeSet nodes = machine.nodes_of(mask);
+  int position = 0;
+  CpuSet expected;
+  for (const Core& core : machine.cores) {
+    CpuSet threads;
+    for (const int cpu : core.cpus)
+      threads.add(cpu);
+    if (threads.meets(pool) && (by_core ? LocalRank{position++} == job.rank : nodes.has(core.node)))
+      expected |= threads & pool;
+  }
+  return expected == (mask & machine.cpus());
+}
+
+// `torchrun --virtual-local-rank` shows each worker one GPU, which its agent's list is not.
+bool torchrun_dealt_gpus(const Job& job, const Daemon& agent) {
+  const auto environment = read_environment(agent.pid);
+  const std::string_view variable = job.gpus.vendor->variable;
+  return environment && job.environment.text("LOCAL_RANK") == "0" &&
+         environment->text(variable) != job.environment.text(variable);
+}
+
+void keep_own_gpus(Job& job, std::string_view launcher) {
+  job.peers = {job.rank.value_or(LocalRank{})};
+  job.remarks.add(Severity::reason, launcher, " gave this rank its own GPUs");
+}
+
+} // namespace
+
+void read_ancestry(Job& job, const Machine& machine, const JobLauncher& launcher) {
+  const bool narrowed = !machine.cpus().within(job.cpus.pool);
+  const bool open_mpi_bound = launcher.kind == LauncherKind::open_mpi &&
+                              job.environment.has("OMPI_MCA_orte_bound_at_launch");
+  const bool one_gpu_each = launcher.kind == LauncherKind::torch && job.size > 1 &&
+                            job.gpus.listed && job.gpus.allowed.size() == 1;
+  if (!narrowed && !one_gpu_each)
+    return;
+  const std::optional<Daemon> daemon = find_daemon(launcher, job.cpus.pool);
+
+  if (one_gpu_each && daemon && torchrun_dealt_gpus(job, *daemon)) {
+    keep_own_gpus(job, launcher.name);
+    if (std::cmp_equal(job.gpus.reachable.size(), job.size))
+      std::ranges::remove_copy(job.gpus.reachable, std::back_inserter(job.rivals),
+                               job.gpus.allowed[0].gpu);
+  }
+  if (!narrowed || (daemon ? daemon->cpus == job.cpus.pool : !open_mpi_bound))
+    return;
+  if (open_mpi_bound && daemon && !daemon->rebound &&
+      !user_chose_open_mpi_binding(job.environment) &&
+      has_open_mpi_shape(job, machine, daemon->cpus)) {
+    job.cpus.pool = daemon->cpus;
+    job.remarks.add(Severity::reason, "Open MPI bound the ranks without regard to GPUs, so the ",
+                    "CPUs of its daemon are divided anew");
+    return;
+  }
+  job.cpus.holder = Holder::rank;
+  job.rivals.clear();
+  job.remarks.add(Severity::reason, "this rank keeps its CPUs, which may be an explicit choice; ",
+                  "turn off the binding of ", launcher.name, " to have them divided anew");
+  // Where these two bind each task, they give it GPUs to match.
+  if ((launcher.kind == LauncherKind::jsrun || launcher.kind == LauncherKind::flux) &&
+      job.gpus.listed)
+    keep_own_gpus(job, launcher.name);
+}
+
+} // namespace gpubind

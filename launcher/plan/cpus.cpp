@@ -1,0 +1,188 @@
+#include "plan/cpus.hpp"
+
+#include "plan/cores.hpp"
+#include "plan/pool.hpp"
+
+#include <set>
+
+namespace gpubind {
+namespace {
+
+// Whether no other job draws on the pool, so that all of it can be handed out.
+bool owns_pool(const Machine& machine, const Job& job, const Request& request) {
+  return job.cpus.holder != CpuAllowance::Holder::anyone || !machine.cpus().within(job.cpus.pool) ||
+         !std::ranges::all_of(request.cpus, &CpuTerm::is_per_rank);
+}
+
+std::vector<const Gpu*> devices_of(const std::vector<GrantedGpu>& gpus) {
+  std::vector<const Gpu*> devices;
+  for (const GrantedGpu& granted : gpus)
+    if (std::ranges::count(devices, granted.gpu) == 0)
+      devices.push_back(granted.gpu);
+  return devices;
+}
+
+// Ranks with different visible lists can agree only on a division by GPU, in PCI order. Returns
+// the claims that are this rank's.
+std::vector<size_t> claim_by_gpu(CoreDemand& demand, const Job& job, const Placement& rank) {
+  const std::vector<const Gpu*> mine = devices_of(rank.gpus);
+  std::vector<const Gpu*> all = job.rivals;
+  all.insert(all.end(), mine.begin(), mine.end());
+  std::ranges::sort(all, {}, &Gpu::index);
+  std::vector<size_t> claims;
+  for (const Gpu* gpu : all) {
+    if (std::ranges::count(mine, gpu) > 0)
+      claims.push_back(demand.ranks.size());
+    demand.ranks.push_back({gpu});
+  }
+  return claims;
+}
+
+// Returns the claims of each row of the plan.
+std::vector<std::vector<size_t>> state_claims(CoreDemand& demand, const Plan& plan, const Job& job,
+                                              const std::vector<GrantedGpu>& gpus) {
+  const bool located = std::ranges::all_of(gpus, &GrantedGpu::gpu);
+  if (located && !job.rivals.empty() && plan.ranks.size() == 1 && !plan.own().gpus.empty())
+    return {claim_by_gpu(demand, job, plan.own())};
+  // A lone rank that sees every GPU may well drive them all.
+  const bool lone = job.size == 1 && plan.view == View::all && !plan.own().gpus.empty();
+  std::vector<std::vector<size_t>> claims;
+  for (const Placement& rank : plan.ranks) {
+    claims.push_back({demand.ranks.size()});
+    demand.ranks.push_back(located ? devices_of(lone ? gpus : rank.gpus)
+                                   : std::vector<const Gpu*>{});
+  }
+  return claims;
+}
+
+void add_unclaimed_gpus(CoreDemand& demand, const Machine& machine, const Job& job,
+                        const std::vector<GrantedGpu>& gpus) {
+  std::set<const Gpu*> claimed;
+  for (const auto& rank : demand.ranks)
+    claimed.insert(rank.begin(), rank.end());
+  if (demand.hand_out_all || claimed.empty())
+    return;
+  for (const Gpu* gpu : machine.gpus_of(job.gpus.vendor)) {
+    // Where tiles are not devices of their own, they go with their card.
+    const bool unseen_tile =
+        gpu->usable && gpu->partition > 0 && std::ranges::count(job.gpus.reachable, gpu) == 0 &&
+        std::ranges::any_of(
+            claimed, [&](const Gpu* card) { return card->pci.address == gpu->pci.address; }) &&
+        !gpu->vendor->hierarchy_variable.empty();
+    const bool ours = unseen_tile || std::ranges::count(gpus, gpu, &GrantedGpu::gpu) > 0;
+    if (!claimed.contains(gpu))
+      (ours ? demand.spare : demand.foreign).push_back(gpu);
+  }
+}
+
+void take_share(Placement& rank, const CoreShare& share, size_t cores_in_pool) {
+  rank.cpus |= share.cpus;
+  rank.cores += share.cores;
+  if (share.shared)
+    rank.remarks.add(Severity::degraded, "this rank shares a core with another, as too few of the ",
+                     "job's ", count_of(cores_in_pool, "core"),
+                     " are open to it; ask for more cores or start fewer ranks");
+  if (share.borrowed)
+    rank.remarks.add(Severity::note,
+                     "this rank has cores from the slices of GPUs that are not the ",
+                     "job's; lower --cpus-per-rank if other jobs use those");
+}
+
+void widen_to_domain(Placement& rank, const CpuSet& pool) {
+  if (const CpuSet domain = near_cpus(rank.gpus) & pool; !domain.empty())
+    rank.cpus = domain;
+}
+
+// With `G:`, each rank picks from its own domain, starting at its slice.
+void apply_expression(Plan& plan, const Machine& machine, const Job& job, const Request& request) {
+  CpuSet taken;
+  for (Placement& rank : plan.ranks) {
+    if (rank.gpus.empty() && plan.gpu_count > 0)
+      continue;
+    rank.cpus = evaluate_cpus(machine, job, request, plan.pool, &rank, rank.remarks);
+    rank.cores = static_cast<int>(cores_within(machine, rank.cpus).size());
+    if (rank.cpus.meets(taken))
+      rank.remarks.add(Severity::note, "--cpus gives this rank CPUs that another has too; ask for ",
+                       "fewer to keep them apart");
+    taken |= rank.cpus;
+  }
+}
+
+} // namespace
+
+void assign_cpus(Plan& plan, const Machine& machine, const Job& job, const Request& request,
+                 const std::vector<GrantedGpu>& gpus) {
+  CoreDemand demand{cores_within(machine, plan.pool), {}};
+  demand.hand_out_all = request.cpu_scope == CpuScope::all || owns_pool(machine, job, request);
+  const auto claims = state_claims(demand, plan, job, gpus);
+  add_unclaimed_gpus(demand, machine, job, gpus);
+  const size_t per_rank = request.cpus_per_rank;
+  demand.per_rank = (per_rank + claims[0].size() - 1) / claims[0].size();
+  if (demand.per_rank * demand.ranks.size() > demand.cores.size())
+    fail("--cpus-per-rank ", per_rank, " for ", count_of(demand.ranks.size(), "rank"),
+         " needs more than the ", count_of(demand.cores.size(), "core"),
+         " that the job has here; ask for fewer");
+  plan.remarks.add(Severity::reason, "the pool is CPUs ", plan.pool,
+                   demand.hand_out_all ? "; all are handed out, nearest first"
+                                       : ", the whole node, so each GPU owns a slice of it");
+
+  const CoreDivision division = divide_cores(machine, demand);
+  for (size_t row = 0; row < plan.ranks.size(); ++row)
+    for (const size_t claim : claims[row])
+      take_share(plan.ranks[row], division.shares[claim], demand.cores.size());
+
+  if (std::ranges::any_of(request.cpus, &CpuTerm::is_per_rank))
+    return apply_expression(plan, machine, job, request);
+  if (request.cpu_scope == CpuScope::numa)
+    for (Placement& rank : plan.ranks)
+      widen_to_domain(rank, plan.pool);
+  if (division.idle > 0 && per_rank == 0)
+    plan.remarks.add(Severity::note, count_of(division.idle, "core"),
+                     " next to no rank's GPU stay idle; --cpu-scope all hands them out");
+}
+
+void check_nearness(Placement& rank, const Job& job) {
+  const CpuSet near = near_cpus(rank.gpus);
+  if (near.empty())
+    return;
+  const std::string gpus = join(rank.gpus, ",", identify);
+  if (rank.cpus.within(near))
+    rank.remarks.add(Severity::reason, "its CPUs are next to GPU ", gpus);
+  else if (rank.cpus.meets(near))
+    rank.remarks.add(Severity::reason, "CPUs ", rank.cpus - near, " are not next to GPU ", gpus,
+                     ", but are the job's to use");
+  else
+    rank.remarks.add(Severity::degraded, "no CPU next to GPU ", gpus, " is open to this rank, so ",
+                     "it runs on ", rank.cpus, "; ",
+                     job.cpus.holder == CpuAllowance::Holder::rank
+                         ? cat("change or turn off the binding that ", job.launcher, " applied")
+                         : cat("ask for cores among ", near));
+}
+
+void assign_memory(Plan& plan, const Machine& machine, const Job& job) {
+  std::vector<int> node_of(CpuSet::capacity);
+  for (const Core& core : machine.cores)
+    for (const int cpu : core.cpus)
+      node_of[cpu] = core.node;
+  const NodeSet known = machine.nodes_of(machine.cpus());
+  const NodeSet allowed = job.memory.nodes.value_or(known);
+  for (Placement& rank : plan.ranks) {
+    NodeSet local;
+    for (const int cpu : rank.cpus)
+      local.add(node_of[cpu]);
+    rank.memory_nodes = local & allowed;
+    if (!rank.memory_nodes.empty())
+      continue;
+    const Distances distances(machine);
+    rank.memory_nodes = allowed;
+    if (const NodeSet choice = allowed & known; !choice.empty())
+      rank.memory_nodes = {*std::ranges::min_element(
+          choice, {}, [&](int node) { return distances.between(local, node); })};
+    const bool matters = !job.memory.other_machine && plan.memory != MemoryMode::none;
+    rank.remarks.add(matters ? Severity::degraded : Severity::reason, "the job has no memory on ",
+                     "NUMA node ", local, ", next to this rank, so it uses node ",
+                     rank.memory_nodes, "; add that node to the job's cpuset.mems");
+  }
+}
+
+} // namespace gpubind

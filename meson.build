@@ -1,0 +1,19 @@
+project(
+  'gpubind',
+  ['cpp', 'c'],
+  version: '0.1.0',
+  license: 'MIT',
+  meson_version: '>=1.0',
+  default_options: ['cpp_std=c++20', 'warning_level=2', 'buildtype=release', 'optimization=2'],
+)
+
+cpp = meson.get_compiler('cpp')
+add_project_arguments('-ffunction-sections', '-fdata-sections', language: 'cpp')
+# GCC 12 folds the code of differently sized IndexSets together, and then warns of the mismatch.
+if cpp.get_id() == 'gcc'
+  add_project_arguments('-fno-ipa-icf', language: 'cpp')
+endif
+dl = cpp.find_library('dl', required: false)
+
+subdir('shim')
+subdir('launcher')

@@ -1,0 +1,155 @@
+// Reading and writing text with no allocation and no exceptions, as the shim must.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <concepts>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string_view>
+
+namespace gpubind {
+
+constexpr bool is_space(char c) {
+  return c == ' ' || (c >= '\t' && c <= '\r');
+}
+
+constexpr bool is_digit(char c) {
+  return c >= '0' && c <= '9';
+}
+
+constexpr char lower(char c) {
+  return c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+}
+
+constexpr bool equal_ignoring_case(std::string_view a, std::string_view b) {
+  return std::ranges::equal(a, b, {}, lower, lower);
+}
+
+constexpr std::string_view trim(std::string_view text) {
+  constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
+  if (text.starts_with(byte_order_mark))
+    text.remove_prefix(byte_order_mark.size());
+  while (!text.empty() && is_space(text.front()))
+    text.remove_prefix(1);
+  while (!text.empty() && is_space(text.back()))
+    text.remove_suffix(1);
+  return text;
+}
+
+// Removes the first field and its separator from `rest`, and returns the field.
+constexpr std::string_view take_field(std::string_view& rest, char separator) {
+  const size_t end = std::min(rest.find(separator), rest.size());
+  const std::string_view field(rest.data(), end);
+  rest.remove_prefix(std::min(end + 1, rest.size()));
+  return field;
+}
+
+constexpr bool has_field(std::string_view list, std::string_view field, char separator = ',') {
+  while (!list.empty())
+    if (take_field(list, separator) == field)
+      return true;
+  return false;
+}
+
+constexpr std::string_view base_name(std::string_view path) {
+  path.remove_prefix(path.rfind('/') + 1);
+  return path;
+}
+
+template <std::integral T = int>
+std::optional<T> parse_number(std::string_view text, int base = 10) {
+  T value{};
+  const char* last = text.data() + text.size();
+  const auto [end, error] = std::from_chars(text.data(), last, value, base);
+  if (error != std::errc{} || end != last)
+    return std::nullopt;
+  return value;
+}
+
+inline std::optional<bool> parse_switch(std::string_view text) {
+  const auto is = [word = trim(text)](std::string_view known) {
+    return equal_ignoring_case(word, known);
+  };
+  if (is("1") || is("true") || is("yes") || is("on"))
+    return true;
+  if (is("0") || is("false") || is("no") || is("off") || is(""))
+    return false;
+  return std::nullopt;
+}
+
+// FNV-1a. It detects change and damage, not tampering.
+constexpr uint64_t fingerprint(std::string_view text, uint64_t hash = 0xcbf29ce484222325U) {
+  for (const char c : text)
+    hash = (hash ^ static_cast<unsigned char>(c)) * 0x100000001b3U;
+  return hash * 0x100000001b3U;
+}
+
+// Appends to a caller's buffer and keeps it terminated. What does not fit is dropped.
+class Writer {
+public:
+  explicit Writer(std::span<char> buffer) : buffer_(buffer) { buffer_[0] = '\0'; }
+
+  Writer& operator<<(std::string_view text) {
+    const size_t count = std::min(text.size(), buffer_.size() - 1 - size_);
+    overflowed_ = overflowed_ || count < text.size();
+    std::copy_n(text.data(), count, buffer_.data() + size_);
+    size_ += count;
+    buffer_[size_] = '\0';
+    return *this;
+  }
+
+  template <std::integral T>
+  Writer& operator<<(T number) {
+    std::array<char, 24> digits{};
+    const char* end = std::to_chars(digits.begin(), digits.end(), number).ptr;
+    return *this << std::string_view(digits.data(), end);
+  }
+
+  [[nodiscard]] std::string_view text() const { return {buffer_.data(), size_}; }
+  [[nodiscard]] const char* c_str() const { return buffer_.data(); }
+  [[nodiscard]] bool overflowed() const { return overflowed_; }
+
+private:
+  std::span<char> buffer_;
+  size_t size_ = 0;
+  bool overflowed_ = false;
+};
+
+// Looks variables up in an array shaped like `environ`. The shim starts before libc has one.
+class Variables {
+public:
+  explicit Variables(const char* const* entries) : entries_(entries) {}
+
+  [[nodiscard]] std::optional<std::string_view> get(std::string_view name) const {
+    if (name.empty() || entries_ == nullptr)
+      return std::nullopt;
+    for (const char* const* entry = entries_; *entry != nullptr; ++entry)
+      if (defines(*entry, name))
+        return *entry + name.size() + 1;
+    return std::nullopt;
+  }
+
+  // The trimmed value; empty if the variable is not set.
+  [[nodiscard]] std::string_view text(std::string_view name) const {
+    return trim(get(name).value_or(""));
+  }
+
+  [[nodiscard]] bool is_on(std::string_view name) const {
+    return parse_switch(text(name)).value_or(false);
+  }
+
+  static bool defines(const char* entry, std::string_view name) {
+    for (const char c : name)
+      if (*entry++ != c)
+        return false;
+    return *entry == '=';
+  }
+
+private:
+  const char* const* entries_;
+};
+
+} // namespace gpubind
