@@ -64,7 +64,7 @@ CpuSet pick_near(const Machine& machine, const CpuTerm& term, const CpuSet& usab
   std::vector<Core> cores = cores_within(machine, near_cpus(rank.gpus) & usable);
   const auto own =
       std::ranges::find_if(cores, [&](const Core& core) { return rank.cpus.has(core.cpus[0]); });
-  std::ranges::rotate(cores, own);
+  std::rotate(cores.begin(), own, cores.end());
   return pick(cores, term);
 }
 

@@ -104,8 +104,8 @@ public:
   template <std::integral T>
   Writer& operator<<(T number) {
     std::array<char, 24> digits{};
-    const char* end = std::to_chars(digits.begin(), digits.end(), number).ptr;
-    return *this << std::string_view(digits.data(), end);
+    std::to_chars(digits.begin(), digits.end() - 1, number);
+    return *this << std::string_view(digits.data());
   }
 
   [[nodiscard]] std::string_view text() const { return {buffer_.data(), size_}; }

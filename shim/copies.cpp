@@ -1,0 +1,68 @@
+#include "copies.hpp"
+
+#include "devices.hpp"
+#include "driver.hpp"
+#include "peers.hpp"
+#include "state.hpp"
+
+namespace gpubind {
+namespace {
+
+bool worth_asking() {
+  return uses_several_devices() && current_record().peer != PeerMode::off;
+}
+
+// Null for host memory, and for pools and mappings, which have access rules of their own.
+cuda::Context context_of(cuda::Pointer pointer) {
+  unsigned type = 0;
+  cuda::Context context = nullptr;
+  if (driver::api.pointer_attribute(&type, cuda::attribute_memory_type, pointer) == cuda::success &&
+      type == cuda::memory_device)
+    driver::api.pointer_attribute(&context, cuda::attribute_context, pointer);
+  return context;
+}
+
+template <class Copy>
+void before_pitched_copy(const Copy* copy, cuda::Stream stream) {
+  const auto has_address = [](const auto& side) {
+    return side.memory_type == cuda::memory_device || side.memory_type == cuda::memory_unified;
+  };
+  if (copy != nullptr && has_address(copy->source) && has_address(copy->target))
+    before_copy(copy->target.device, copy->source.device, stream);
+}
+
+} // namespace
+
+void before_copy(cuda::Pointer target, cuda::Pointer source, cuda::Stream stream) {
+  if (cuda::Context context = worth_asking() ? context_of(target) : nullptr)
+    prepare_pair(context, context_of(source), stream);
+}
+
+void before_copy(const cuda::Copy2D* copy, cuda::Stream stream) {
+  before_pitched_copy(copy, stream);
+}
+
+void before_copy(const cuda::Copy3D* copy, cuda::Stream stream) {
+  before_pitched_copy(copy, stream);
+}
+
+void before_copies(const cuda::Pointer* targets, const cuda::Pointer* sources, size_t count,
+                   cuda::Stream stream) {
+  if (targets != nullptr && sources != nullptr && worth_asking())
+    for (size_t i = 0; i < count; ++i)
+      before_copy(targets[i], sources[i], stream);
+}
+
+void before_copies(const cuda::BatchCopy3D* copies, size_t count, cuda::Stream stream) {
+  if (copies != nullptr && worth_asking())
+    for (const cuda::BatchCopy3D& copy : std::span(copies, count))
+      if (copy.source.type == cuda::operand_pointer && copy.target.type == cuda::operand_pointer)
+        before_copy(copy.target.pointer, copy.source.pointer, stream);
+}
+
+void before_peer_copy(const cuda::Copy3D* copy, cuda::Stream stream) {
+  if (copy != nullptr)
+    prepare_pair(copy->target.context, copy->source.context, stream);
+}
+
+} // namespace gpubind

@@ -1,0 +1,18 @@
+// Finds the two contexts of each kind of copy, and has their pair prepared.
+#pragma once
+
+#include "cuda_api.hpp"
+
+namespace gpubind {
+
+// These ask the driver whose memory the addresses are, but only in a process with several GPUs.
+void before_copy(cuda::Pointer target, cuda::Pointer source, cuda::Stream stream);
+void before_copy(const cuda::Copy2D* copy, cuda::Stream stream);
+void before_copy(const cuda::Copy3D* copy, cuda::Stream stream);
+void before_copies(const cuda::Pointer* targets, const cuda::Pointer* sources, size_t count,
+                   cuda::Stream stream);
+void before_copies(const cuda::BatchCopy3D* copies, size_t count, cuda::Stream stream);
+
+void before_peer_copy(const cuda::Copy3D* copy, cuda::Stream stream);
+
+} // namespace gpubind

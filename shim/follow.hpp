@@ -1,0 +1,17 @@
+// Moves a running process to the cores next to the GPUs that it really uses.
+#pragma once
+
+#include "shared/record.hpp"
+
+namespace gpubind {
+
+// Adds the GPU's domain to those followed. A process with no rank stays within the mask that it
+// had; a rank that ended up on another GPU, within its job's pool.
+void follow_gpu(const Record& record, std::string_view pci);
+
+// The children of a process that has followed start again from its original mask: they may use
+// other GPUs, or none. These two do that for a new program and for a fork.
+void leave_parents_domain();
+void leave_domain_after_fork();
+
+} // namespace gpubind

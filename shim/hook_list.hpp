@@ -1,0 +1,111 @@
+// Every CUDA function that the shim hooks. This table is also the list of its exports.
+//
+// A row is X(symbol, when, (parameters), body). In the body, `call` is the real function;
+// `call.own(device)` is the device after steering, and `call.stream(s)` the stream that `s` means.
+#pragma once
+
+// clang-format off
+#define GPUBIND_WITH_PER_THREAD(X, symbol, suffix, ...) \
+  X(symbol, always, __VA_ARGS__) X(symbol##suffix, always, __VA_ARGS__)
+
+#define GPUBIND_SYNC(X, symbol, ...) GPUBIND_WITH_PER_THREAD(X, symbol, _ptds, __VA_ARGS__)
+#define GPUBIND_ASYNC(X, symbol, ...) GPUBIND_WITH_PER_THREAD(X, symbol, _ptsz, __VA_ARGS__)
+#define GPUBIND_WITH_V2(X, symbol, ...) X(symbol, __VA_ARGS__) X(symbol##_v2, __VA_ARGS__)
+
+#define GPUBIND_ENTRY_HOOKS(X) \
+  X(cuInit, always, (unsigned flags), before_init(), after_init(call(flags))) \
+  X(cuGetProcAddress, always, (const char* name, void** found, int version, uint64_t flags), \
+    after_lookup(call(name, found, version, flags), name, found, call.steered())) \
+  X(cuGetProcAddress_v2, always, \
+    (const char* name, void** found, int version, uint64_t flags, int* status), \
+    after_lookup(call(name, found, version, flags, status), name, found, call.steered())) \
+  X(cudaSetDevice, runtime, (int ordinal), call(fold_runtime_ordinal(ordinal)))
+
+#define GPUBIND_DEVICE_HOOKS(X) \
+  X(cuDeviceGet, always, (Device* out, int ordinal), \
+    call.own_result(call(out, fold_ordinal(ordinal)), out)) \
+  X(cuDeviceGetAttribute, steered, (int* out, int which, Device d), call(out, which, call.own(d))) \
+  X(cuDeviceGetName, steered, (char* out, int size, Device d), call(out, size, call.own(d))) \
+  X(cuDeviceGetPCIBusId, steered, (char* out, int size, Device d), call(out, size, call.own(d))) \
+  GPUBIND_WITH_V2(X, cuDeviceGetUuid, steered, (void* out, Device d), call(out, call.own(d))) \
+  GPUBIND_WITH_V2(X, cuDeviceTotalMem, steered, (void* out, Device d), call(out, call.own(d))) \
+  X(cuDeviceGetProperties, steered, (void* out, Device d), call(out, call.own(d))) \
+  X(cuDeviceGetMemPool, steered, (void* out, Device d), call(out, call.own(d))) \
+  X(cuDeviceGetDefaultMemPool, steered, (void* out, Device d), call(out, call.own(d))) \
+  X(cuDeviceComputeCapability, steered, (int* major, int* minor, Device d), \
+    call(major, minor, call.own(d))) \
+  X(cuDevicePrimaryCtxGetState, steered, (Device d, unsigned* flags, int* active), \
+    call(call.own(d), flags, active)) \
+  GPUBIND_WITH_V2(X, cuDevicePrimaryCtxSetFlags, steered, (Device d, unsigned flags), \
+    call(call.own(d), flags))
+
+#define GPUBIND_CONTEXT_HOOKS(X) \
+  X(cuDevicePrimaryCtxRetain, always, (Context* out, Device d), \
+    d = call.own(d), after_context(call(out, d), d)) \
+  GPUBIND_WITH_V2(X, cuCtxCreate, always, (Context* out, unsigned flags, Device d), \
+    d = call.own(d), after_context(call(out, flags, d), d)) \
+  X(cuCtxCreate_v3, always, (Context* out, void* affinity, int count, unsigned flags, Device d), \
+    d = call.own(d), after_context(call(out, affinity, count, flags, d), d)) \
+  X(cuCtxCreate_v4, always, (Context* out, void* settings, unsigned flags, Device d), \
+    d = call.own(d), after_context(call(out, settings, flags, d), d)) \
+  GPUBIND_WITH_V2(X, cuDevicePrimaryCtxRelease, always, (Device d), \
+    release_primary(call.real(), call.own(d))) \
+  GPUBIND_WITH_V2(X, cuDevicePrimaryCtxReset, always, (Device d), \
+    reset_primary(call.real(), call.own(d))) \
+  GPUBIND_WITH_V2(X, cuCtxDestroy, always, (Context c), destroy_context(call.real(), c)) \
+  X(cuCtxGetCurrent, defaulted, (Context* out), supply_default_context(), call(out)) \
+  X(cuCtxGetDevice, defaulted, (Device* out), supply_default_context(), call(out)) \
+  X(cuCtxGetDevice_v2, defaulted, (Device* out, Context c), \
+    c == nullptr ? supply_default_context() : void(), call(out, c)) \
+  X(cuCtxEnablePeerAccess, always, (Context c, unsigned flags), enable_peer(call.real(), c, flags)) \
+  X(cuCtxDisablePeerAccess, always, (Context c), disable_peer(call.real(), c))
+
+#define GPUBIND_LINEAR_COPY(X, sync, async) \
+  GPUBIND_SYNC(X, sync, (Pointer to, Pointer from, size_t size), \
+    before_copy(to, from, call.stream()), call(to, from, size)) \
+  GPUBIND_ASYNC(X, async, (Pointer to, Pointer from, size_t size, Stream s), \
+    before_copy(to, from, call.stream(s)), call(to, from, size, s))
+
+#define GPUBIND_PITCHED_COPY(X, sync, async, Copy, prepare) \
+  GPUBIND_SYNC(X, sync, (const Copy* copy), prepare(copy, call.stream()), call(copy)) \
+  GPUBIND_ASYNC(X, async, (const Copy* copy, Stream s), prepare(copy, call.stream(s)), call(copy, s))
+
+#define GPUBIND_COPY_HOOKS(X) \
+  GPUBIND_SYNC(X, cuMemcpyPeer, (Pointer to, Context a, Pointer from, Context b, size_t size), \
+    prepare_pair(a, b, call.stream()), call(to, a, from, b, size)) \
+  GPUBIND_ASYNC(X, cuMemcpyPeerAsync, \
+    (Pointer to, Context a, Pointer from, Context b, size_t size, Stream s), \
+    prepare_pair(a, b, call.stream(s)), call(to, a, from, b, size, s)) \
+  GPUBIND_LINEAR_COPY(X, cuMemcpy, cuMemcpyAsync) \
+  GPUBIND_LINEAR_COPY(X, cuMemcpyDtoD_v2, cuMemcpyDtoDAsync_v2) \
+  GPUBIND_PITCHED_COPY(X, cuMemcpy2D_v2, cuMemcpy2DAsync_v2, Copy2D, before_copy) \
+  GPUBIND_PITCHED_COPY(X, cuMemcpy3D_v2, cuMemcpy3DAsync_v2, Copy3D, before_copy) \
+  GPUBIND_PITCHED_COPY(X, cuMemcpy3DPeer, cuMemcpy3DPeerAsync, Copy3D, before_peer_copy) \
+  GPUBIND_SYNC(X, cuMemcpy2DUnaligned_v2, (const Copy2D* copy), \
+    before_copy(copy, call.stream()), call(copy)) \
+  GPUBIND_ASYNC(X, cuMemcpyBatchAsync, \
+    (Pointer* to, Pointer* from, size_t* sizes, size_t count, void* attributes, size_t* starts, \
+     size_t kinds, size_t* failed, Stream s), \
+    before_copies(to, from, count, call.stream(s)), \
+    call(to, from, sizes, count, attributes, starts, kinds, failed, s)) \
+  GPUBIND_ASYNC(X, cuMemcpyBatchAsync_v2, \
+    (Pointer* to, Pointer* from, size_t* sizes, size_t count, void* attributes, size_t* starts, \
+     size_t kinds, Stream s), \
+    before_copies(to, from, count, call.stream(s)), \
+    call(to, from, sizes, count, attributes, starts, kinds, s)) \
+  GPUBIND_ASYNC(X, cuMemcpy3DBatchAsync, \
+    (size_t count, BatchCopy3D* copies, size_t* failed, unsigned long long flags, Stream s), \
+    before_copies(copies, count, call.stream(s)), call(count, copies, failed, flags, s)) \
+  GPUBIND_ASYNC(X, cuMemcpy3DBatchAsync_v2, \
+    (size_t count, BatchCopy3D* copies, unsigned long long flags, Stream s), \
+    before_copies(copies, count, call.stream(s)), call(count, copies, flags, s)) \
+  GPUBIND_ASYNC(X, cuMemcpyWithAttributesAsync, \
+    (Pointer to, Pointer from, size_t size, void* attributes, Stream s), \
+    before_copy(to, from, call.stream(s)), call(to, from, size, attributes, s)) \
+  GPUBIND_ASYNC(X, cuMemcpy3DWithAttributesAsync, \
+    (BatchCopy3D* copy, unsigned long long flags, Stream s), \
+    before_copies(copy, 1, call.stream(s)), call(copy, flags, s))
+
+#define GPUBIND_HOOKS(X) \
+  GPUBIND_ENTRY_HOOKS(X) GPUBIND_DEVICE_HOOKS(X) GPUBIND_CONTEXT_HOOKS(X) GPUBIND_COPY_HOOKS(X)
+// clang-format on

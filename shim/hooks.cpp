@@ -1,0 +1,137 @@
+// Makes the three entry points of every hook from the table in hook_list.hpp.
+
+#include "hooks.hpp"
+
+#include "copies.hpp"
+#include "devices.hpp"
+#include "hook_list.hpp"
+#include "loader.hpp"
+#include "peers.hpp"
+
+#include <array>
+
+namespace gpubind {
+namespace {
+
+using namespace cuda;
+
+#define GPUBIND_ID(symbol, ...) symbol,
+enum class Id : size_t { GPUBIND_HOOKS(GPUBIND_ID) count };
+
+enum class Route { linked, looked_up, steered };
+
+// Two targets, because an interposer that comes next may itself get the driver from dlsym. With
+// one, it and the hook would call each other for ever.
+std::array<std::atomic<void*>, static_cast<size_t>(Id::count)> next_definitions;
+std::array<std::atomic<void*>, static_cast<size_t>(Id::count)> looked_up_targets;
+
+// cudaSetDevice is resolved for each call site, as a process may hold several cudarts.
+void* runtime_target(const char* name, const void* caller) {
+  struct Site {
+    std::atomic<const void*> caller;
+    std::atomic<void*> target;
+  };
+  static constinit std::array<Site, 64> sites{};
+  for (Site& site : sites) {
+    const void* owner = site.caller.load(std::memory_order_relaxed);
+    if (owner == nullptr && site.caller.compare_exchange_strong(owner, caller))
+      owner = caller;
+    if (owner != caller)
+      continue;
+    if (site.target.load() == nullptr)
+      site.target = resolve_for_call(name, caller);
+    return site.target;
+  }
+  return resolve_for_call(name, caller);
+}
+
+__attribute__((noinline)) void* resolve_linked(size_t index, const void* caller) {
+  const Hook& hook = hooks()[index];
+  if (hook.when == When::runtime)
+    return runtime_target(hook.name, caller);
+  return next_definitions[index] = resolve_for_call(hook.name, caller);
+}
+
+// The real function, as one entry point of one hook reaches it.
+template <class Function, Route route, bool per_thread>
+class Call {
+public:
+  Call(Id id, const void* caller) : caller_(caller) {
+    const auto index = static_cast<size_t>(id);
+    auto& slot = route == Route::linked ? next_definitions[index] : looked_up_targets[index];
+    void* target = slot.load(std::memory_order_acquire);
+    if (route == Route::linked && target == nullptr)
+      target = resolve_linked(index, caller);
+    real_ = reinterpret_cast<Function*>(target);
+  }
+
+  [[nodiscard]] Function* real() const { return real_; }
+
+  template <class... Arguments>
+  Result operator()(Arguments... arguments) const {
+    return real_(arguments...);
+  }
+
+  [[nodiscard]] bool steered() const {
+    return route == Route::steered || (route == Route::linked && is_steered(caller_));
+  }
+
+  [[nodiscard]] Device own(Device device) const { return steered() ? steer(device) : device; }
+
+  Result own_result(Result result, Device* device) const {
+    if (result == success)
+      *device = own(*device);
+    return result;
+  }
+
+  [[nodiscard]] Stream stream(Stream given = nullptr) const {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): the API defines this handle as a number
+    return per_thread && given == nullptr ? reinterpret_cast<Stream>(per_thread_stream) : given;
+  }
+
+private:
+  Function* real_;
+  const void* caller_;
+};
+
+constexpr bool is_per_thread(std::string_view symbol) {
+  return symbol.ends_with("_ptds") || symbol.ends_with("_ptsz");
+}
+
+} // namespace
+
+// With no real function there is no CUDA in the process, and a weak reference has found the shim.
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define GPUBIND_BODY(symbol, route, parameters, ...)                                               \
+  {                                                                                                \
+    const Call<Result parameters, route, is_per_thread(#symbol)> call(                             \
+        Id::symbol, __builtin_return_address(0));                                                  \
+    return call.real() != nullptr ? (__VA_ARGS__) : no_device;                                     \
+  }
+
+#define GPUBIND_DEFINE(symbol, when, parameters, ...)                                              \
+  template <Route route>                                                                           \
+  static Result symbol##_found parameters GPUBIND_BODY(symbol, route, parameters,                  \
+                                                       __VA_ARGS__) extern "C"                     \
+      __attribute__((visibility("default"))) Result symbol parameters                              \
+      GPUBIND_BODY(symbol, Route::linked, parameters, __VA_ARGS__)
+
+GPUBIND_HOOKS(GPUBIND_DEFINE)
+
+#define GPUBIND_ROW(symbol, when, ...)                                                             \
+  {#symbol, When::when, reinterpret_cast<void*>(symbol),                                           \
+   reinterpret_cast<void*>(symbol##_found<Route::looked_up>),                                      \
+   reinterpret_cast<void*>(symbol##_found<Route::steered>)},
+// NOLINTEND(bugprone-macro-parentheses)
+
+static const std::array<Hook, static_cast<size_t>(Id::count)> table{{GPUBIND_HOOKS(GPUBIND_ROW)}};
+
+std::span<const Hook> hooks() {
+  return table;
+}
+
+std::atomic<void*>& Hook::target() const {
+  return looked_up_targets[this - table.data()];
+}
+
+} // namespace gpubind

@@ -1,0 +1,31 @@
+// A mutex that needs no constructor and can be made afresh in the child of a fork.
+#pragma once
+
+#include <pthread.h>
+
+namespace gpubind {
+
+class Mutex {
+public:
+  void lock() { pthread_mutex_lock(&mutex_); }
+  void unlock() { pthread_mutex_unlock(&mutex_); }
+
+  // The thread that held it does not exist in the child.
+  void reset_after_fork() { *this = {}; }
+
+private:
+  pthread_mutex_t mutex_ = PTHREAD_MUTEX_INITIALIZER;
+};
+
+class Lock {
+public:
+  explicit Lock(Mutex& mutex) : mutex_(mutex) { mutex_.lock(); }
+  Lock(const Lock&) = delete;
+  Lock& operator=(const Lock&) = delete;
+  ~Lock() { mutex_.unlock(); }
+
+private:
+  Mutex& mutex_;
+};
+
+} // namespace gpubind

@@ -1,0 +1,75 @@
+#include "state.hpp"
+
+#include "ask.hpp"
+#include "pages.hpp"
+
+#include <atomic>
+#include <new>
+#include <unistd.h>
+
+namespace gpubind {
+namespace {
+
+std::atomic<bool> disabled;
+std::atomic<bool> verbose;
+std::atomic<const Record*> published;
+
+} // namespace
+
+void read_switches(Variables variables) {
+  disabled = variables.is_on("GPUBIND_DISABLE");
+  verbose = variables.is_on("GPUBIND_VERBOSE");
+}
+
+bool is_disabled() {
+  return disabled.load(std::memory_order_relaxed);
+}
+
+bool is_verbose() {
+  return verbose.load(std::memory_order_relaxed) && !is_disabled();
+}
+
+const Record* adopt_record(std::string_view text) {
+  Pages<char> pages(sizeof(Record) + text.size());
+  if (!pages)
+    return nullptr;
+  char* copy = pages.items().data() + sizeof(Record);
+  std::ranges::copy(text, copy);
+  const std::optional<Record> parsed = parse_record({copy, text.size()});
+  if (!parsed)
+    return nullptr;
+  const Record* record = new (pages.items().data()) Record(*parsed);
+  // Threads that race here have equal records, so the first will do, and no lock is needed.
+  if (const Record* first = nullptr; !published.compare_exchange_strong(first, record))
+    return first;
+  pages.keep();
+  if (record->verbose)
+    verbose = true;
+  return record;
+}
+
+const Record* known_record() {
+  return published.load(std::memory_order_acquire);
+}
+
+const Record& current_record() {
+  if (const Record* record = known_record())
+    return *record;
+  const Answer answer({}, environ);
+  if (const Record* record = adopt_record(answer.record_text()))
+    return *record;
+
+  static constinit std::atomic<bool> warned;
+  if (!warned.exchange(true))
+    say("warning", answer.problem(), ", so this process does not follow its GPU");
+  std::array<char, 32> buffer{};
+  Writer bare(buffer);
+  bare << "v1;peer="
+       << word_for(parse_mode<PeerMode>(Variables(environ).text("GPUBIND_PEER"))
+                       .value_or(PeerMode::lazy));
+  static constinit const Record none{};
+  const Record* record = adopt_record(bare.text());
+  return record != nullptr ? *record : none;
+}
+
+} // namespace gpubind

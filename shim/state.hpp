@@ -1,0 +1,40 @@
+// What the shim knows of its process: its switches and its record.
+#pragma once
+
+#include "shared/message.hpp"
+#include "shared/record.hpp"
+
+namespace gpubind {
+
+// Reads the switches. It runs before libc has set `environ`.
+void read_switches(Variables variables);
+
+bool is_disabled();
+bool is_verbose();
+
+// Keeps a copy, since programs clear their environment or write their title over it. Returns
+// null if the text is no record.
+const Record* adopt_record(std::string_view text);
+
+// Null until there is one.
+const Record* known_record();
+
+// A process that came with no record is no rank. It asks the launcher for one, once it uses a GPU.
+const Record& current_record();
+
+template <class... Parts>
+__attribute__((cold, noinline)) void say(std::string_view level, const Parts&... parts) {
+  std::array<char, 1024> buffer{};
+  Writer text(buffer);
+  (text << ... << parts);
+  const Record* record = known_record();
+  write_message(record != nullptr ? record->rank : -1, level, text.text());
+}
+
+template <class... Parts>
+void explain(const Parts&... parts) {
+  if (is_verbose())
+    say("shim", parts...);
+}
+
+} // namespace gpubind
