@@ -13,7 +13,15 @@ add_project_arguments('-ffunction-sections', '-fdata-sections', language: 'cpp')
 if cpp.get_id() == 'gcc'
   add_project_arguments('-fno-ipa-icf', language: 'cpp')
 endif
+if get_option('fuzz')
+  add_project_arguments('-fsanitize=fuzzer-no-link', language: 'cpp')
+endif
 dl = cpp.find_library('dl', required: false)
 
 subdir('shim')
 subdir('launcher')
+
+catch2 = dependency('catch2', version: ['>=2.13', '<3'], required: get_option('tests'))
+if catch2.found()
+  subdir('tests')
+endif

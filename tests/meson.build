@@ -1,0 +1,46 @@
+# Nothing here is built by default: `meson test` and the `test-programs` target do that.
+subdir('fixtures')
+
+unit = executable(
+  'unit-tests',
+  files(
+    'unit/main.cpp',
+    'unit/allowance.cpp',
+    'unit/parsing.cpp',
+    'unit/placement.cpp',
+    'unit/properties.cpp',
+    'unit/ranks.cpp',
+  ),
+  dependencies: [launcher_code, catch2],
+  override_options: ['optimization=0'],
+  build_by_default: false,
+)
+test('unit', unit, suite: 'unit', timeout: 300)
+
+foreach check : ['doctor', 'launch', 'fold', 'follow', 'runtime', 'own-gpus', 'steer', 'default-device', 'peer']
+  test(
+    check,
+    find_program('gpu/check'),
+    args: [check, meson.project_build_root()],
+    depends: [gpubind, shim, client, runtime_user, physics],
+    suite: 'gpu',
+    is_parallel: false,
+    timeout: 300,
+  )
+endforeach
+
+benchmarks = [
+  executable('time_commands', 'bench/time_commands.cpp', kwargs: quiet),
+  executable('time_calls', 'bench/time_calls.cpp', include_directories: 'fixtures', kwargs: quiet),
+  shared_module('empty', 'bench/empty.cpp', link_language: 'c', build_by_default: false),
+]
+alias_target('test-programs', fixtures, benchmarks, unit, gpubind, shim)
+
+if get_option('fuzz')
+  executable(
+    'fuzz-parsers',
+    'fuzz/parsers.cpp',
+    dependencies: launcher_code,
+    link_args: '-fsanitize=fuzzer',
+  )
+endif
