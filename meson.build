@@ -20,6 +20,7 @@ dl = cpp.find_library('dl', required: false)
 
 subdir('shim')
 subdir('launcher')
+subdir('docs/man')
 
 catch2 = dependency('catch2', version: ['>=2.13', '<3'], required: get_option('tests'))
 if catch2.found()

@@ -85,3 +85,5 @@ gpubind = executable(
   link_args: static_runtime + ['-Wl,--gc-sections'],
   install: true,
 )
+
+subdir('data')

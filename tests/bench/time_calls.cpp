@@ -26,7 +26,9 @@ double nanoseconds_per_call(Copy copy, Context a, Context b) {
   for (int i = 0; i < calls; ++i)
     copy(0, a, 0, b, 0);
   clock_gettime(CLOCK_THREAD_CPUTIME_ID, &end);
-  return (1e9 * static_cast<double>(end.tv_sec - start.tv_sec) + static_cast<double>(end.tv_nsec - start.tv_nsec)) / calls;
+  return (1e9 * static_cast<double>(end.tv_sec - start.tv_sec) +
+          static_cast<double>(end.tv_nsec - start.tv_nsec)) /
+         calls;
 }
 
 void* past_the_shim(const char* name) {
@@ -58,7 +60,8 @@ int main(int /*argc*/, char** argv) try {
   for (std::thread& thread : threads)
     thread.join();
   std::ranges::sort(added);
-  std::printf("%.1f %d\n", added[added.size() / 2], driver.find("cuMemAlloc_v2") == past_the_shim("cuMemAlloc_v2") ? 1 : 0);
+  std::printf("%.1f %d\n", added[added.size() / 2],
+              driver.find("cuMemAlloc_v2") == past_the_shim("cuMemAlloc_v2") ? 1 : 0);
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;

@@ -29,9 +29,11 @@ bool run(Command& command, const posix_spawn_file_actions_t& quiet) {
   pid_t child = 0;
   int status = 1;
   rusage usage{};
-  if (posix_spawn(&child, command.words[0], &quiet, nullptr, command.words.data(), command.environment.data()) == 0)
+  if (posix_spawn(&child, command.words[0], &quiet, nullptr, command.words.data(),
+                  command.environment.data()) == 0)
     wait4(child, &status, 0, &usage);
-  command.microseconds.push_back(std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count());
+  command.microseconds.push_back(
+      std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count());
   command.peak = std::max(command.peak, usage.ru_maxrss);
   return status == 0;
 }

@@ -7,7 +7,8 @@ using Catch::Contains;
 
 namespace {
 
-Plan slurm_task(const Machine& machine, int task, int tasks, std::string_view mask, std::string_view variables) {
+Plan slurm_task(const Machine& machine, int task, int tasks, std::string_view mask,
+                std::string_view variables) {
   Job job = imagine_job(machine, environment_of(variables), request_of(""), tasks);
   job.rank = LocalRank{task};
   job.cpus.pool = parse_set<CpuSet>(mask);
@@ -28,7 +29,8 @@ TEST_CASE("a shuffled visible list keeps each rank next to its own GPU") {
 
 TEST_CASE("CPU numbers that run in neither NUMA nor GPU order are followed") {
   const Machine machine = example_machine();
-  CHECK(cpus_of(plan_for(machine, {2, "smt=1"})) == Texts{"1,3,5,7,9,11,13,15", "0,2,4,6,8,10,12,14"});
+  CHECK(cpus_of(plan_for(machine, {2, "smt=1"})) ==
+        Texts{"1,3,5,7,9,11,13,15", "0,2,4,6,8,10,12,14"});
 }
 
 TEST_CASE("a visible list ends at its first bad entry") {
@@ -43,13 +45,15 @@ TEST_CASE("a visible list ends at its first bad entry") {
   CHECK(gpus("1,1").empty());
   CHECK(gpus("3,\t1\r") == "3,1");
   CHECK_THAT(warnings_of(plan_for(machine, {1, "", "CUDA_VISIBLE_DEVICES=1,9"})), Contains("'9'"));
-  CHECK_THAT(warnings_of(plan_for(machine, {1, "", "CUDA_VISIBLE_DEVICES=0-3"})), Contains("'0-3'"));
+  CHECK_THAT(warnings_of(plan_for(machine, {1, "", "CUDA_VISIBLE_DEVICES=0-3"})),
+             Contains("'0-3'"));
   CHECK(warnings_of(plan_for(machine, {1, "", "CUDA_VISIBLE_DEVICES=-1"})).empty());
 }
 
 TEST_CASE("a GPU may be named by index or UUID or prefix or PCI address") {
   const Machine machine = make_machine();
-  for (const char* name : {"2", "GPU-ab12cdef-0000", "gpu-AB12", "ab12cdef", "0000:12:00.0", "00000000:12:00.0", "12:00.0"})
+  for (const char* name : {"2", "GPU-ab12cdef-0000", "gpu-AB12", "ab12cdef", "0000:12:00.0",
+                           "00000000:12:00.0", "12:00.0"})
     CHECK(gpus_of(plan_for(machine, {1, cat("gpus=", name)})) == Texts{"2"});
   const Plan listed = plan_for(machine, {2, "", "CUDA_VISIBLE_DEVICES=GPU-ab13,GPU-ab10cdef-0000"});
   CHECK(cpus_of(listed) == Texts{"12-15", "0-3"});
@@ -62,12 +66,14 @@ TEST_CASE("the gpus option counts within the allowance and cannot leave it") {
   const Machine machine = make_machine();
   CHECK(gpus_of(plan_for(machine, {1, "gpus=1", "CUDA_VISIBLE_DEVICES=3,2"})) == Texts{"2"});
   for (const char* flag : {"gpus=2", "gpus=0000:10:00.0", "gpus=GPU-ab10"})
-    CHECK_THROWS_WITH(plan_for(machine, {1, flag, "CUDA_VISIBLE_DEVICES=3,2"}), Contains("there is no GPU"));
+    CHECK_THROWS_WITH(plan_for(machine, {1, flag, "CUDA_VISIBLE_DEVICES=3,2"}),
+                      Contains("there is no GPU"));
 }
 
 TEST_CASE("under a device cgroup GPU 0 is the first that is left") {
   Machine machine = make_machine();
-  CHECK(cpus_of(plan_for(machine, {1, "", "CUDA_VISIBLE_DEVICES=0 SLURM_STEP_GPUS=3"})) == Texts{"12-15"});
+  CHECK(cpus_of(plan_for(machine, {1, "", "CUDA_VISIBLE_DEVICES=0 SLURM_STEP_GPUS=3"})) ==
+        Texts{"12-15"});
   machine.gpus[0].usable = machine.gpus[1].usable = false;
   const Plan plan = plan_for(machine, {1, "", "CUDA_VISIBLE_DEVICES=0"});
   CHECK(cpus_of(plan) == Texts{"8-11"});
@@ -82,7 +88,9 @@ TEST_CASE("indexes of unlike GPUs are trusted only in PCI order") {
   CHECK(cpus_of(unknown) == Texts{"0-15"});
   CHECK(variable_of(unknown, "CUDA_DEVICE_ORDER") == Texts{"unset"});
   CHECK_THAT(warnings_of(unknown), Contains("CUDA_DEVICE_ORDER=PCI_BUS_ID"));
-  CHECK(cpus_of(plan_for(machine, {1, "", "CUDA_VISIBLE_DEVICES=1 CUDA_DEVICE_ORDER=PCI_BUS_ID"})) == Texts{"8-15"});
+  CHECK(
+      cpus_of(plan_for(machine, {1, "", "CUDA_VISIBLE_DEVICES=1 CUDA_DEVICE_ORDER=PCI_BUS_ID"})) ==
+      Texts{"8-15"});
   CHECK(variable_of(plan_for(machine, {2}), "CUDA_VISIBLE_DEVICES")[1] == "GPU-ab11cdef-0000");
   // A lone rank must keep the fastest GPU as its device 0.
   CHECK(variable_of(plan_for(machine, {1}), "CUDA_VISIBLE_DEVICES") == Texts{"0,1"});
@@ -91,10 +99,12 @@ TEST_CASE("indexes of unlike GPUs are trusted only in PCI order") {
 
 TEST_CASE("AMD lists stack and the result is filtered only once") {
   const Machine machine = make_machine({.vendor = "amd"});
-  const Plan stacked = plan_for(machine, {2, "", "ROCR_VISIBLE_DEVICES=3,2,1 HIP_VISIBLE_DEVICES=2,0"});
+  const Plan stacked =
+      plan_for(machine, {2, "", "ROCR_VISIBLE_DEVICES=3,2,1 HIP_VISIBLE_DEVICES=2,0"});
   CHECK(variable_of(stacked, "ROCR_VISIBLE_DEVICES") == Texts{"1", "3"});
   CHECK(variable_of(stacked, "HIP_VISIBLE_DEVICES") == Texts{"0", "0"});
-  const Plan slurm = plan_for(machine, {1, "", "ROCR_VISIBLE_DEVICES=2,3 CUDA_VISIBLE_DEVICES=2,3"});
+  const Plan slurm =
+      plan_for(machine, {1, "", "ROCR_VISIBLE_DEVICES=2,3 CUDA_VISIBLE_DEVICES=2,3"});
   CHECK(variable_of(slurm, "ROCR_VISIBLE_DEVICES") == Texts{"2,3"});
   CHECK(variable_of(slurm, "CUDA_VISIBLE_DEVICES") == Texts{"0,1"});
   CHECK(variable_of(plan_for(machine, {1}), "HIP_VISIBLE_DEVICES") == Texts{"unset"});
@@ -114,20 +124,24 @@ TEST_CASE("Intel masks do not reorder and count tiles unless the hierarchy is co
     machine.gpus[tile].pci = machine.gpus[tile - 1].pci;
     machine.gpus[tile].partition = 1;
   }
-  CHECK(variable_of(plan_for(machine, {2, "", "ZE_AFFINITY_MASK=3,0"}), "ZE_AFFINITY_MASK") == Texts{"0", "3"});
+  CHECK(variable_of(plan_for(machine, {2, "", "ZE_AFFINITY_MASK=3,0"}), "ZE_AFFINITY_MASK") ==
+        Texts{"0", "3"});
   CHECK_THAT(warnings_of(plan_for(machine, {2, "view=own-first"})), Contains("cannot reorder"));
   const Plan cards = plan_for(machine, {0, "", "ZE_FLAT_DEVICE_HIERARCHY=COMPOSITE"});
   CHECK(variable_of(cards, "ZE_AFFINITY_MASK") == Texts{"0", "1"});
   CHECK(cpus_of(cards) == Texts{"0-7", "8-15"});
-  const Plan tiles = plan_for(machine, {2, "", "ZE_FLAT_DEVICE_HIERARCHY=COMPOSITE ZE_AFFINITY_MASK=1.0,1.1"});
+  const Plan tiles =
+      plan_for(machine, {2, "", "ZE_FLAT_DEVICE_HIERARCHY=COMPOSITE ZE_AFFINITY_MASK=1.0,1.1"});
   CHECK(variable_of(tiles, "ZE_AFFINITY_MASK") == Texts{"1.0", "1.1"});
   CHECK(cpus_of(tiles) == Texts{"8-11", "12-15"});
 }
 
 TEST_CASE("Cambricon and Moore Threads have variables of their own") {
-  for (const auto& [vendor, variable] : {std::pair{"cambricon", "MLU_VISIBLE_DEVICES"}, {"mthreads", "MUSA_VISIBLE_DEVICES"}}) {
+  for (const auto& [vendor, variable] :
+       {std::pair{"cambricon", "MLU_VISIBLE_DEVICES"}, {"mthreads", "MUSA_VISIBLE_DEVICES"}}) {
     const Machine machine = make_machine({.vendor = vendor});
-    CHECK(variable_of(plan_for(machine, {2, "", cat(variable, "=2,1")}), variable) == Texts{"2", "1"});
+    CHECK(variable_of(plan_for(machine, {2, "", cat(variable, "=2,1")}), variable) ==
+          Texts{"2", "1"});
   }
 }
 
@@ -144,10 +158,13 @@ TEST_CASE("on a mixed node the user chooses the vendor") {
 
 TEST_CASE("Slurm's own binding is divided anew and the user's is kept") {
   const Machine machine = make_machine({.gpu_nodes = {1, 0}});
-  CHECK(cpus_of(slurm_task(machine, 0, 2, "0-3", "SLURM_CPU_BIND_LIST=0x000F,0x0F00")) == Texts{"8-11"});
+  CHECK(cpus_of(slurm_task(machine, 0, 2, "0-3", "SLURM_CPU_BIND_LIST=0x000F,0x0F00")) ==
+        Texts{"8-11"});
   CHECK(cpus_of(slurm_task(machine, 0, 2, "0-3", "SLURM_CPU_BIND_LIST=F,F00")) == Texts{"0-3"});
-  CHECK(cpus_of(slurm_task(machine, 0, 2, "1-2", "SLURM_CPU_BIND_LIST=0x000F,0x0F00")) == Texts{"1-2"});
-  CHECK(cpus_of(slurm_task(machine, 0, 2, "3", "SLURM_CPU_BIND_LIST=3,8 SLURM_CPU_BIND_TYPE=map_cpu:")) == Texts{"3"});
+  CHECK(cpus_of(slurm_task(machine, 0, 2, "1-2", "SLURM_CPU_BIND_LIST=0x000F,0x0F00")) ==
+        Texts{"1-2"});
+  CHECK(cpus_of(slurm_task(machine, 0, 2, "3",
+                           "SLURM_CPU_BIND_LIST=3,8 SLURM_CPU_BIND_TYPE=map_cpu:")) == Texts{"3"});
 }
 
 TEST_CASE("tasks with equal closest lists share them out") {
@@ -155,23 +172,29 @@ TEST_CASE("tasks with equal closest lists share them out") {
   const auto gpus = [&](std::string_view masks, const Texts& own_masks, const Texts& lists) {
     Texts found;
     for (int task = 0; task < 4; ++task)
-      found.push_back(gpus_of(slurm_task(machine, task, 4, own_masks[task],
-          cat("SLURM_GPUS_ON_NODE=4 SLURMD_TRES_BIND=gpu:closest CUDA_VISIBLE_DEVICES=", lists[task], " SLURM_CPU_BIND_LIST=", masks)))[0]);
+      found.push_back(gpus_of(
+          slurm_task(machine, task, 4, own_masks[task],
+                     cat("SLURM_GPUS_ON_NODE=4 SLURMD_TRES_BIND=gpu:closest CUDA_VISIBLE_DEVICES=",
+                         lists[task], " SLURM_CPU_BIND_LIST=", masks)))[0]);
     return found;
   };
   const Texts blocks{"2,3", "2,3", "0,1", "0,1"};
-  CHECK(gpus("0xF,0xF0,0xF00,0xF000", {"0-3", "4-7", "8-11", "12-15"}, blocks) == Texts{"2", "3", "0", "1"});
+  CHECK(gpus("0xF,0xF0,0xF00,0xF000", {"0-3", "4-7", "8-11", "12-15"}, blocks) ==
+        Texts{"2", "3", "0", "1"});
   CHECK(gpus("", Texts(4, "0-15"), blocks) == Texts{"2", "3", "0", "1"});
-  CHECK(gpus("0xF,0xF00,0xF0,0xF000", {"0-3", "8-11", "4-7", "12-15"}, {"2,3", "0,1", "2,3", "0,1"}) == Texts{"2", "0", "3", "1"});
+  CHECK(gpus("0xF,0xF00,0xF0,0xF000", {"0-3", "8-11", "4-7", "12-15"},
+             {"2,3", "0,1", "2,3", "0,1"}) == Texts{"2", "0", "3", "1"});
 }
 
 TEST_CASE("GPUs given for each task are not divided again") {
   const Machine machine = make_machine({.gpu_nodes = {1, 1, 0, 0}});
   const std::string step = "SLURM_CPU_BIND_LIST=0x00FF,0xFF00 SLURMD_TRES_BIND=gpu:per_task:";
-  const Plan whole = slurm_task(machine, 0, 2, "0-7", step + "2 SLURM_GPUS_ON_NODE=4 CUDA_VISIBLE_DEVICES=0,1");
+  const Plan whole =
+      slurm_task(machine, 0, 2, "0-7", step + "2 SLURM_GPUS_ON_NODE=4 CUDA_VISIBLE_DEVICES=0,1");
   CHECK(gpus_of(whole) == Texts{"0,1"});
   CHECK(cpus_of(whole) == Texts{"8-15"});
-  const Plan part = slurm_task(machine, 0, 2, "0-7", step + "1 SLURM_GPUS_ON_NODE=2 CUDA_VISIBLE_DEVICES=0");
+  const Plan part =
+      slurm_task(machine, 0, 2, "0-7", step + "1 SLURM_GPUS_ON_NODE=2 CUDA_VISIBLE_DEVICES=0");
   CHECK(cpus_of(part) == Texts{"0-7"});
   CHECK_THAT(warnings_of(part), Contains("no CPU next to"));
 }

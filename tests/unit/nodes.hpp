@@ -30,15 +30,22 @@ inline Machine make_machine(const Shape& shape = {}) {
     machine.nodes.push_back({node, {}});
   for (int core = 0; core < total; ++core) {
     const int node = core / shape.cores;
-    machine.cores.push_back({{}, shape.nodes > 2 ? node / 2 : node, node * 100 + core % shape.cores / shape.cores_per_cache, node});
+    machine.cores.push_back({{},
+                             shape.nodes > 2 ? node / 2 : node,
+                             node * 100 + core % shape.cores / shape.cores_per_cache,
+                             node});
     for (int thread = 0; thread < shape.threads; ++thread)
       machine.cores.back().cpus.push_back(core + thread * total);
   }
   const Vendor* vendor = find_vendor(shape.vendor);
   for (const int node : shape.gpu_nodes) {
     const auto bus = static_cast<unsigned>(0x10 + machine.gpus.size());
-    machine.gpus.push_back({vendor, {{0, bus, 0, 0}, vendor->pci_vendor, 1, 0x0302, machine.cpus_of_node(node), ""}, 0, -1,
-                            cat("GPU-ab", to_hex(bus, 2), "cdef-0000")});
+    machine.gpus.push_back(
+        {vendor,
+         {{0, bus, 0, 0}, vendor->pci_vendor, 1, 0x0302, machine.cpus_of_node(node), ""},
+         0,
+         -1,
+         cat("GPU-ab", to_hex(bus, 2), "cdef-0000")});
   }
   machine.arrange();
   return machine;
@@ -60,7 +67,8 @@ inline Request request_of(std::string_view text) {
   for (std::string_view flag : split(text, ' ')) {
     const Option* option = find_option(take_field(flag, '='));
     REQUIRE(option != nullptr);
-    Setting{option, flag.empty() ? "1" : cat(flag), Setting::Source::flag, option->name}.apply(request);
+    Setting{option, flag.empty() ? "1" : cat(flag), Setting::Source::flag, option->name}.apply(
+        request);
   }
   request.topology = "made-up";
   return request;
@@ -91,7 +99,9 @@ inline Texts cpus_of(const Plan& plan) {
 inline Texts gpus_of(const Plan& plan) {
   Texts texts;
   for (const Placement& rank : plan.ranks)
-    texts.push_back(join(rank.gpus, ",", [](const GrantedGpu& g) { return g.gpu != nullptr ? cat(g.gpu->index) : "?"; }));
+    texts.push_back(join(rank.gpus, ",", [](const GrantedGpu& g) {
+      return g.gpu != nullptr ? cat(g.gpu->index) : "?";
+    }));
   return texts;
 }
 
@@ -108,7 +118,8 @@ inline std::string warnings_of(const Plan& plan) {
   Remarks remarks = plan.remarks;
   for (const Placement& rank : plan.ranks)
     remarks.add_all(rank.remarks);
-  return join(remarks, "", [](const Remark& r) { return r.severity == Severity::reason ? "" : r.text + "\n"; });
+  return join(remarks, "",
+              [](const Remark& r) { return r.severity == Severity::reason ? "" : r.text + "\n"; });
 }
 
 } // namespace gpubind::test

@@ -19,7 +19,10 @@ Request configured(std::string_view text, const std::string& host = "gpu07") {
 } // namespace
 
 TEST_CASE("lists are read as people type them") {
-  for (const char* text : {"0-2,5", " 0 - 2, 5 ", "[0, 1, 2, 5]", "0\u20132;5,", "0 1 2\u00a05", "\xEF\xBB\xBF" "0-2\r\n\r\n5\r\n", "'0-2,5'", "5,0-2:2,1"})
+  for (const char* text : {"0-2,5", " 0 - 2, 5 ", "[0, 1, 2, 5]", "0\u20132;5,", "0 1 2\u00a05",
+                           "\xEF\xBB\xBF"
+                           "0-2\r\n\r\n5\r\n",
+                           "'0-2,5'", "5,0-2:2,1"})
     CHECK(cat(parse_set<CpuSet>(text)) == "0-2,5");
 }
 
@@ -35,13 +38,16 @@ TEST_CASE("a bad list names the item and the cure") {
 
 TEST_CASE("text is decoded as editors save it") {
   using namespace std::string_literals;
-  CHECK(decode_text("\xEF\xBB\xBF" "a\r\nb\r") == "a\nb\n");
-  CHECK(decode_text("\xFF\xFE" "a\0\r\0\n\0"s) == "a\n");
+  CHECK(decode_text("\xEF\xBB\xBF"
+                    "a\r\nb\r") == "a\nb\n");
+  CHECK(decode_text("\xFF\xFE"
+                    "a\0\r\0\n\0"s) == "a\n");
   CHECK(decode_text("\xFE\xFF\0a"s) == "a");
 }
 
 TEST_CASE("PBS_GPUFILE gives each host its own lines") {
-  CHECK(parse_gpu_file("n1-gpu3\n\n N1.example.org-GPU1 \nn10-gpu0\nn1-gpu3", "f", "n1") == std::vector{3, 1});
+  CHECK(parse_gpu_file("n1-gpu3\n\n N1.example.org-GPU1 \nn10-gpu0\nn1-gpu3", "f", "n1") ==
+        std::vector{3, 1});
   CHECK(parse_gpu_file("a-gpu-2-gpu/5\n", "f", "a-gpu-2") == std::vector{5});
   CHECK_THROWS_WITH(parse_gpu_file("n1-gpu0\nn1\n", "f", "n1"), Contains("f:2"));
   CHECK_THROWS_WITH(parse_gpu_file("n1-gpu0 n1-gpu1\n", "f", "n1"), Contains("HOST-gpuN"));
@@ -63,18 +69,20 @@ TEST_CASE("a node table applies to its hosts only") {
 }
 
 TEST_CASE("a fault in a config file is reported with its line") {
-  CHECK_THROWS_WITH(configured("nic = true\nmemroy = 'bind'"), Contains("site.toml:2: unknown key 'memroy'; did you mean memory?"));
+  CHECK_THROWS_WITH(configured("nic = true\nmemroy = 'bind'"),
+                    Contains("site.toml:2: unknown key 'memroy'; did you mean memory?"));
   CHECK_THROWS_WITH(configured("\n\nview = 'mine'"), Contains("site.toml:3: view: 'mine'"));
   CHECK_THROWS_WITH(configured("[[node]]\nhosts = 'other'\nsmt = 0"), Contains("site.toml:3"));
   CHECK_THROWS_WITH(configured("[[node]]\nsmt = 1"), Contains("names no hosts"));
   CHECK_THROWS_WITH(configured("map = [{gpu = 0, cpus = 1}]"), Contains("unknown key 'gpu'"));
   CHECK_THROWS_WITH(configured("smt = 1\ncpus = 0-7"), Contains("site.toml:2"));
   CHECK_THROWS_WITH(configured("smt = 1.5"), Contains("site.toml:1"));
-  CHECK_THROWS_WITH(configured(join(std::vector(50000, "a"), ".") + " = 1"), Contains("limit"));
+  CHECK_THROWS_WITH(configured(join(Texts(50000, "a"), ".") + " = 1"), Contains("limit"));
 }
 
 TEST_CASE("a record of version 1 is read and unknown keys are skipped") {
-  const auto record = parse_record("v1;rank=3;later=x;cpus=4-7,12;memory=bind;near=a,b=0-3/c=4;follow=1");
+  const auto record =
+      parse_record("v1;rank=3;later=x;cpus=4-7,12;memory=bind;near=a,b=0-3/c=4;follow=1");
   REQUIRE(record);
   CHECK((record->rank == 3 && record->memory == MemoryMode::bind && record->follow));
   CHECK(cat(record->cpus) == "4-7,12");
@@ -85,7 +93,8 @@ TEST_CASE("a record of version 1 is read and unknown keys are skipped") {
 
 TEST_CASE("a description that the planner could not work on is refused") {
   CHECK(deserialise("core 0 0 0 0 1\nnode 0 10\n"));
-  for (const char* text : {"", "core 0 0 1 0\nnode 0\n", "core 0 0 0 0 0\nnode 0\n", "core 0 0 0 0\nnode 0 10 20\n", "core 0 0 0\nnode 0\n"})
+  for (const char* text : {"", "core 0 0 1 0\nnode 0\n", "core 0 0 0 0 0\nnode 0\n",
+                           "core 0 0 0 0\nnode 0 10 20\n", "core 0 0 0\nnode 0\n"})
     CHECK_FALSE(deserialise(text));
 }
 
@@ -93,15 +102,17 @@ TEST_CASE("console chips and co-processors are no GPUs") {
   const auto is_gpu = [](unsigned vendor, unsigned model, unsigned class_id) {
     return gpu_vendor({{}, vendor, model, class_id, {}, ""}) != nullptr;
   };
-  CHECK((is_gpu(0x1002, 0x66a1, 0x0300) && is_gpu(0x1002, 0x74a0, 0x1200) && is_gpu(0xcabc, 0x370, 0x0b40)));
+  CHECK((is_gpu(0x1002, 0x66a1, 0x0300) && is_gpu(0x1002, 0x74a0, 0x1200) &&
+         is_gpu(0xcabc, 0x370, 0x0b40)));
   CHECK_FALSE((is_gpu(0x1a03, 0x2000, 0x0300) || is_gpu(0x1002, 0x515e, 0x0300)));
   CHECK_FALSE((is_gpu(0x8086, 0x4940, 0x0b40) || is_gpu(0x10de, 0x1ac2, 0x0680)));
 }
 
 TEST_CASE("pages are counted by their size and those of files are left out") {
-  const auto kibibytes = parse_numa_maps("1000 default file=/bin/x mapped=9 N0=9 kernelpagesize_kB=4\n"
-                                         "2000 prefer:1 anon=3 N0=1 N1=2 kernelpagesize_kB=4\n"
-                                         "3000 default file=/anon_hugepage huge N1=1 kernelpagesize_kB=2048\n");
+  const auto kibibytes =
+      parse_numa_maps("1000 default file=/bin/x mapped=9 N0=9 kernelpagesize_kB=4\n"
+                      "2000 prefer:1 anon=3 N0=1 N1=2 kernelpagesize_kB=4\n"
+                      "3000 default file=/anon_hugepage huge N1=1 kernelpagesize_kB=2048\n");
   CHECK(kibibytes == std::map<int, uint64_t>{{0, 4}, {1, 2056}});
 }
 

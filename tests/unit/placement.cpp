@@ -15,7 +15,8 @@ TEST_CASE("each GPU owns an even slice of whole cores next to it") {
 }
 
 TEST_CASE("uneven slices end on L3 borders where they can") {
-  const Machine machine = make_machine({.nodes = 1, .cores = 7, .gpu_nodes = {0, 0}, .cores_per_cache = 3});
+  const Machine machine =
+      make_machine({.nodes = 1, .cores = 7, .gpu_nodes = {0, 0}, .cores_per_cache = 3});
   CHECK(cpus_of(plan_for(machine, {})) == Texts{"0-2", "3-6"});
 }
 
@@ -31,7 +32,8 @@ TEST_CASE("fewer ranks share the GPUs out and more ranks share with their neighb
 
 TEST_CASE("each view shows the GPUs in its own way") {
   const Machine machine = make_machine();
-  CHECK(variable_of(plan_for(machine, {2, "view=own-first"}), "CUDA_VISIBLE_DEVICES") == Texts{"0,1,2,3", "2,3,0,1"});
+  CHECK(variable_of(plan_for(machine, {2, "view=own-first"}), "CUDA_VISIBLE_DEVICES") ==
+        Texts{"0,1,2,3", "2,3,0,1"});
   const Plan all = plan_for(machine, {6, "view=all gpus=3,0,1,2"});
   CHECK(gpus_of(all) == Texts{"3", "0", "1", "2", "3", "0"});
   CHECK(variable_of(all, "CUDA_VISIBLE_DEVICES")[5] == "3,0,1,2");
@@ -140,13 +142,16 @@ TEST_CASE("CPU-only ranks take no GPU and the cores that GPU ranks do not need")
   CHECK(variable_of(plan, "CUDA_VISIBLE_DEVICES") == Texts{"", "0", "1", ""});
   CHECK(cpus_of(plan) == Texts{"0-3", "8-11", "12-15", "4-7"});
   const Machine full = make_machine();
-  CHECK(cpus_of(plan_for(full, {5, "cpu-only-ranks=0"})) == Texts{"15", "0-3", "4-7", "8-11", "12-14"});
+  CHECK(cpus_of(plan_for(full, {5, "cpu-only-ranks=0"})) ==
+        Texts{"15", "0-3", "4-7", "8-11", "12-14"});
 }
 
 TEST_CASE("the user's own thread count stays") {
   const Machine machine = make_machine();
-  CHECK(variable_of(plan_for(machine, {1, "", "OMP_NUM_THREADS=1"}), "OMP_NUM_THREADS") == Texts{"unset"});
-  CHECK(variable_of(plan_for(machine, {1, "omp-threads=3", "OMP_NUM_THREADS=1"}), "OMP_NUM_THREADS") == Texts{"3"});
+  CHECK(variable_of(plan_for(machine, {1, "", "OMP_NUM_THREADS=1"}), "OMP_NUM_THREADS") ==
+        Texts{"unset"});
+  CHECK(variable_of(plan_for(machine, {1, "omp-threads=3", "OMP_NUM_THREADS=1"}),
+                    "OMP_NUM_THREADS") == Texts{"3"});
   CHECK(variable_of(plan_for(machine, {1}), "OMP_PLACES") == Texts{"unset"});
   CHECK(variable_of(plan_for(machine, {1, "omp-bind"}), "OMP_PLACES") == Texts{"cores"});
 }
@@ -167,7 +172,10 @@ TEST_CASE("ranks take turns on equally near ports and skip those that are down")
   Machine machine = make_machine();
   for (const int node : {0, 0, 1, 1}) {
     const auto number = static_cast<unsigned>(machine.nics.size());
-    machine.nics.push_back({{{0, 0x40 + number, 0, 0}, 0x15b3, 1, 0x0207, machine.cpus_of_node(node), ""}, Fabric::verbs, cat("mlx5_", number)});
+    machine.nics.push_back(
+        {{{0, 0x40 + number, 0, 0}, 0x15b3, 1, 0x0207, machine.cpus_of_node(node), ""},
+         Fabric::verbs,
+         cat("mlx5_", number)});
   }
   const auto devices = [&](std::string_view flags, std::string_view variables = "") {
     return variable_of(plan_for(machine, {4, flags, variables}), "UCX_NET_DEVICES");

@@ -24,8 +24,10 @@ public:
     std::shuffle(allowed.begin(), allowed.end(), random_);
     if (pick(0, 1) == 0)
       allowed.resize(pick(0, static_cast<int>(allowed.size())));
-    request = request_of(cat("view=", std::array{"own", "own-first", "all"}[pick(0, 2)], pick(0, 4) == 0 ? " cpu-only-ranks=0" : ""));
-    job = imagine_job(machine, environment_of("CUDA_VISIBLE_DEVICES=" + join(allowed, ",")), request, pick(1, 12));
+    request = request_of(cat("view=", std::array{"own", "own-first", "all"}[pick(0, 2)],
+                             pick(0, 4) == 0 ? " cpu-only-ranks=0" : ""));
+    job = imagine_job(machine, environment_of("CUDA_VISIBLE_DEVICES=" + join(allowed, ",")),
+                      request, pick(1, 12));
     if (pick(0, 1) == 0)
       restrict_allowance();
   }
@@ -67,7 +69,8 @@ TEST_CASE("no rank is empty or outside the allowance") {
     REQUIRE(plan.ranks.size() == static_cast<size_t>(s.job.size));
     for (const Placement& rank : plan.ranks) {
       REQUIRE((!rank.cpus.empty() && rank.cpus.within(s.job.cpus.pool)));
-      REQUIRE((!rank.memory_nodes.empty() && rank.memory_nodes.within(s.job.memory.nodes.value_or(rank.memory_nodes))));
+      REQUIRE((!rank.memory_nodes.empty() &&
+               rank.memory_nodes.within(s.job.memory.nodes.value_or(rank.memory_nodes))));
       for (const GrantedGpu& granted : rank.gpus)
         REQUIRE(std::ranges::count(s.allowed, granted.gpu->index) == 1);
     }
@@ -114,6 +117,8 @@ TEST_CASE("every rank computes the same plan") {
 }
 
 TEST_CASE("a machine survives being written and read") {
-  for_each_scenario([](const Scenario& s, const Plan&) { REQUIRE((deserialise(serialise(s.machine)) == s.machine)); });
+  for_each_scenario([](const Scenario& s, const Plan&) {
+    REQUIRE((deserialise(serialise(s.machine)) == s.machine));
+  });
   REQUIRE((deserialise(serialise(example_machine())) == example_machine()));
 }

@@ -6,7 +6,8 @@ using Catch::Contains;
 
 namespace {
 
-std::string rank_in(std::string_view variables, std::string_view flags = "", std::string_view bound_as = "") {
+std::string rank_in(std::string_view variables, std::string_view flags = "",
+                    std::string_view bound_as = "") {
   std::array<char, 512> buffer{};
   Writer seen(buffer);
   write_seen(seen, environment_of(bound_as).variables());
@@ -39,7 +40,8 @@ TEST_CASE("every job launcher's rank is recognised") {
 }
 
 TEST_CASE("Slurm's uneven tasks are read at this node's position") {
-  const std::string step = "SLURM_LOCALID=0 SLURM_STEP_ID=3 SLURM_STEP_TASKS_PER_NODE=2(x3),1 SLURM_NODEID=";
+  const std::string step =
+      "SLURM_LOCALID=0 SLURM_STEP_ID=3 SLURM_STEP_TASKS_PER_NODE=2(x3),1 SLURM_NODEID=";
   CHECK(rank_in(step + "2") == "srun 0/2");
   CHECK(rank_in(step + "3") == "srun 0/1");
   CHECK_THROWS_WITH(rank_in(step + "4"), Contains("SLURM_STEP_TASKS_PER_NODE"));
@@ -53,7 +55,8 @@ TEST_CASE("a batch shell is no rank") {
 
 TEST_CASE("the innermost launcher wins") {
   CHECK(rank_in(cat(srun, " LOCAL_RANK=3 LOCAL_WORLD_SIZE=4")) == "torchrun 3/4");
-  CHECK(rank_in(cat(srun, " LOCAL_RANK=1 LOCAL_WORLD_SIZE=2 TORCHELASTIC_RUN_ID=a")) == "torchrun 1/2");
+  CHECK(rank_in(cat(srun, " LOCAL_RANK=1 LOCAL_WORLD_SIZE=2 TORCHELASTIC_RUN_ID=a")) ==
+        "torchrun 1/2");
   constexpr std::string_view worker = "LOCAL_RANK=0 LOCAL_WORLD_SIZE=2";
   CHECK(rank_in(cat(worker, " MPI_LOCALRANKID=2 MPI_LOCALNRANKS=3"), "", worker) == "hydra 2/3");
 }
@@ -65,8 +68,10 @@ TEST_CASE("a descendant of a bound rank is no new rank even if it copies its num
 }
 
 TEST_CASE("workers whose LOCAL_RANK is virtual are told apart by their global rank") {
-  CHECK(rank_in("LOCAL_RANK=0 LOCAL_WORLD_SIZE=4 RANK=6 WORLD_SIZE=8 GROUP_WORLD_SIZE=2") == "torchrun 2/4");
-  CHECK(rank_in("LOCAL_RANK=0 LOCAL_WORLD_SIZE=4 RANK=2 WORLD_SIZE=6 GROUP_WORLD_SIZE=2") == "torchrun 0/4");
+  CHECK(rank_in("LOCAL_RANK=0 LOCAL_WORLD_SIZE=4 RANK=6 WORLD_SIZE=8 GROUP_WORLD_SIZE=2") ==
+        "torchrun 2/4");
+  CHECK(rank_in("LOCAL_RANK=0 LOCAL_WORLD_SIZE=4 RANK=2 WORLD_SIZE=6 GROUP_WORLD_SIZE=2") ==
+        "torchrun 0/4");
 }
 
 TEST_CASE("flags override what the launcher says") {

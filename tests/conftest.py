@@ -1,0 +1,42 @@
+"""Fixtures for every test, and the closing count."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from harness import runs
+from harness.node import Node
+
+
+@pytest.fixture(autouse=True)
+def two_cpus(tmp_path, monkeypatch):
+    """Keeps a test to CPUs A and B, and to a cache of its own."""
+    if runs.A == runs.B:
+        pytest.skip("the tests need two CPUs")
+    monkeypatch.setitem(runs.BASE, "GPUBIND_CACHE", str(tmp_path))
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {runs.A, runs.B})
+    yield
+    os.sched_setaffinity(0, before)
+
+
+@pytest.fixture
+def node(tmp_path):
+    return Node(tmp_path / "node")
+
+
+@pytest.fixture
+def public_path():
+    """A directory that other users can reach."""
+    path = Path(tempfile.mkdtemp(prefix="gpubind-test-"))
+    path.chmod(0o755)
+    yield path
+    shutil.rmtree(path)
+
+
+def pytest_unconfigure(config):
+    stats = config.pluginmanager.get_plugin("terminalreporter").stats
+    passed, failed, errors, skipped = (len(stats.get(kind, [])) for kind in ("passed", "failed", "error", "skipped"))
+    print(f"{passed} passed, {failed + errors} failed" + (f", {skipped} skipped" if skipped else ""))

@@ -1,0 +1,103 @@
+"""The hardware cache may save time, and may do nothing else."""
+
+import contextlib
+import os
+import resource
+
+import pytest
+from harness.paths import GPUBIND, need_root
+from harness.runs import A, B, plan, rank, run, started
+
+
+def was_used(node, *prefix):
+    """Whether a plan can be made with no hwloc. With it, the plan must equal one made with no cache."""
+    command = [*prefix, GPUBIND, "plan", "--json"]
+    no_hwloc = {"LD_LIBRARY_PATH": node.write("broken/libhwloc.so.15").parent}
+    used = run(*command, env=node.live | no_hwloc, status=None).returncode == 0
+    assert run(*command, env=node.live).stdout == run(*command, "--cache", "off", env=node.live).stdout
+    return used
+
+
+def cache_of(node):
+    (path,) = node.root.glob("gpubind-*")
+    return path
+
+
+def behind(script):
+    """A prefix that runs `script` in mount and host name spaces of its own, and then the command."""
+    need_root()
+    return ["unshare", "--mount", "--uts", "sh", "-ec", script + '\nexec "$@"', "sh"]
+
+
+def test_the_second_launch_uses_it(node):
+    assert [was_used(node), was_used(node)] == [False, True]
+
+
+def test_it_holds_no_allowance(node):
+    plan(env=node.live | {"CUDA_VISIBLE_DEVICES": 1}, preexec_fn=lambda: os.sched_setaffinity(0, {A}))
+    assert was_used(node)
+    node.hide(0)
+    assert was_used(node)
+
+
+def test_64_ranks_start_at_once(node):
+    show = [GPUBIND, "--", "printenv", "GPUBIND_PLACED_GPUS"]
+    with contextlib.ExitStack() as stack:
+        ranks = [stack.enter_context(started(*show, env=node.live | rank(r, 64))) for r in range(64)]
+        assert [one.communicate()[0].strip() for one in ranks] == [node.gpus[r // 32] for r in range(64)]
+    assert cache_of(node).suffix == ".hardware" and was_used(node)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda path: path.write_text(""),
+        lambda path: path.write_text(path.read_text().rsplit("gpu ", 1)[0]),
+        lambda path: path.write_text(path.read_text().replace(":1a:", ":0a:")),
+        lambda path: path.chmod(0o666),
+        lambda path: need_root() or os.chown(path, 65534, 65534),
+        lambda path: path.unlink() or os.mkfifo(path),
+    ],
+    ids=["empty", "torn", "altered", "writable", "foreign", "fifo"],
+)
+def test_a_doubtful_file_is_replaced(node, damage):
+    was_used(node)
+    damage(cache_of(node))
+    assert [was_used(node), was_used(node)] == [False, True]
+
+
+def test_a_link_in_its_place_is_not_followed(node):
+    was_used(node)
+    path = cache_of(node)
+    path.unlink()
+    path.symlink_to(node.write("precious", "keep"))
+    assert not was_used(node)
+    assert (node.root / "precious").read_text() == "keep"
+
+
+@pytest.mark.parametrize("options", ["ro", "size=4k"], ids=["read-only", "full"])
+def test_a_disk_that_takes_nothing(node, options):
+    disk = node.live["GPUBIND_CACHE"] = node.write("disk/mount-point").parent
+    assert not was_used(node, *behind(f"mount -t tmpfs -o {options} none {disk}; echo x >{disk}/x || true"))
+
+
+def test_a_limit_on_file_size_does_not_kill_the_launch(node):
+    assert plan(env=node.live, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1, 1)))["ranks"]
+    assert not list(node.root.glob("gpubind-*"))
+
+
+def test_a_reboot_makes_it_stale(node):
+    was_used(node)
+    assert not was_used(node, *behind(f"mount --bind {node.write('id', 'other')} /proc/sys/kernel/random/boot_id"))
+
+
+def test_nodes_that_share_a_directory_keep_a_file_each(node):
+    was_used(node)
+    other = behind("hostname other-node")
+    assert [was_used(node, *other), was_used(node, *other), was_used(node)] == [False, True, True]
+
+
+def test_a_new_device_makes_it_stale(node):
+    was_used(node)
+    node.add_device("0000:90:00.0", "10de:2330", "0x030200", B)
+    assert not was_used(node)

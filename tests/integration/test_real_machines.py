@@ -1,0 +1,140 @@
+"""Plans for machines whose hwloc XML other projects have published. Python's reading of each
+file is the oracle for what is next to what."""
+
+import random
+import xml.etree.ElementTree as ElementTree
+
+import pytest
+from harness.paths import GPUBIND, TOPOLOGIES
+from harness.runs import numbers, out, plan
+
+GPU_COUNTS = {
+    "arm64-ulna-hwloc1": 2,
+    "chimera": 1,
+    "coral-ea-hwloc1": 4,
+    "coral-lassen-hwloc1": 4,
+    "coral-lassen": 4,
+    "cts1-pascal": 2,
+    "cts1-quartz-smt1": 0,
+    "eas-tioga": 8,
+    "epyc-corona-p2": 8,
+    "epyc-corona": 4,
+    "g4dnmetal": 8,
+    "ipa20": 4,
+    "nvidiaDGX2-v3": 16,
+    "tuo.CPX": 24,
+}
+WITH_GPUS = [name for name, count in GPU_COUNTS.items() if count > 0]
+
+
+def path_of(name):
+    path = TOPOLOGIES / f"{name}.xml"
+    return path if path.exists() else pytest.skip("TEST_TOPOLOGIES has no saved machines")
+
+
+def ranks_of(name, *flags, env=None):
+    return plan("--topology", path_of(name), *flags, env=env)["ranks"]
+
+
+def read_file(name):
+    """The CPUs of each core, and those next to each PCI device, straight from the XML."""
+    cores, near = [], {}
+
+    def visit(element, cpus):
+        if element.get("cpuset"):
+            words = element.get("cpuset").split(",")
+            mask = int("".join(word[2:].zfill(8) for word in words), 16)
+            cpus = {cpu for cpu in range(mask.bit_length()) if mask >> cpu & 1}
+        if element.get("type") == "Core":
+            cores.append(cpus)
+        if element.get("type") == "PCIDev":
+            near[element.get("pci_busid")] = cpus
+        for child in element.findall("object"):
+            visit(child, cpus)
+
+    visit(ElementTree.parse(path_of(name)).getroot(), set())
+    return cores, near
+
+
+def check_near_and_disjoint(name, ranks):
+    cores, near = read_file(name)
+    for row in ranks:
+        assert row["cpus"]
+        if row["gpus"]:
+            assert set(row["cpus"]) <= set().union(*(near[gpu["pci"]] for gpu in row["gpus"]))
+    if len(ranks) <= len(cores):
+        assert all(sum(not core.isdisjoint(row["cpus"]) for row in ranks) <= 1 for core in cores)
+
+
+@pytest.mark.parametrize("name", WITH_GPUS)
+def test_rank_r_has_gpu_r_and_no_near_core_is_idle(name):
+    ranks = ranks_of(name)
+    assert [[gpu["index"] for gpu in row["gpus"]] for row in ranks] == [[r] for r in range(GPU_COUNTS[name])]
+    assert [row["gpus"][0]["pci"] for row in ranks] == sorted(row["gpus"][0]["pci"] for row in ranks)
+    check_near_and_disjoint(name, ranks)
+    cores, near = read_file(name)
+    expected = set().union(*(near[row["gpus"][0]["pci"]] for row in ranks)) & set().union(*cores)
+    assert {cpu for row in ranks for cpu in row["cpus"]} == expected
+
+
+@pytest.mark.parametrize("name", GPU_COUNTS)
+def test_one_three_and_two_ranks_for_each_gpu(name):
+    count = GPU_COUNTS[name]
+    for size in (1, 3, max(2, 2 * count)):
+        ranks = ranks_of(name, "--ranks", size)
+        assert len(ranks) == size
+        check_near_and_disjoint(name, ranks)
+        used = [gpu["index"] for row in ranks for gpu in row["gpus"]]
+        assert set(used) == set(range(count)) and len(used) == (max(count, size) if count else 0)
+
+
+@pytest.mark.parametrize("name", WITH_GPUS)
+def test_shuffled_and_partial_visible_lists(name):
+    whole = ranks_of(name)
+    variable = {"nvidia": "CUDA_VISIBLE_DEVICES", "amd": "ROCR_VISIBLE_DEVICES"}[whole[0]["gpus"][0]["vendor"]]
+    shuffle = random.Random(name)
+    for length in (len(whole), (len(whole) + 1) // 2):
+        chosen = shuffle.sample(whole, length)
+        ranks = ranks_of(name, env={variable: ",".join(row["env"][variable] for row in chosen)})
+        assert [row["gpus"] for row in ranks] == [row["gpus"] for row in chosen]
+        check_near_and_disjoint(name, ranks)
+        if len(read_file(name)[0]) >= len(whole):  # the DGX-2's file was cut down to four cores
+            assert [row["cpus"] for row in ranks] == [row["cpus"] for row in chosen]
+
+
+@pytest.mark.parametrize(
+    ("name", "nodes", "cpus"),
+    [
+        ("eas-tioga", "3 3 1 1 0 0 2 2", "48-55 56-63 16-23 24-31 0-7 8-15 32-39 40-47"),
+        ("g4dnmetal", "0 0 0 0 1 1 1 1", "0-5 6-11 12-17 18-23 24-29 30-35 36-41 42-47"),
+        ("cts1-pascal", "0 0", "0-8 9-17"),
+    ],
+)
+def test_the_published_maps(name, nodes, cpus):
+    ranks = ranks_of(name, "--smt", 1)
+    assert [row["memory_nodes"] for row in ranks] == [[int(node)] for node in nodes.split()]
+    assert [set(row["cpus"]) for row in ranks] == [numbers(part) for part in cpus.split()]
+
+
+def test_a_gpus_own_memory_is_never_chosen():
+    assert [row["memory_nodes"] for row in ranks_of("coral-lassen-hwloc1")] == [[0], [0], [8], [8]]
+    assert [set(row["cpus"]) for row in ranks_of("coral-lassen")] == [numbers(part) for part in ("8-47", "48-87", "96-135", "136-175")]
+
+
+def test_nics_are_the_nearest_that_are_up():
+    assert [row["nic"] for row in ranks_of("eas-tioga")] == [f"hsi{r // 2}" for r in range(8)]
+    assert ranks_of("eas-tioga", "--nic")[7]["env"]["FI_CXI_DEVICE_NAME"] == "cxi3"
+    ipa = plan("--topology", path_of("ipa20"), "--nic")
+    assert [row["memory_nodes"] for row in ipa["ranks"]] == [[3], [1], [7], [5]]
+    assert ipa["ranks"][0]["nic"] == "mlx5_0"
+    assert any("mlx5_2 is nearer but down" in warning for warning in ipa["warnings"])
+
+
+def test_the_user_chooses_on_a_mixed_node():
+    for vendor in ("amd", "nvidia"):
+        assert {gpu["vendor"] for row in ranks_of("chimera", "--vendor", vendor) for gpu in row["gpus"]} == {vendor}
+
+
+@pytest.mark.parametrize("name", GPU_COUNTS)
+def test_the_picture_fits_80_columns(name):
+    assert max(map(len, out(GPUBIND, "plan", "--topology", path_of(name)).splitlines())) == 80

@@ -1,0 +1,90 @@
+"""Under a real Slurm with GPU GRES."""
+
+import pytest
+from harness.node import Node
+from harness.paths import GPUBIND, PROBE, SHIM, tool
+from harness.runs import A, B, out, placements, reports, run
+from harness.slurm import cluster
+
+TWO_TASKS = ["srun", "-N1", "-n2"]
+
+
+@pytest.fixture(scope="module")
+def slurm(tmp_path_factory):
+    if (A, B) != (0, 1):
+        pytest.skip("Slurm's node is made of CPUs 0 and 1")
+    with cluster(tmp_path_factory.mktemp("slurm")) as env:
+        yield env
+
+
+@pytest.fixture
+def env(slurm, tmp_path):
+    return Node(tmp_path, (1, 1, 0, 0)).env | slurm
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ("-n2 --gres=gpu:4", [("0,1", "1"), ("2,3", "0")]),
+        ("-n2 --gres=gpu:4 --cpu-bind=none", [("0,1", "1"), ("2,3", "0")]),
+        ("-n2 --gres=gpu:4 --cpu-bind=cores", [("0,1", "1"), ("2,3", "0")]),
+        ("-n2 --gres=gpu:4 --cpu-bind=mask_cpu:0x1,0x2", [("0,1", "0"), ("2,3", "1")]),
+        ("-n2 --gres=gpu:4 --gpu-bind=closest", [("2,3", "0"), ("0,1", "1")]),
+        ("-n2 --gpus-per-task=2", [("0,1", "1"), ("2,3", "0")]),
+        ("-n2 --gres=gpu:4 --gpu-bind=map_gpu:3,0", [("3", "0"), ("0", "1")]),
+    ],
+)
+def test_a_step(env, flags, expected):
+    assert placements(out("srun", "-N1", *flags.split(), GPUBIND, "--", PROBE, env=env)) == expected
+
+
+def test_tasks_with_equal_closest_lists_share_them_out(env):
+    step = ["srun", "-N1", "-n4", "--overcommit", "--exclusive", "--gres=gpu:4", "--gpu-bind=closest", "--cpu-bind=map_cpu:0,0,1,1"]
+    assert placements(out(*step, PROBE, env=env)) == [("2,3", "0"), ("2,3", "0"), ("0,1", "1"), ("0,1", "1")]
+    assert placements(out(*step, GPUBIND, "--", PROBE, env=env)) == [("2", "0"), ("3", "0"), ("0", "1"), ("1", "1")]
+
+
+def test_one_gpu_for_each_task_is_kept(env):
+    step = [*TWO_TASKS, "--gpus-per-task=1"]
+    given = [visible for visible, _ in placements(out(*step, PROBE, env=env))]
+    assert [visible for visible, _ in placements(out(*step, GPUBIND, "--", PROBE, env=env))] == given
+    assert len(set(given)) == 2
+
+
+def test_a_job_with_part_of_the_node_stays_inside_it(env):
+    step = ["srun", "-n1", "--gres=gpu:1", "--cpu-bind=cores"]
+    assert placements(out(*step, GPUBIND, "--", PROBE, env=env)) == placements(out(*step, PROBE, env=env))
+
+
+def test_uneven_tasks_on_two_nodes(env):
+    found = placements(out("srun", "-N2", "-n3", "--exclusive", "--gres=gpu:4", "--cpu-bind=none", GPUBIND, "--", PROBE, env=env))
+    assert found == [("0,1", "1"), ("2,3", "0"), ("0,1,2,3", "0,1")]
+
+
+def test_gpubind_in_front_of_srun(env):
+    found = placements(out(GPUBIND, "--gpus", "3,0", "--", *TWO_TASKS, "--gres=gpu:4", PROBE, env=env))
+    assert found == [("3", "0"), ("0", "1")]
+
+
+def test_the_preload_in_a_batch_script_binds_the_tasks_and_not_the_shell(env, tmp_path):
+    script = f"export LD_PRELOAD={SHIM}; {PROBE} >shell; srun {PROBE} >tasks"
+    run("sbatch", "--wait", "-N1", "-n2", "--gres=gpu:4", "--wrap", script, env=env, cwd=tmp_path)
+    assert placements((tmp_path / "shell").read_text()) == [("0,1,2,3", "0,1")]
+    assert placements((tmp_path / "tasks").read_text()) == [("0,1", "1"), ("2,3", "0")]
+
+
+@pytest.mark.parametrize("place", [0, 1], ids=["outside", "inside"])
+def test_torchrun_inside_srun(env, place):
+    torchrun = [tool("python/bin/torchrun"), "--standalone", "--nproc-per-node=2", "--no-python"]
+    parts = [torchrun]
+    parts.insert(place, [GPUBIND, "--gpus", "1,2", "--"])
+    text = out("srun", "-n1", "-c2", "--gres=gpu:4", *parts[0], *parts[1], PROBE, env=env)
+    assert placements(text) == [("1,2", "1"), ("1,2", "0")]
+    assert [one["LOCAL_RANK"] for one in reports(text)] == ["0", "1"]
+
+
+@pytest.mark.parametrize("choice", [[], ["--gpus", "3,1"]], ids=["masks", "map"])
+def test_srun_accepts_the_emitted_flags(env, choice):
+    flags = out(GPUBIND, "plan", "--ranks", 2, *choice, "--emit", "slurm", env=env).split()
+    step = [*TWO_TASKS, "--gres=gpu:4"]
+    assert placements(out(*step, *flags, PROBE, env=env)) == placements(out(*step, GPUBIND, *choice, "--", PROBE, env=env))
