@@ -60,6 +60,15 @@ void before_copies(const cuda::BatchCopy3D* copies, size_t count, cuda::Stream s
         before_copy(copy.target.pointer, copy.source.pointer, stream);
 }
 
+void before_peer_copy(cuda::Pointer target, cuda::Context target_context, cuda::Pointer source,
+                      cuda::Context source_context, cuda::Stream stream) {
+  // PyCUDA names the current context on both sides, and leaves it to unified addressing.
+  if (target_context == source_context)
+    before_copy(target, source, stream);
+  else
+    prepare_pair(target_context, source_context, stream);
+}
+
 void before_peer_copy(const cuda::Copy3D* copy, cuda::Stream stream) {
   if (copy != nullptr)
     prepare_pair(copy->target.context, copy->source.context, stream);

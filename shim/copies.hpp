@@ -13,6 +13,8 @@ void before_copies(const cuda::Pointer* targets, const cuda::Pointer* sources, s
                    cuda::Stream stream);
 void before_copies(const cuda::BatchCopy3D* copies, size_t count, cuda::Stream stream);
 
+void before_peer_copy(cuda::Pointer target, cuda::Context target_context, cuda::Pointer source,
+                      cuda::Context source_context, cuda::Stream stream);
 void before_peer_copy(const cuda::Copy3D* copy, cuda::Stream stream);
 
 } // namespace gpubind

@@ -72,10 +72,10 @@
 
 #define GPUBIND_COPY_HOOKS(X) \
   GPUBIND_SYNC(X, cuMemcpyPeer, (Pointer to, Context a, Pointer from, Context b, size_t size), \
-    prepare_pair(a, b, call.stream()), call(to, a, from, b, size)) \
+    before_peer_copy(to, a, from, b, call.stream()), call(to, a, from, b, size)) \
   GPUBIND_ASYNC(X, cuMemcpyPeerAsync, \
     (Pointer to, Context a, Pointer from, Context b, size_t size, Stream s), \
-    prepare_pair(a, b, call.stream(s)), call(to, a, from, b, size, s)) \
+    before_peer_copy(to, a, from, b, call.stream(s)), call(to, a, from, b, size, s)) \
   GPUBIND_LINEAR_COPY(X, cuMemcpy, cuMemcpyAsync) \
   GPUBIND_LINEAR_COPY(X, cuMemcpyDtoD_v2, cuMemcpyDtoDAsync_v2) \
   GPUBIND_PITCHED_COPY(X, cuMemcpy2D_v2, cuMemcpy2DAsync_v2, Copy2D, before_copy) \

@@ -62,10 +62,10 @@ def test_other_vendors_with_and_without_a_hidden_gpu(tmp_path, pci_id, variable,
 
 
 def test_a_port_that_goes_down_is_skipped_at_once(node):
-    for number, cpu in enumerate((A, B)):
+    for number, cpu in enumerate((B, A)):
         node.add_device(f"0000:4{number}:00.0", "15b3:1021", "0x020700", cpu)
         state = node.write(f"sys/bus/pci/devices/0000:4{number}:00.0/infiniband/mlx5_{number}/ports/1/state", "4: ACTIVE\n")
-    assert column(plan("--nic", env=node.live), "NCCL_IB_HCA") == ["=mlx5_1:1", "=mlx5_0:1"]
+    assert column(plan("--nic", env=node.live), "NCCL_IB_HCA") == ["=mlx5_0:1", "=mlx5_1:1"]
     state.write_text("1: DOWN\n")
     assert [row["nic"] for row in plan(env=node.live)["ranks"]] == ["mlx5_0", "mlx5_0"]
     show = [GPUBIND, "--nic", "--", "printenv", "UCX_NET_DEVICES", "NCCL_IB_HCA", "FI_VERBS_DEVICE_NAME"]

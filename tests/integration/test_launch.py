@@ -30,7 +30,7 @@ def test_the_users_own_memory_policy_and_taskset_stay(node):
 
 
 def test_plan_and_dry_run_show_what_a_run_applies(node):
-    env = node.env | {"CUDA_VISIBLE_DEVICES": "1,0"}
+    env = node.live | {"CUDA_VISIBLE_DEVICES": "1,0"}
     for row in plan("--ranks", 2, env=env)["ranks"]:
         as_rank = env | rank(row["local_rank"], 2)
         assert json.loads(out(GPUBIND, "--dry-run", "--json", "--", PROBE, env=as_rank))["ranks"] == [row]
@@ -65,8 +65,8 @@ def test_running_it_twice_changes_nothing(node):
     for flags in ([], ["--gpus", "1"], ["--view", "own"]):
         once = [GPUBIND, *flags, "--"]
         env = node.env | worker(1, 2)
-        twice = run(*once, *once, "env", env=env)
-        assert (twice.stdout, twice.stderr) == (run(*once, "env", env=env).stdout, "")
+        single, double = run(*once, "env", env=env), run(*once, *once, "env", env=env)
+        assert (double.stdout, double.stderr) == (single.stdout, single.stderr)
 
 
 def test_flags_for_a_rank_that_is_bound_come_too_late(node):

@@ -78,7 +78,7 @@ def test_on_real_gpus(name):
     passed_on = {key: value for key, value in os.environ.items() if re.match("CUDA_|LD_LIBRARY_PATH|SLURM_", key)}
     result = run(SOURCE / "tests/gpu/check", name, BUILD, env=passed_on, status=None, timeout=300)
     if result.returncode == 77:
-        pytest.skip(result.stdout.strip())
+        pytest.skip(result.stdout.strip().removeprefix("skipped: "))
     assert result.returncode == 0, result.stdout + result.stderr
 
 

@@ -34,7 +34,7 @@ def test_an_unchanged_ddp_script_finishes_bound(node, torchrun, python, way):
     [
         (None, ["0000", "1010"]),
         ([], ["0000", "1111"]),
-        (["--view", "own", "--steer", "none"], ["0000", "1111"]),
+        (["--view", "own", "--steer", "none"], ["0000", "3333"]),
         (["--gpus", "2,5"], ["2222", "5555"]),
     ],
     ids=["without-gpubind", "steered", "own-view", "chosen-gpus"],

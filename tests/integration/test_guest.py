@@ -1,0 +1,101 @@
+"""On a real kernel with four NUMA nodes, SMT and cgroups: see tests/guest."""
+
+import collections
+import json
+
+import pytest
+from harness.paths import BUILD, SOURCE, program, tool
+from harness.runs import numbers, out, reports
+
+NODE_OF_GPU = [2, 2, 0, 0, 3, 3, 1, 1]
+
+
+@pytest.fixture(scope="module", params=["v1", "v2"])
+def guest(request):
+    """The output of each scenario."""
+    for name in ("qemu-system-x86_64", "busybox", "cpio"):
+        program(name)
+    tool("vmlinuz")
+    console = out(SOURCE / "tests/guest/boot", BUILD, request.param, timeout=1000)
+    print(console)
+    scenarios = collections.defaultdict(str)
+    for line in console.splitlines():
+        if line.startswith("@"):
+            name, _, text = line[1:].partition(" ")
+            scenarios[name] += text + "\n"
+    return scenarios
+
+
+def seen(text):
+    """The visible list, the CPUs and the nodes of the touched pages, for each rank."""
+    assert all(one["cpus"] == one["child_cpus"] == one["omp_cpus"] for one in reports(text))
+    return [(one.get("CUDA_VISIBLE_DEVICES"), numbers(one["cpus"]), numbers(one["pages"])) for one in reports(text)]
+
+
+def core_of(gpu):
+    first = 4 * NODE_OF_GPU[gpu] + 2 * (gpu % 2)
+    return {first, first + 1}
+
+
+@pytest.mark.parametrize("name", ["launcher", "preload"])
+def test_each_rank_runs_and_allocates_next_to_its_gpu(guest, name):
+    assert seen(guest[name]) == [(str(gpu), core_of(gpu), {node}) for gpu, node in enumerate(NODE_OF_GPU)]
+    assert [(one["policy"], one["nodes"], one["omp_threads"]) for one in reports(guest[name])] == [("prefer", str(node), "1") for node in NODE_OF_GPU]
+    assert "gpubind[" not in guest[name]
+
+
+def test_memory_is_interleaved_over_the_ranks_nodes(guest):
+    assert [(one["policy"], one["nodes"]) for one in reports(guest["wide"])] == [("interleave", "0,2"), ("interleave", "1,3")]
+
+
+def test_a_likwid_expression_takes_physical_cores_first(guest):
+    assert seen(guest["likwid"]) == [(None, {12, 14}, {3})]
+
+
+@pytest.mark.parametrize("name", ["cpuset", "cpuset-preload"])
+def test_a_restricted_cpuset_is_handed_out_nearest_first(guest, name):
+    (_, first, _), (_, second, _) = seen(guest[name])
+    assert numbers("8-11") <= first and {0, 1} <= second
+    assert first | second == numbers("0-1,8-15") and not first & second
+
+
+def test_two_jobs_that_both_see_gpu_0_get_the_cores_of_their_own(guest):
+    assert seen(guest["left"]) + seen(guest["right"]) == [("0", core_of(gpu), {3}) for gpu in (4, 5)]
+
+
+def test_a_cpuset_far_from_the_gpu_is_kept_with_a_warning(guest):
+    assert seen(guest["far-cpus"]) == [("0", numbers("4-7"), {1})]
+    assert "no CPU next to GPU" in guest["far-cpus"]
+    assert seen(guest["far-memory"]) == [("0", numbers("8-11"), {3})]
+    assert "cpuset.mems" in guest["far-memory"]
+
+
+def test_a_process_with_no_rank_follows_its_gpus(guest):
+    assert guest["follow"].split()[3:] == ["12-15", "0-15", "0", "0-3,12-15"]
+
+
+def test_doctor(guest):
+    def unsound(name):
+        return [check["name"] for check in json.loads(guest[name])["checks"] if check["status"] in ("warn", "fail")]
+
+    assert (unsound("doctor"), unsound("far-cpus-doctor")) == ([], ["cpuset"])
+
+
+@pytest.mark.parametrize(
+    ("name", "kinds", "local"),
+    [
+        ("bound", [], True),
+        ("escaped", ["escaped-thread"], True),
+        ("far", ["far-cpus", "far-memory"], False),
+        ("moved", ["far-memory"], False),
+    ],
+)
+def test_status(guest, name, kinds, local):
+    (process,) = json.loads(guest[f"status-{name}"])["processes"]
+    assert [finding["kind"] for finding in process["findings"]] == kinds
+    assert process["local_page_share"] > 0.9 if local else process["local_page_share"] < 0.1
+
+
+def test_the_cache_follows_cpu_hotplug(guest):
+    first_rank = [json.loads(guest[f"online-{state}"])["ranks"][0]["cpus"] for state in (0, 1)]
+    assert first_rank == [[10, 11], [8, 9, 10, 11]]

@@ -1,0 +1,109 @@
+"""`gpubind status` on real processes."""
+
+import contextlib
+import json
+import shutil
+
+import pytest
+from harness.node import Node
+from harness.paths import CLIENT, GPUBIND, PHYSICS, PROBE, need_root
+from harness.runs import A, B, out, rank, refusal, run, started, worker
+
+
+@pytest.fixture
+def hold(node):
+    """Starts a process that stays until the test ends, and returns it once it has reported."""
+    with contextlib.ExitStack() as stack:
+
+        def start(*command, env):
+            process = stack.enter_context(started(*command, env=node.env | env))
+            assert process.stdout.readline()
+            return process
+
+        yield start
+
+
+def on_gpus(*ordinals):
+    return [CLIENT, "dlsym", "init", *(f"retain:{ordinal}" for ordinal in ordinals), "wait"]
+
+
+def findings(node, *processes, env=None):
+    """The kinds of finding for each process. The exit status must agree with them."""
+    result = run(GPUBIND, "status", "--json", *(one.pid for one in processes), env=node.env | (env or {}), status=None)
+    document = json.loads(result.stdout)
+    by_pid = {one["pid"]: [finding["kind"] for finding in one["findings"]] for one in document["processes"]}
+    assert (result.returncode, document["ok"]) == ((1, False) if any(by_pid.values()) else (0, True))
+    return [by_pid[one.pid] for one in processes]
+
+
+def test_a_bound_job_is_healthy_and_is_found_without_pids(node, hold):
+    job = [hold(GPUBIND, "--", *on_gpus(0), env=rank(r, 2)) for r in (0, 1)]
+    assert findings(node, *job) == [[], []]
+    shown = json.loads(out(GPUBIND, "status", "--json", env=node.env))["processes"]
+    assert sorted((one["local_rank"], one["pid"], one["gpus"][0]["pci"], one["cpus"]) for one in shown) == [
+        (0, job[0].pid, node.gpus[0], [B]),
+        (1, job[1].pid, node.gpus[1], [A]),
+    ]
+    assert [line.split()[-2:] for line in out(GPUBIND, "status", env=node.env).splitlines()[1:]] == [["100%", "ok"]] * 2
+
+
+def test_far_from_its_gpu(node, hold):
+    near, far = (hold("taskset", "-c", cpu, *on_gpus(0), env={}) for cpu in (B, A))
+    assert findings(node, near, far) == [[], ["far-cpus"]]
+    text = out(GPUBIND, "status", far.pid, env=node.env, status=1)
+    assert f"is next to {B}" in text and "cure: start it with `gpubind --`" in text
+
+
+def test_ranks_piled_on_one_gpu_and_one_core(node, hold):
+    job = [hold("taskset", "-c", B, *on_gpus(0), env=worker(r, 2)) for r in (0, 1)]
+    assert findings(node, *job) == [["piled-gpu", "piled-cpus"]] * 2
+
+
+def test_separate_jobs_are_not_piled(node, hold):
+    jobs = [hold("taskset", "-c", B, *on_gpus(0), env=worker(r, 2) | {"TORCHELASTIC_RUN_ID": r}) for r in (0, 1)]
+    assert findings(node, *jobs) == [[], []]
+
+
+def test_a_stray_context(node, hold):
+    def job(*flags):
+        steps = [[CLIENT, "dlsym", "init", f"retain:{r}", f"library:{PHYSICS}", "wait"] for r in (0, 1)]
+        return [hold(GPUBIND, *flags, "--", *steps[r], env=worker(r, 2)) for r in (0, 1)]
+
+    assert findings(node, *job("--steer", "none")) == [[], ["stray-context"]]
+    assert findings(node, *job()) == [[], []]
+
+
+def test_a_thread_that_escaped(node, hold):
+    tame, wild = (hold(GPUBIND, "--", PROBE, "hold", *extra, env=rank(0, 2)) for extra in ([], ["escape"]))
+    assert findings(node, tame, wild) == [[], ["escaped-thread"]]
+
+
+def test_without_nvml_gpus_are_assumed_and_it_says_so(node, hold):
+    far = hold("taskset", "-c", A, *on_gpus(0), env={"CUDA_VISIBLE_DEVICES": 0})
+    for trouble in ({"SIM_FAULT": "nvmlInit_v2=9"}, {"SIM_FAULT": "nvmlInit_v2=hang", "GPUBIND_TIMEOUT": 1}):
+        assert findings(node, far, env=trouble) == [["far-cpus"]]
+        assert "GPUs are assumed" in out(GPUBIND, "status", far.pid, env=node.env | trouble, status=1)
+
+
+def test_a_process_that_has_ended_is_no_error(node):
+    with started("true") as gone:
+        gone.wait()
+    assert "has ended" in out(GPUBIND, "status", gone.pid, env=node.env)
+    assert "no process id" in refusal(GPUBIND, "status", "train.py")
+
+
+def test_a_process_that_may_not_be_read_is_no_error(hold, public_path):
+    need_root()
+    process = hold(PROBE, "hold", env={})
+    env = Node(public_path / "node").env
+    as_other = ["setpriv", "--reuid=65534", shutil.copy(GPUBIND, public_path)]
+    assert "may not be read" in out(*as_other, "status", process.pid, env=env)
+
+
+def test_watch_repeats_until_the_process_ends(node, hold):
+    process = hold(GPUBIND, "--", *on_gpus(0), env=rank(0, 2))
+    with started(GPUBIND, "status", "--watch", "--json", process.pid, env=node.env) as watch:
+        assert len(json.loads(watch.stdout.readline())["processes"]) == 1
+        process.stdin.close()
+        assert json.loads(watch.stdout.readlines()[-1])["processes"] == []
+        assert watch.wait() == 0
