@@ -37,7 +37,12 @@ def span(microseconds):
 
 
 def ratio(work, ours, theirs, limit):
-    return work, f"{ours / theirs:.3f}x ({span(ours)} to {span(theirs)})", f"{limit}x", ours <= limit * theirs
+    return (
+        work,
+        f"{ours / theirs:.3f}x ({span(ours)} to {span(theirs)})",
+        f"{limit}x",
+        ours <= limit * theirs,
+    )
 
 
 def launch(scratch):
@@ -58,7 +63,9 @@ def first_launch(scratch):
     # Taking turns, `find` leaves no cache for the next launch.
     (scratch / "first").mkdir()
     empty = [shutil.which("find"), scratch / "first", "-type", "f", "-delete"]
-    ours, _, theirs, _ = medians(200, [f"GPUBIND_CACHE={scratch}/first", *LAUNCH], empty, HWLOC_BIND, empty)
+    ours, _, theirs, _ = medians(
+        200, [f"GPUBIND_CACHE={scratch}/first", *LAUNCH], empty, HWLOC_BIND, empty
+    )
     yield ratio("The first launch, to `hwloc-bind`", ours, theirs, 1)
 
 
@@ -66,15 +73,30 @@ def preload(_):
     ours, theirs = medians(4000, [PRELOAD, TRUE], [EMPTY_PRELOAD, TRUE])
     yield ratio("A process that is no rank, to an empty preload", ours, theirs, 1.1)
     ours, theirs = medians(2000, [*RANK, PRELOAD, TRUE], LAUNCH)
-    yield "A rank under the preload alone, over the launcher", f"+{span(ours - theirs)}", "+1 ms", ours - theirs <= 1000
+    yield (
+        "A rank under the preload alone, over the launcher",
+        f"+{span(ours - theirs)}",
+        "+1 ms",
+        ours - theirs <= 1000,
+    )
 
 
 def calls(scratch):
     env = Node(scratch / "calls").env | {"LD_PRELOAD": SHIM, "SIM_LOG": None}
     for threads in (1, 8):
         added, own = out(BUILD / "tests/time_calls", threads, env=env).split()
-        yield f"A peer copy whose pair is on, {threads} at a time", f"+{added} ns", "+20 ns", float(added) <= 20
-    yield "A driver call with no hook", "the driver's own pointer" if own == "1" else "wrapped", "nothing", own == "1"
+        yield (
+            f"A peer copy whose pair is on, {threads} at a time",
+            f"+{added} ns",
+            "+20 ns",
+            float(added) <= 20,
+        )
+    yield (
+        "A driver call with no hook",
+        "the driver's own pointer" if own == "1" else "wrapped",
+        "nothing",
+        own == "1",
+    )
 
 
 def torch(_):
@@ -92,7 +114,9 @@ def scale(scratch):
         topology.write_text(large_xml(sockets, cores, gpus))
         return [GPUBIND, "plan", "--json", "--topology", topology, "--ranks", ranks]
 
-    (time, memory), (small_time, small_memory) = timed(51, planning(16, 128, 64, 512), planning(2, 102, 6, 51))
+    (time, memory), (small_time, small_memory) = timed(
+        51, planning(16, 128, 64, 512), planning(2, 102, 6, 51)
+    )
     yield ratio("Planning 4,096 threads, 64 GPUs, 512 ranks, to a tenth", time, small_time, 15)
     result = f"{memory / small_memory:.1f}x, {memory / 1024:.1f} MiB"
     yield "Its peak memory", result, "15x, 32 MiB", memory <= min(15 * small_memory, 32 * 1024)
@@ -111,7 +135,9 @@ def peers(scratch):
 
 
 def main():
-    known = {one.__name__: one for one in (launch, first_launch, preload, calls, torch, scale, peers)}
+    known = {
+        one.__name__: one for one in (launch, first_launch, preload, calls, torch, scale, peers)
+    }
     if unknown := set(sys.argv[1:]) - set(known):
         sys.exit(f"there is no measurement {unknown.pop()}; choose from {' '.join(known)}")
     missed = False

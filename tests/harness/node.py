@@ -19,7 +19,9 @@ def topology_xml(sockets, gpu_sockets, numa=True, pci_id="10de:2330"):
 
     def element(kind, index, cpus, nodes, inside=""):
         sets = {"cpuset": bitmap(cpus), "nodeset": bitmap(nodes)}
-        attributes = " ".join(f'{name}="{mask}" complete_{name}="{mask}"' for name, mask in sets.items())
+        attributes = " ".join(
+            f'{name}="{mask}" complete_{name}="{mask}"' for name, mask in sets.items()
+        )
         return f'<object type="{kind}" os_index="{index}" {attributes}>\n{inside}</object>\n'
 
     def gpus(socket):
@@ -39,14 +41,20 @@ def topology_xml(sockets, gpu_sockets, numa=True, pci_id="10de:2330"):
             threads = "".join(element("PU", cpu, [cpu], nodes) for cpu in core)
             inside += element("Core", core[0], core, nodes, threads)
         body += element("Package", socket, cpus, nodes, inside + gpus(socket))
-    machine = element("Machine", 0, everything, range(len(sockets) if numa else 1), body + gpus(None))
-    return f'<?xml version="1.0" encoding="UTF-8"?>\n<topology version="2.0">\n{machine}</topology>\n'
+    machine = element(
+        "Machine", 0, everything, range(len(sockets) if numa else 1), body + gpus(None)
+    )
+    return (
+        f'<?xml version="1.0" encoding="UTF-8"?>\n<topology version="2.0">\n{machine}</topology>\n'
+    )
 
 
 def large_xml(sockets, cores, gpus):
     """`cores` on each socket with two threads each, and the GPUs spread evenly."""
     total = sockets * cores
-    layout = [[[cpu, cpu + total] for cpu in range(s * cores, (s + 1) * cores)] for s in range(sockets)]
+    layout = [
+        [[cpu, cpu + total] for cpu in range(s * cores, (s + 1) * cores)] for s in range(sockets)
+    ]
     return topology_xml(layout, [gpu * sockets // gpus for gpu in range(gpus)])
 
 
@@ -92,7 +100,10 @@ class Node:
             self.write(f"sys/bus/pci/devices/{pci}/{name}", f"{text}\n")
 
     def add_nvidia_driver(self):
-        self.write("proc/driver/nvidia/version", "NVRM version: NVIDIA UNIX x86_64 Kernel Module  580.65.06\n")
+        self.write(
+            "proc/driver/nvidia/version",
+            "NVRM version: NVIDIA UNIX x86_64 Kernel Module  580.65.06\n",
+        )
         self.write("dev/nvidiactl")
         self.write("dev/nvidia-uvm")
         for position, pci in enumerate(self.gpus):

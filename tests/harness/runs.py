@@ -29,7 +29,9 @@ BASE = {
 
 def environment(changes):
     """BASE with `changes`, where None removes a variable."""
-    return {name: str(value) for name, value in (BASE | (changes or {})).items() if value is not None}
+    return {
+        name: str(value) for name, value in (BASE | (changes or {})).items() if value is not None
+    }
 
 
 @contextlib.contextmanager
@@ -55,7 +57,9 @@ def run(*command, status=0, timeout=120, stdin_text="", **options):
     """Runs to the end and checks the exit status, unless that is None."""
     with started(*command, **options) as process:
         stdout, stderr = process.communicate(stdin_text, timeout=timeout)
-    assert status in (None, process.returncode), f"{command}: {process.returncode}\n{stdout}\n{stderr}"
+    assert status in (None, process.returncode), (
+        f"{command}: {process.returncode}\n{stdout}\n{stderr}"
+    )
     return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
 
 
@@ -103,7 +107,9 @@ def placements(text):
     """The visible list and the CPUs of each rank, which its child must share."""
     found = reports(text)
     for one in found:
-        assert [one[key] for key in ("cpus", "policy", "nodes")] == [one["child_" + key] for key in ("cpus", "policy", "nodes")]
+        assert [one[key] for key in ("cpus", "policy", "nodes")] == [
+            one["child_" + key] for key in ("cpus", "policy", "nodes")
+        ]
     return [(one.get("CUDA_VISIBLE_DEVICES"), one["cpus"]) for one in found]
 
 

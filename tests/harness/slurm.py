@@ -39,7 +39,9 @@ def cluster(root):
     need_root()
     need_private_network()
     (root / "slurm.conf").write_text(CONFIG.format(root=root))
-    (root / "gres.conf").write_text(f"Name=gpu File={root}/nvidia[0-1] Cores=1\nName=gpu File={root}/nvidia[2-3] Cores=0\n")
+    (root / "gres.conf").write_text(
+        f"Name=gpu File={root}/nvidia[0-1] Cores=1\nName=gpu File={root}/nvidia[2-3] Cores=0\n"
+    )
     for minor in range(4):
         os.mknod(root / f"nvidia{minor}", stat.S_IFCHR | 0o600, os.makedev(195, minor))
     env = {"SLURM_CONF": root / "slurm.conf"}
@@ -49,7 +51,9 @@ def cluster(root):
     with contextlib.ExitStack() as daemons, open(root / "log", "w") as log:
 
         def start(name, *arguments):
-            daemons.enter_context(started(program(name), *arguments, env=env, stdout=log, stderr=subprocess.STDOUT))
+            daemons.enter_context(
+                started(program(name), *arguments, env=env, stdout=log, stderr=subprocess.STDOUT)
+            )
 
         start("munged", "--foreground", "--force", f"--socket={root}/munge.socket", *munge_files)
         wait_until((root / "munge.socket").exists)

@@ -80,7 +80,9 @@ def test_too_many_ranks_are_refused_and_the_limit_itself_works():
 )
 def test_broken_xml(node, damage):
     node.topology.write_text(damage(node.topology.read_text()))
-    assert "node.xml" in refusal(GPUBIND, "--", "echo", env=node.env | rank(0, 1), preexec_fn=cap_memory)
+    assert "node.xml" in refusal(
+        GPUBIND, "--", "echo", env=node.env | rank(0, 1), preexec_fn=cap_memory
+    )
 
 
 def test_a_command_that_cannot_start_has_the_shells_status(tmp_path):

@@ -103,7 +103,10 @@ def test_the_shim_is_clean_under_a_sanitizer(tmp_path, sanitizer):
     for road in ("dlsym", "lookup", "linked"):
         command = [*SANITIZED, "env", *variables, built / "tests/fixtures/client", road, *steps]
         result = run(*command, env=node.env)
-        assert (result.stdout.split()[len(opening) :], result.stderr) == (["ok", "ok", "0", "0"], "")
+        assert (result.stdout.split()[len(opening) :], result.stderr) == (
+            ["ok", "ok", "0", "0"],
+            "",
+        )
         assert "direct" in node.events("copy")
 
 

@@ -14,7 +14,9 @@ def was_used(node, *prefix):
     command = [*prefix, GPUBIND, "plan", "--json"]
     no_hwloc = {"LD_LIBRARY_PATH": node.write("broken/libhwloc.so.15").parent}
     used = run(*command, env=node.live | no_hwloc, status=None).returncode == 0
-    assert run(*command, env=node.live).stdout == run(*command, "--cache", "off", env=node.live).stdout
+    assert (
+        run(*command, env=node.live).stdout == run(*command, "--cache", "off", env=node.live).stdout
+    )
     return used
 
 
@@ -34,7 +36,9 @@ def test_the_second_launch_uses_it(node):
 
 
 def test_it_holds_no_allowance(node):
-    plan(env=node.live | {"CUDA_VISIBLE_DEVICES": 1}, preexec_fn=lambda: os.sched_setaffinity(0, {A}))
+    plan(
+        env=node.live | {"CUDA_VISIBLE_DEVICES": 1}, preexec_fn=lambda: os.sched_setaffinity(0, {A})
+    )
     assert was_used(node)
     node.hide(0)
     assert was_used(node)
@@ -43,8 +47,12 @@ def test_it_holds_no_allowance(node):
 def test_64_ranks_start_at_once(node):
     show = [GPUBIND, "--", "printenv", "GPUBIND_PLACED_GPUS"]
     with contextlib.ExitStack() as stack:
-        ranks = [stack.enter_context(started(*show, env=node.live | rank(r, 64))) for r in range(64)]
-        assert [one.communicate()[0].strip() for one in ranks] == [node.gpus[r // 32] for r in range(64)]
+        ranks = [
+            stack.enter_context(started(*show, env=node.live | rank(r, 64))) for r in range(64)
+        ]
+        assert [one.communicate()[0].strip() for one in ranks] == [
+            node.gpus[r // 32] for r in range(64)
+        ]
     assert cache_of(node).suffix == ".hardware" and was_used(node)
 
 
@@ -78,17 +86,23 @@ def test_a_link_in_its_place_is_not_followed(node):
 @pytest.mark.parametrize("options", ["ro", "size=4k"], ids=["read-only", "full"])
 def test_a_disk_that_takes_nothing(node, options):
     disk = node.live["GPUBIND_CACHE"] = node.write("disk/mount-point").parent
-    assert not was_used(node, *behind(f"mount -t tmpfs -o {options} none {disk}; echo x >{disk}/x || true"))
+    assert not was_used(
+        node, *behind(f"mount -t tmpfs -o {options} none {disk}; echo x >{disk}/x || true")
+    )
 
 
 def test_a_limit_on_file_size_does_not_kill_the_launch(node):
-    assert plan(env=node.live, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1, 1)))["ranks"]
+    assert plan(
+        env=node.live, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1, 1))
+    )["ranks"]
     assert not list(node.root.glob("gpubind-*"))
 
 
 def test_a_reboot_makes_it_stale(node):
     was_used(node)
-    assert not was_used(node, *behind(f"mount --bind {node.write('id', 'other')} /proc/sys/kernel/random/boot_id"))
+    assert not was_used(
+        node, *behind(f"mount --bind {node.write('id', 'other')} /proc/sys/kernel/random/boot_id")
+    )
 
 
 def test_nodes_that_share_a_directory_keep_a_file_each(node):

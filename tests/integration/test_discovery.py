@@ -24,7 +24,11 @@ def test_mig_instances_are_devices_and_a_change_shows_at_once(node):
     assert column(plan(env=node.live), "CUDA_VISIBLE_DEVICES") == ["0", "1"]
     node.write(f"proc/driver/nvidia/capabilities/gpu{node.minor(0)}/mig/gi1/access")
     env = node.live | {"SIM_MIG": f"{node.gpus[0]}=MIG-aa11,{node.gpus[0]}=MIG-bb22"}
-    assert column(plan("--view", "all", env=env), "CUDA_VISIBLE_DEVICES") == ["MIG-aa11", "MIG-bb22", "GPU-1-c0ffee"]
+    assert column(plan("--view", "all", env=env), "CUDA_VISIBLE_DEVICES") == [
+        "MIG-aa11",
+        "MIG-bb22",
+        "GPU-1-c0ffee",
+    ]
     chosen = run(GPUBIND, "--", PROBE, env=env | rank(0, 1) | {"CUDA_VISIBLE_DEVICES": "MIG-bb22"})
     assert placements(chosen.stdout) == [("MIG-bb22", f"{B}")]
 
@@ -64,12 +68,27 @@ def test_other_vendors_with_and_without_a_hidden_gpu(tmp_path, pci_id, variable,
 def test_a_port_that_goes_down_is_skipped_at_once(node):
     for number, cpu in enumerate((B, A)):
         node.add_device(f"0000:4{number}:00.0", "15b3:1021", "0x020700", cpu)
-        state = node.write(f"sys/bus/pci/devices/0000:4{number}:00.0/infiniband/mlx5_{number}/ports/1/state", "4: ACTIVE\n")
+        state = node.write(
+            f"sys/bus/pci/devices/0000:4{number}:00.0/infiniband/mlx5_{number}/ports/1/state",
+            "4: ACTIVE\n",
+        )
     assert column(plan("--nic", env=node.live), "NCCL_IB_HCA") == ["=mlx5_0:1", "=mlx5_1:1"]
     state.write_text("1: DOWN\n")
     assert [row["nic"] for row in plan(env=node.live)["ranks"]] == ["mlx5_0", "mlx5_0"]
-    show = [GPUBIND, "--nic", "--", "printenv", "UCX_NET_DEVICES", "NCCL_IB_HCA", "FI_VERBS_DEVICE_NAME"]
-    assert out(*show, env=node.live | rank(0, 2) | {"NCCL_IB_HCA": "mine"}).split() == ["mlx5_0:1", "mine", "mlx5_0"]
+    show = [
+        GPUBIND,
+        "--nic",
+        "--",
+        "printenv",
+        "UCX_NET_DEVICES",
+        "NCCL_IB_HCA",
+        "FI_VERBS_DEVICE_NAME",
+    ]
+    assert out(*show, env=node.live | rank(0, 2) | {"NCCL_IB_HCA": "mine"}).split() == [
+        "mlx5_0:1",
+        "mine",
+        "mlx5_0",
+    ]
 
 
 def test_the_users_hwloc_variables_do_not_reach_the_cache(node):

@@ -14,11 +14,15 @@ def trouble(node, env=None, prefix=()):
     result = run(*prefix, GPUBIND, "doctor", "--json", env=node.env | (env or {}), status=None)
     checks = json.loads(result.stdout)["checks"]
     assert result.returncode == any(check["status"] == "fail" for check in checks)
-    return {f"{c['name']} {c['status']}": c["detail"] for c in checks if c["status"] in ("warn", "fail")}
+    return {
+        f"{c['name']} {c['status']}": c["detail"] for c in checks if c["status"] in ("warn", "fail")
+    }
 
 
 def test_a_healthy_node_passes_every_check(node):
-    lines = [line.split()[:2] for line in out(GPUBIND, "doctor", "--strict", env=node.env).splitlines()]
+    lines = [
+        line.split()[:2] for line in out(GPUBIND, "doctor", "--strict", env=node.env).splitlines()
+    ]
     assert {status for status, _ in lines} == {"ok"}
     assert " ".join(name for _, name in lines) == (
         "gpus driver versions cuda context context compute-mode other-users peers "
@@ -64,9 +68,14 @@ def test_a_finding_from_the_environment(node, env, expected):
 
 
 def test_the_module_is_absent_or_of_another_version(node):
-    version = node.write("proc/driver/nvidia/version", "NVRM version: NVIDIA UNIX x86_64 Kernel Module  570.1\n")
+    version = node.write(
+        "proc/driver/nvidia/version", "NVRM version: NVIDIA UNIX x86_64 Kernel Module  570.1\n"
+    )
     assert list(trouble(node)) == ["versions warn"]
-    assert "580.65.06 but the module is 570.1" in trouble(node, {"SIM_FAULT": "cuInit=803"})["versions fail"]
+    assert (
+        "580.65.06 but the module is 570.1"
+        in trouble(node, {"SIM_FAULT": "cuInit=803"})["versions fail"]
+    )
     version.unlink()
     assert "modprobe" in trouble(node, {"SIM_FAULT": "cuInit=100"})["driver fail"]
 
@@ -97,7 +106,13 @@ def test_a_cpuset_with_no_core_near_a_gpu(node):
 
 
 def test_cgroups_for_each_task(node):
-    step = {"SLURM_LOCALID": 0, "SLURM_STEP_ID": 0, "SLURM_STEP_TASKS_PER_NODE": 2, "SLURM_GPUS_ON_NODE": 2, "CUDA_VISIBLE_DEVICES": 0}
+    step = {
+        "SLURM_LOCALID": 0,
+        "SLURM_STEP_ID": 0,
+        "SLURM_STEP_TASKS_PER_NODE": 2,
+        "SLURM_GPUS_ON_NODE": 2,
+        "CUDA_VISIBLE_DEVICES": 0,
+    }
     assert trouble(node, step) == {}
     node.hide(1)
     assert list(trouble(node, step)) == ["task-cgroups warn"]

@@ -29,7 +29,10 @@ def guest(request):
 def seen(text):
     """The visible list, the CPUs and the nodes of the touched pages, for each rank."""
     assert all(one["cpus"] == one["child_cpus"] == one["omp_cpus"] for one in reports(text))
-    return [(one.get("CUDA_VISIBLE_DEVICES"), numbers(one["cpus"]), numbers(one["pages"])) for one in reports(text)]
+    return [
+        (one.get("CUDA_VISIBLE_DEVICES"), numbers(one["cpus"]), numbers(one["pages"]))
+        for one in reports(text)
+    ]
 
 
 def core_of(gpu):
@@ -39,13 +42,20 @@ def core_of(gpu):
 
 @pytest.mark.parametrize("name", ["launcher", "preload"])
 def test_each_rank_runs_and_allocates_next_to_its_gpu(guest, name):
-    assert seen(guest[name]) == [(str(gpu), core_of(gpu), {node}) for gpu, node in enumerate(NODE_OF_GPU)]
-    assert [(one["policy"], one["nodes"], one["omp_threads"]) for one in reports(guest[name])] == [("prefer", str(node), "1") for node in NODE_OF_GPU]
+    assert seen(guest[name]) == [
+        (str(gpu), core_of(gpu), {node}) for gpu, node in enumerate(NODE_OF_GPU)
+    ]
+    assert [(one["policy"], one["nodes"], one["omp_threads"]) for one in reports(guest[name])] == [
+        ("prefer", str(node), "1") for node in NODE_OF_GPU
+    ]
     assert "gpubind[" not in guest[name]
 
 
 def test_memory_is_interleaved_over_the_ranks_nodes(guest):
-    assert [(one["policy"], one["nodes"]) for one in reports(guest["wide"])] == [("interleave", "0,2"), ("interleave", "1,3")]
+    assert [(one["policy"], one["nodes"]) for one in reports(guest["wide"])] == [
+        ("interleave", "0,2"),
+        ("interleave", "1,3"),
+    ]
 
 
 def test_a_likwid_expression_takes_physical_cores_first(guest):
@@ -60,7 +70,9 @@ def test_a_restricted_cpuset_is_handed_out_nearest_first(guest, name):
 
 
 def test_two_jobs_that_both_see_gpu_0_get_the_cores_of_their_own(guest):
-    assert seen(guest["left"]) + seen(guest["right"]) == [("0", core_of(gpu), {3}) for gpu in (4, 5)]
+    assert seen(guest["left"]) + seen(guest["right"]) == [
+        ("0", core_of(gpu), {3}) for gpu in (4, 5)
+    ]
 
 
 def test_a_cpuset_far_from_the_gpu_is_kept_with_a_warning(guest):
@@ -76,7 +88,11 @@ def test_a_process_with_no_rank_follows_its_gpus(guest):
 
 def test_doctor(guest):
     def unsound(name):
-        return [check["name"] for check in json.loads(guest[name])["checks"] if check["status"] in ("warn", "fail")]
+        return [
+            check["name"]
+            for check in json.loads(guest[name])["checks"]
+            if check["status"] in ("warn", "fail")
+        ]
 
     assert (unsound("doctor"), unsound("far-cpus-doctor")) == ([], ["cpuset"])
 

@@ -33,7 +33,10 @@ def check_the_main_job(tree, node):
     env = node.env | rank(1, 2) | {"PATH": "/usr/bin:/bin"}
     assert placements(out(launcher, "--", PROBE, env=env)) == [("1", f"{A}")]
     # Only the shim can make device 1 out of the one GPU that this rank sees.
-    assert out(launcher, "--", CLIENT, "lookup", "init", "retain:1", "where", env=env) == f"0 0 {node.gpus[1]}"
+    assert (
+        out(launcher, "--", CLIENT, "lookup", "init", "retain:1", "where", env=env)
+        == f"0 0 {node.gpus[1]}"
+    )
     by_name = {"LD_PRELOAD": shim.name, "LD_LIBRARY_PATH": shim.parent}
     assert placements(out(PROBE, env=env | rank(0, 2) | by_name)) == [("0", f"{B}")]
 
@@ -45,7 +48,9 @@ def test_a_moved_tree_runs_the_main_job(prefix, node, tmp_path, name):
 
 def test_a_link_to_the_launcher_finds_the_shim(prefix, node, tmp_path):
     (tmp_path / "link").symlink_to(prefix / "bin/gpubind")
-    assert out(tmp_path / "link", "--", "printenv", "LD_PRELOAD", env=node.env).startswith(str(prefix))
+    assert out(tmp_path / "link", "--", "printenv", "LD_PRELOAD", env=node.env).startswith(
+        str(prefix)
+    )
 
 
 def test_the_package_made_from_a_clone_runs_the_main_job(clone, node, tmp_path):
@@ -74,17 +79,28 @@ def test_the_man_page_has_every_option(prefix):
         return set(re.findall(r"--[a-z][a-z-]+", text))
 
     page = out(program("man"), "--nh", "--warnings", "-l", prefix / "share/man/man1/gpubind.1")
-    assert options(page.split("\nOPTIONS")[1].split("\nFILES")[0]) == options(out(GPUBIND, "--help"))
+    assert options(page.split("\nOPTIONS")[1].split("\nFILES")[0]) == options(
+        out(GPUBIND, "--help")
+    )
 
 
-COMPLETIONS = [("--cpu-s", "--cpu-scope"), ("--memory i", "interleave"), ("doc", "doctor"), ("-- printen", "printenv")]
+COMPLETIONS = [
+    ("--cpu-s", "--cpu-scope"),
+    ("--memory i", "interleave"),
+    ("doc", "doctor"),
+    ("-- printen", "printenv"),
+]
 
 
 @pytest.mark.parametrize(("typed", "expected"), COMPLETIONS)
 def test_bash_completes(prefix, typed, expected):
-    script = '. "$0"; COMP_WORDS=("$@") COMP_CWORD=$(($# - 1)); _gpubind "$1"; echo "${COMPREPLY[@]}"'
+    script = (
+        '. "$0"; COMP_WORDS=("$@") COMP_CWORD=$(($# - 1)); _gpubind "$1"; echo "${COMPREPLY[@]}"'
+    )
     completion = prefix / "share/bash-completion/completions/gpubind"
-    assert set(out("bash", "-c", script, completion, "gpubind", *typed.split()).split()) == {expected}
+    assert set(out("bash", "-c", script, completion, "gpubind", *typed.split()).split()) == {
+        expected
+    }
 
 
 @pytest.mark.parametrize(("typed", "expected"), COMPLETIONS)
@@ -98,4 +114,6 @@ def test_zsh_completes(prefix, typed, expected):
         zpty -r shell seen '*END2*'
         print -r -- ${seen##*GOT2}
     """
-    assert expected in out(program("zsh"), "-fc", script, prefix / "share/zsh/site-functions", typed, timeout=30)
+    assert expected in out(
+        program("zsh"), "-fc", script, prefix / "share/zsh/site-functions", typed, timeout=30
+    )

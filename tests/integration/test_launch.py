@@ -9,7 +9,20 @@ import sys
 import pytest
 from harness.node import Node
 from harness.paths import GPUBIND, PROBE, RESTRICT, SHIM, program
-from harness.runs import BOTH, A, B, out, placements, plan, rank, refusal, report, run, started, worker
+from harness.runs import (
+    BOTH,
+    A,
+    B,
+    out,
+    placements,
+    plan,
+    rank,
+    refusal,
+    report,
+    run,
+    started,
+    worker,
+)
 
 
 def test_each_rank_and_its_child_are_next_to_their_gpu(node):
@@ -17,7 +30,9 @@ def test_each_rank_and_its_child_are_next_to_their_gpu(node):
     assert found == [[("0", f"{B}")], [("1", f"{A}")]]
 
 
-@pytest.mark.parametrize(("mode", "policy"), [("prefer",) * 2, ("bind",) * 2, ("interleave",) * 2, ("none", "default")])
+@pytest.mark.parametrize(
+    ("mode", "policy"), [("prefer",) * 2, ("bind",) * 2, ("interleave",) * 2, ("none", "default")]
+)
 def test_the_memory_policy_reaches_the_kernel(mode, policy):
     got = report(GPUBIND, "--memory", mode, "--", PROBE, env=rank(0, 1))
     assert got["policy"] == got["child_policy"] == policy
@@ -25,7 +40,15 @@ def test_the_memory_policy_reaches_the_kernel(mode, policy):
 
 
 def test_the_users_own_memory_policy_and_taskset_stay(node):
-    got = report(program("numactl"), "--interleave=all", f"--physcpubind={A}", GPUBIND, "--", PROBE, env=node.env | rank(0, 2))
+    got = report(
+        program("numactl"),
+        "--interleave=all",
+        f"--physcpubind={A}",
+        GPUBIND,
+        "--",
+        PROBE,
+        env=node.env | rank(0, 2),
+    )
     assert (got["policy"], got["cpus"]) == ("interleave", f"{A}")
 
 
@@ -33,10 +56,14 @@ def test_plan_and_dry_run_show_what_a_run_applies(node):
     env = node.live | {"CUDA_VISIBLE_DEVICES": "1,0"}
     for row in plan("--ranks", 2, env=env)["ranks"]:
         as_rank = env | rank(row["local_rank"], 2)
-        assert json.loads(out(GPUBIND, "--dry-run", "--json", "--", PROBE, env=as_rank))["ranks"] == [row]
+        assert json.loads(out(GPUBIND, "--dry-run", "--json", "--", PROBE, env=as_rank))[
+            "ranks"
+        ] == [row]
         got = report(GPUBIND, "--", PROBE, env=as_rank)
         assert [int(got["cpus"])] == row["cpus"]
-        assert all(got[name] == value for name, value in row["env"].items() if name != "CUDA_DEVICE_ORDER")
+        assert all(
+            got[name] == value for name, value in row["env"].items() if name != "CUDA_DEVICE_ORDER"
+        )
 
 
 def test_the_program_keeps_the_pid_the_arguments_and_the_exit_status():
@@ -47,7 +74,9 @@ def test_the_program_keeps_the_pid_the_arguments_and_the_exit_status():
         assert process.wait() == 42
 
 
-@pytest.mark.parametrize("how", [[GPUBIND, "--"], ["env", f"LD_PRELOAD={SHIM}"]], ids=["launcher", "preload"])
+@pytest.mark.parametrize(
+    "how", [[GPUBIND, "--"], ["env", f"LD_PRELOAD={SHIM}"]], ids=["launcher", "preload"]
+)
 def test_the_program_keeps_its_descriptors_and_signals(how):
     def prepare():
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)
@@ -55,7 +84,11 @@ def test_the_program_keeps_its_descriptors_and_signals(how):
         os.close(0)
 
     with open(os.devnull) as extra:
-        options = {"env": rank(0, 1) | {"GPUBIND_CACHE": "off"}, "preexec_fn": prepare, "pass_fds": [extra.fileno()]}
+        options = {
+            "env": rank(0, 1) | {"GPUBIND_CACHE": "off"},
+            "preexec_fn": prepare,
+            "pass_fds": [extra.fileno()],
+        }
         for command in (["ls", "/proc/self/fd"], ["grep", "^Sig[BIP]", "/proc/self/status"]):
             assert out(*how, *command, **options) == out(*command, **options)
     run(*how, "sh", "-c", "kill -TERM $$", env=rank(0, 1), status=-signal.SIGTERM)
@@ -70,14 +103,19 @@ def test_running_it_twice_changes_nothing(node):
 
 
 def test_flags_for_a_rank_that_is_bound_come_too_late(node):
-    assert "--smt comes too late" in run(GPUBIND, "--", GPUBIND, "--smt", 1, "--", "true", env=node.env | rank(0, 2)).stderr
+    assert (
+        "--smt comes too late"
+        in run(GPUBIND, "--", GPUBIND, "--smt", 1, "--", "true", env=node.env | rank(0, 2)).stderr
+    )
 
 
 @pytest.mark.parametrize("inner", [[GPUBIND, "--"], []], ids=["launcher", "shim"])
 def test_an_inner_rank_divides_the_outer_share(tmp_path, inner):
     node = Node(tmp_path, (A, A, B, A))
     variables = [f"{name}={value}" for name, value in worker(1, 2).items()]
-    got = report(GPUBIND, "--gpus", "2,3", "--", "env", *variables, *inner, PROBE, env=node.env | rank(0, 1))
+    got = report(
+        GPUBIND, "--gpus", "2,3", "--", "env", *variables, *inner, PROBE, env=node.env | rank(0, 1)
+    )
     assert (got["CUDA_VISIBLE_DEVICES"], got["GPUBIND_PLACED_GPUS"]) == ("2,3", node.gpus[3])
     assert (got["cpus"], got["OMP_NUM_THREADS"]) == (f"{A}", "1")
 
@@ -98,7 +136,9 @@ def test_where_memory_policies_are_refused_the_program_still_runs(node):
     container = [RESTRICT, "no-mempolicy", GPUBIND]
     result = run(*container, "--", PROBE, env=node.env | rank(0, 2))
     assert (placements(result.stdout), result.stderr) == ([("0", f"{B}")], "")
-    assert "CAP_SYS_NICE" in run(*container, "--memory", "bind", "--", "true", env=rank(0, 1)).stderr
+    assert (
+        "CAP_SYS_NICE" in run(*container, "--memory", "bind", "--", "true", env=rank(0, 1)).stderr
+    )
     assert "--strict" in refusal(*container, "--strict", "--", "echo", env=rank(0, 1))
 
 

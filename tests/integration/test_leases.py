@@ -55,7 +55,12 @@ def test_forty_at_once_on_eight_gpus_never_hold_the_same_one(tmp_path):
     node = Node(tmp_path, (A, B) * 4)
     exclusive = "mkdir held-$CUDA_VISIBLE_DEVICES && sleep 0.3 && rmdir held-$CUDA_VISIBLE_DEVICES && echo $CUDA_VISIBLE_DEVICES"
     with contextlib.ExitStack() as stack:
-        jobs = [stack.enter_context(started(*FREE, "--wait", "--", "sh", "-c", exclusive, env=node.env, cwd=tmp_path)) for _ in range(40)]
+        jobs = [
+            stack.enter_context(
+                started(*FREE, "--wait", "--", "sh", "-c", exclusive, env=node.env, cwd=tmp_path)
+            )
+            for _ in range(40)
+        ]
         assert {job.communicate(timeout=120)[0] for job in jobs} == {f"{gpu}\n" for gpu in range(8)}
 
 

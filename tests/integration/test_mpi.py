@@ -30,11 +30,16 @@ def mpirun(request):
 def test_gpubind_behind_mpirun(node, mpirun):
     result = run(*mpirun, "-n", 2, GPUBIND, "--", PROBE, env=node.env)
     assert (placements(result.stdout), result.stderr) == (CROSSED, "")
-    assert {(one["policy"], one["omp_threads"]) for one in reports(result.stdout)} == {("prefer", "1")}
+    assert {(one["policy"], one["omp_threads"]) for one in reports(result.stdout)} == {
+        ("prefer", "1")
+    }
 
 
 def test_gpubind_in_front_of_mpirun(node, mpirun):
-    assert placements(out(GPUBIND, "--gpus", "1,0", "--", *mpirun, "-n", 2, PROBE, env=node.env)) == CROSSED[::-1]
+    assert (
+        placements(out(GPUBIND, "--gpus", "1,0", "--", *mpirun, "-n", 2, PROBE, env=node.env))
+        == CROSSED[::-1]
+    )
 
 
 def test_only_the_preload(node, mpirun):
@@ -48,7 +53,9 @@ def test_several_programs_with_a_rank_that_takes_no_gpu(tmp_path, mpirun):
 
 
 def test_a_taskset_around_mpirun_is_a_limit(node, mpirun):
-    found = placements(out("taskset", "-c", B, *mpirun, "-n", 2, GPUBIND, "--", PROBE, env=node.env))
+    found = placements(
+        out("taskset", "-c", B, *mpirun, "-n", 2, GPUBIND, "--", PROBE, env=node.env)
+    )
     assert found == [("0", f"{B}"), ("1", f"{B}")]
 
 
@@ -61,7 +68,9 @@ def test_open_mpis_default_binding_is_redone_and_an_explicit_one_is_kept(node, o
 
 
 def test_a_lone_open_mpi_rank_gets_back_all_cores(node, open_mpi):
-    assert placements(out(*open_mpi, "-n", 1, GPUBIND, "--", PROBE, env=node.env)) == [("0,1", BOTH)]
+    assert placements(out(*open_mpi, "-n", 1, GPUBIND, "--", PROBE, env=node.env)) == [
+        ("0,1", BOTH)
+    ]
 
 
 def test_open_mpi_is_told_to_pass_the_options_to_other_nodes(node, open_mpi):
@@ -69,11 +78,15 @@ def test_open_mpi_is_told_to_pass_the_options_to_other_nodes(node, open_mpi):
     agent = node.write("agent", '#!/bin/sh\nshift\nexec env -i PATH="$PATH" sh -c "$*"\n')
     agent.chmod(0o755)
     remote = ["--mca", "plm_rsh_agent", agent, "--host", "far-node:2"]
-    assert placements(out(GPUBIND, "--", *open_mpi, *remote, "-n", 2, PROBE, env=node.env)) == CROSSED
+    assert (
+        placements(out(GPUBIND, "--", *open_mpi, *remote, "-n", 2, PROBE, env=node.env)) == CROSSED
+    )
 
 
 def test_open_mpi_accepts_the_emitted_rankfile(node, open_mpi):
-    rankfile = node.write("rankfile", out(GPUBIND, "plan", "--emit", "openmpi", env=node.live) + "\n")
+    rankfile = node.write(
+        "rankfile", out(GPUBIND, "plan", "--emit", "openmpi", env=node.live) + "\n"
+    )
     found = placements(out(*open_mpi, "-n", 2, "--rankfile", rankfile, PROBE))
     assert [cpus for _, cpus in found] == [f"{B}", f"{A}"]
 
@@ -88,6 +101,10 @@ def test_the_emitted_script_binds_as_gpubind_does(node, hydra):
 def test_pbs_gives_hydras_ranks_the_gpus_of_its_file(tmp_path, hydra):
     node = Node(tmp_path, (A, A, B, B))
     host = socket.gethostname()
-    gpu_file = node.write("gpus", f"\ufeff{host}-gpu3\r\nother-gpu0\r\n\r\n{host.upper()}-GPU1 \r\n")
-    found = placements(out(*hydra, "-n", 2, GPUBIND, "--", PROBE, env=node.env | {"PBS_GPUFILE": gpu_file}))
+    gpu_file = node.write(
+        "gpus", f"\ufeff{host}-gpu3\r\nother-gpu0\r\n\r\n{host.upper()}-GPU1 \r\n"
+    )
+    found = placements(
+        out(*hydra, "-n", 2, GPUBIND, "--", PROBE, env=node.env | {"PBS_GPUFILE": gpu_file})
+    )
     assert found == [("3", f"{B}"), ("1", f"{A}")]

@@ -33,7 +33,12 @@ def test_16_gpus_and_384_threads_fit_80_columns(node, ranks):
 
 def test_what_is_idle_or_anothers_is_shown():
     text = out(*EXAMPLE, "--ranks", 1, "--gpus", 0, env={"CUDA_VISIBLE_DEVICES": "0,1"})
-    assert re.findall(r"GPU \d +\S+  (.*)", text) == ["not this job's", "not this job's", "rank 0", "idle"]
+    assert re.findall(r"GPU \d +\S+  (.*)", text) == [
+        "not this job's",
+        "not this job's",
+        "rank 0",
+        "idle",
+    ]
     assert "| cores 0 0 0 0  . . . ." in text
 
 

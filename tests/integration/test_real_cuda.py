@@ -28,7 +28,14 @@ def test_the_hook_runs_before_the_real_cuinit(node, libcuda, version, linking):
     folder = toolkit(version) / "lib"
     cudart = folder / ("libcudart_static.a" if linking == "static" else f"libcudart.so.{version}")
     client = node.root / "client"
-    run(program("g++"), SOURCE / "tests/fixtures/runtime_client.cpp", cudart, f"-Wl,-rpath,{folder}", "-o", client)
+    run(
+        program("g++"),
+        SOURCE / "tests/fixtures/runtime_client.cpp",
+        cudart,
+        f"-Wl,-rpath,{folder}",
+        "-o",
+        client,
+    )
 
     env = node.env | libcuda | rank(1, 2) | {"GPUBIND_VERBOSE": 1}
     unaided = out(*CAREFULLY, client, env=env | {"CUDA_VISIBLE_DEVICES": 1})
@@ -40,23 +47,42 @@ def test_the_hook_runs_before_the_real_cuinit(node, libcuda, version, linking):
 
 @pytest.mark.parametrize("version", [12, 13])
 def test_lookups_give_the_same_status_and_the_same_pointer_unless_hooked(libcuda, version):
-    command = [*CAREFULLY, sys.executable, SCRIPTS / "lookups.py", toolkit(version) / f"lib/libcudart.so.{version}"]
+    command = [
+        *CAREFULLY,
+        sys.executable,
+        SCRIPTS / "lookups.py",
+        toolkit(version) / f"lib/libcudart.so.{version}",
+    ]
     unaided = [line.split() for line in out(*command, env=libcuda).splitlines()]
-    with_shim = [line.split() for line in out(*command, env=libcuda | {"LD_PRELOAD": SHIM}).splitlines()]
+    with_shim = [
+        line.split() for line in out(*command, env=libcuda | {"LD_PRELOAD": SHIM}).splitlines()
+    ]
     assert len({line[0] for line in unaided}) > 400
     assert [line[:5] for line in with_shim] == [line[:5] for line in unaided]
 
     changed = [line for line, before in zip(with_shim, unaided) if line != before]
     assert {line[5] for line in changed} == {SHIM.name}
-    exports = {name.split("_")[0] for name in (SOURCE / "tests/fixtures/exports.txt").read_text().split()}
-    assert {"cuInit", "cuGetProcAddress", "cuMemcpyBatchAsync"} <= {line[0] for line in changed} <= exports
-    peer_copies = [line[5] for line in with_shim if re.match("cuMemcpy(3D)?Peer", line[0]) and line[5] != "nowhere"]
+    exports = {
+        name.split("_")[0] for name in (SOURCE / "tests/fixtures/exports.txt").read_text().split()
+    }
+    assert (
+        {"cuInit", "cuGetProcAddress", "cuMemcpyBatchAsync"}
+        <= {line[0] for line in changed}
+        <= exports
+    )
+    peer_copies = [
+        line[5]
+        for line in with_shim
+        if re.match("cuMemcpy(3D)?Peer", line[0]) and line[5] != "nowhere"
+    ]
     assert set(peer_copies) == {SHIM.name}
 
 
 def test_the_shims_declarations_agree_with_nvidias_header():
     include = [f"-I{SOURCE}/shim", f"-I{toolkit(13)}/include"]
-    assert "checked_against" in out(program("g++"), "-std=c++20", *include, "-S", "-o-", SOURCE / "tests/fixtures/abi_check.cpp")
+    assert "checked_against" in out(
+        program("g++"), "-std=c++20", *include, "-S", "-o-", SOURCE / "tests/fixtures/abi_check.cpp"
+    )
 
 
 def test_doctor_reports_sensibly_with_no_gpu_and_creates_no_device_node(libcuda):
@@ -64,18 +90,26 @@ def test_doctor_reports_sensibly_with_no_gpu_and_creates_no_device_node(libcuda)
         pytest.skip("this machine has NVIDIA's kernel module")
     before = os.listdir("/dev")
     document = json.loads(out(GPUBIND, "doctor", "--json", env=libcuda, status=1))
-    details = {check["name"]: check["detail"] for check in document["checks"] if check["status"] == "fail"}
+    details = {
+        check["name"]: check["detail"] for check in document["checks"] if check["status"] == "fail"
+    }
     assert "modprobe nvidia" in details["driver"] and "cuInit gives error 100" in details["cuda"]
     assert os.listdir("/dev") == before
 
 
-GPU_CHECKS = re.search(r"foreach check : \[(.*?)\]", (SOURCE / "tests/meson.build").read_text(), re.DOTALL)[1]
+GPU_CHECKS = re.search(
+    r"foreach check : \[(.*?)\]", (SOURCE / "tests/meson.build").read_text(), re.DOTALL
+)[1]
 every_gpu_check = pytest.mark.parametrize("name", re.findall(r"[a-z-]+", GPU_CHECKS))
 
 
 @every_gpu_check
 def test_on_real_gpus(name):
-    passed_on = {key: value for key, value in os.environ.items() if re.match("CUDA_|LD_LIBRARY_PATH|SLURM_", key)}
+    passed_on = {
+        key: value
+        for key, value in os.environ.items()
+        if re.match("CUDA_|LD_LIBRARY_PATH|SLURM_", key)
+    }
     result = run(SOURCE / "tests/gpu/check", name, BUILD, env=passed_on, status=None, timeout=300)
     if result.returncode == 77:
         pytest.skip(result.stdout.strip().removeprefix("skipped: "))

@@ -69,8 +69,12 @@ def check_near_and_disjoint(name, ranks):
 @pytest.mark.parametrize("name", WITH_GPUS)
 def test_rank_r_has_gpu_r_and_no_near_core_is_idle(name):
     ranks = ranks_of(name)
-    assert [[gpu["index"] for gpu in row["gpus"]] for row in ranks] == [[r] for r in range(GPU_COUNTS[name])]
-    assert [row["gpus"][0]["pci"] for row in ranks] == sorted(row["gpus"][0]["pci"] for row in ranks)
+    assert [[gpu["index"] for gpu in row["gpus"]] for row in ranks] == [
+        [r] for r in range(GPU_COUNTS[name])
+    ]
+    assert [row["gpus"][0]["pci"] for row in ranks] == sorted(
+        row["gpus"][0]["pci"] for row in ranks
+    )
     check_near_and_disjoint(name, ranks)
     cores, near = read_file(name)
     expected = set().union(*(near[row["gpus"][0]["pci"]] for row in ranks)) & set().union(*cores)
@@ -91,7 +95,9 @@ def test_one_three_and_two_ranks_for_each_gpu(name):
 @pytest.mark.parametrize("name", WITH_GPUS)
 def test_shuffled_and_partial_visible_lists(name):
     whole = ranks_of(name)
-    variable = {"nvidia": "CUDA_VISIBLE_DEVICES", "amd": "ROCR_VISIBLE_DEVICES"}[whole[0]["gpus"][0]["vendor"]]
+    variable = {"nvidia": "CUDA_VISIBLE_DEVICES", "amd": "ROCR_VISIBLE_DEVICES"}[
+        whole[0]["gpus"][0]["vendor"]
+    ]
     shuffle = random.Random(name)
     for length in (len(whole), (len(whole) + 1) // 2):
         chosen = shuffle.sample(whole, length)
@@ -118,7 +124,9 @@ def test_the_published_maps(name, nodes, cpus):
 
 def test_a_gpus_own_memory_is_never_chosen():
     assert [row["memory_nodes"] for row in ranks_of("coral-lassen-hwloc1")] == [[0], [0], [8], [8]]
-    assert [set(row["cpus"]) for row in ranks_of("coral-lassen")] == [numbers(part) for part in ("8-47", "48-87", "96-135", "136-175")]
+    assert [set(row["cpus"]) for row in ranks_of("coral-lassen")] == [
+        numbers(part) for part in ("8-47", "48-87", "96-135", "136-175")
+    ]
 
 
 def test_nics_are_the_nearest_that_are_up():
@@ -132,7 +140,9 @@ def test_nics_are_the_nearest_that_are_up():
 
 def test_the_user_chooses_on_a_mixed_node():
     for vendor in ("amd", "nvidia"):
-        assert {gpu["vendor"] for row in ranks_of("chimera", "--vendor", vendor) for gpu in row["gpus"]} == {vendor}
+        assert {
+            gpu["vendor"] for row in ranks_of("chimera", "--vendor", vendor) for gpu in row["gpus"]
+        } == {vendor}
 
 
 @pytest.mark.parametrize("name", GPU_COUNTS)

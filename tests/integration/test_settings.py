@@ -12,7 +12,10 @@ def test_flag_beats_variable_beats_user_file_beats_site_file(node):
     def threads(*flags):
         return out(GPUBIND, *flags, "--", "printenv", "OMP_NUM_THREADS", env=env)
 
-    env = rank(0, 1) | {"GPUBIND_SITE_CONFIG": node.write("site.toml", "omp-threads = 11"), "HOME": node.root}
+    env = rank(0, 1) | {
+        "GPUBIND_SITE_CONFIG": node.write("site.toml", "omp-threads = 11"),
+        "HOME": node.root,
+    }
     assert threads() == "11"
     node.write(".config/gpubind/config.toml", "omp_threads = 12")
     assert threads() == "12"
@@ -26,7 +29,9 @@ def test_every_option_is_also_a_variable_and_a_key(node):
         if name != "gpus":
             variable = "GPUBIND_" + name.upper().replace("-", "_")
             assert f"{variable}: '?'" in refusal(GPUBIND, "plan", env={variable: "?"})
-            assert f"c.toml:2: {name}: '?'" in refusal(GPUBIND, "plan", "--config", node.write("c.toml", f"\n{name} = '?'"))
+            assert f"c.toml:2: {name}: '?'" in refusal(
+                GPUBIND, "plan", "--config", node.write("c.toml", f"\n{name} = '?'")
+            )
     assert name == "ranks"
 
 
@@ -49,12 +54,21 @@ def test_a_site_file_fixes_the_map_of_a_node_type(node, encoding):
 
 def test_an_unknown_key_is_an_error_with_its_line(node):
     config = node.write("user.toml", "nic = true\n\ncpu-skope = 'all'\n")
-    assert "user.toml:3: unknown key 'cpu-skope'" in refusal(GPUBIND, "--config", config, "--", "echo")
+    assert "user.toml:3: unknown key 'cpu-skope'" in refusal(
+        GPUBIND, "--config", config, "--", "echo"
+    )
 
 
 def test_values_are_read_as_people_type_them(node):
-    sloppy = {"GPUBIND_VIEW": " Own_First\r", "GPUBIND_GPUS": "[1, 0]\n", "GPUBIND_MEMORY": "BIND", "GPUBIND_SMT": ""}
-    assert plan(env=node.env | sloppy) == plan("--view=own-first", "--gpus=1,0", "--memory=bind", env=node.env)
+    sloppy = {
+        "GPUBIND_VIEW": " Own_First\r",
+        "GPUBIND_GPUS": "[1, 0]\n",
+        "GPUBIND_MEMORY": "BIND",
+        "GPUBIND_SMT": "",
+    }
+    assert plan(env=node.env | sloppy) == plan(
+        "--view=own-first", "--gpus=1,0", "--memory=bind", env=node.env
+    )
 
 
 def test_a_path_in_a_config_file_is_relative_to_the_file(node):

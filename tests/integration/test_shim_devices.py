@@ -34,23 +34,36 @@ def test_a_program_that_never_picks_a_device(node):
 
 
 def test_a_program_that_picks_its_rank_while_it_sees_one_gpu(node):
-    for command in ([RUNTIME_USER, "dlsym", "set-device:1"], [CLIENT, "lookup", "init", "create4:1"]):
-        assert without_and_with_shim([], [*command, "where"], node.env | rank(1, 2)) == ["nowhere", node.gpus[1]]
+    for command in (
+        [RUNTIME_USER, "dlsym", "set-device:1"],
+        [CLIENT, "lookup", "init", "create4:1"],
+    ):
+        assert without_and_with_shim([], [*command, "where"], node.env | rank(1, 2)) == [
+            "nowhere",
+            node.gpus[1],
+        ]
 
 
 def test_under_own_first_the_ranks_number_means_its_own_gpu(node):
     command = [RUNTIME_USER, "dlsym", "set-device:1", "where"]
-    assert without_and_with_shim(["--view", "own-first"], command, node.env | rank(1, 2)) == node.gpus
+    assert (
+        without_and_with_shim(["--view", "own-first"], command, node.env | rank(1, 2)) == node.gpus
+    )
 
 
 def test_an_ordinal_that_no_rank_could_mean_stays_an_error(node):
-    assert out(GPUBIND, "--", CLIENT, "dlsym", "init", "count", "retain:2", env=node.env | rank(1, 2)) == "0 1 101"
+    assert (
+        out(GPUBIND, "--", CLIENT, "dlsym", "init", "count", "retain:2", env=node.env | rank(1, 2))
+        == "0 1 101"
+    )
 
 
 @pytest.mark.parametrize(("view", "order"), [("all", [0, 1]), ("own-first", [1, 0])])
 def test_a_program_that_drives_several_gpus_reaches_each(node, view, order):
     steps = ["set-device:0", "where", "set-device:1", "where"]
-    got = out(GPUBIND, "--view", view, "--", RUNTIME_USER, "dlsym", *steps, env=node.env | rank(1, 2))
+    got = out(
+        GPUBIND, "--view", view, "--", RUNTIME_USER, "dlsym", *steps, env=node.env | rank(1, 2)
+    )
     assert got.split()[1::2] == [node.gpus[position] for position in order]
 
 
@@ -66,7 +79,9 @@ def test_steering_goes_by_name_and_never_touches_the_program(node):
     def lands_on(name, *flags):
         library = shutil.copy(PHYSICS, node.root / name)
         steps = ["init", "retain:0", "where", f"library:{library}"]
-        *_, program, where = out(GPUBIND, *flags, "--", CLIENT, "dlsym", *steps, env=node.env | worker(1, 2)).split()
+        *_, program, where = out(
+            GPUBIND, *flags, "--", CLIENT, "dlsym", *steps, env=node.env | worker(1, 2)
+        ).split()
         assert program == node.gpus[0]
         return node.gpus.index(where)
 
@@ -90,10 +105,24 @@ def test_a_script_that_rewrites_the_list_to_its_own_gpu_is_not_disturbed(node):
     assert (result.stdout.split()[2:], result.stderr) == ([node.gpus[1], node.gpus[1], f"{A}"], "")
 
 
-@pytest.mark.parametrize("how", [[GPUBIND, "--"], ["env", f"LD_PRELOAD={SHIM}"]], ids=["launcher", "preload"])
+@pytest.mark.parametrize(
+    "how", [[GPUBIND, "--"], ["env", f"LD_PRELOAD={SHIM}"]], ids=["launcher", "preload"]
+)
 def test_with_no_rank_cores_follow_the_gpu_and_children_are_not_trapped(tmp_path, how):
     node = Node(tmp_path, (A, B))
-    command = [CLIENT, "lookup", "thread", "init", "cpus", "retain:1", "cpus", "fork", "spawn", "retain:0", "cpus"]
+    command = [
+        CLIENT,
+        "lookup",
+        "thread",
+        "init",
+        "cpus",
+        "retain:1",
+        "cpus",
+        "fork",
+        "spawn",
+        "retain:0",
+        "cpus",
+    ]
     both = {A, B}
 
     def masks(*prefix):
@@ -105,7 +134,12 @@ def test_with_no_rank_cores_follow_the_gpu_and_children_are_not_trapped(tmp_path
 
 
 def test_following_stays_within_the_users_mask(node):
-    assert last("taskset", "-c", A, CLIENT, "dlsym", "init", "retain:0", "cpus", env=node.env | PRELOAD) == f"{A}"
+    assert (
+        last(
+            "taskset", "-c", A, CLIENT, "dlsym", "init", "retain:0", "cpus", env=node.env | PRELOAD
+        )
+        == f"{A}"
+    )
 
 
 def test_verbose_shows_each_decision_and_disable_turns_the_shim_off(node):

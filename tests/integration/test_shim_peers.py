@@ -8,12 +8,35 @@ from harness.node import Node
 from harness.paths import CLIENT, FIXTURES, GPUBIND, SHIM
 from harness.runs import A, B, out, run
 
-SYNCHRONOUS = ["cuMemcpy", "cuMemcpyDtoD_v2", "cuMemcpyPeer", "cuMemcpy2D_v2", "cuMemcpy3D_v2", "cuMemcpy3DPeer"]
-ASYNCHRONOUS = [
-    *("cuMemcpyAsync", "cuMemcpyDtoDAsync_v2", "cuMemcpyPeerAsync", "cuMemcpy2DAsync_v2", "cuMemcpy3DAsync_v2"),
-    *("cuMemcpy3DPeerAsync", "cuMemcpyBatchAsync", "cuMemcpyBatchAsync_v2", "cuMemcpy3DBatchAsync_v2"),
+SYNCHRONOUS = [
+    "cuMemcpy",
+    "cuMemcpyDtoD_v2",
+    "cuMemcpyPeer",
+    "cuMemcpy2D_v2",
+    "cuMemcpy3D_v2",
+    "cuMemcpy3DPeer",
 ]
-COPIES = SYNCHRONOUS + ASYNCHRONOUS + [c + "_ptds" for c in SYNCHRONOUS] + [c + "_ptsz" for c in ASYNCHRONOUS]
+ASYNCHRONOUS = [
+    *(
+        "cuMemcpyAsync",
+        "cuMemcpyDtoDAsync_v2",
+        "cuMemcpyPeerAsync",
+        "cuMemcpy2DAsync_v2",
+        "cuMemcpy3DAsync_v2",
+    ),
+    *(
+        "cuMemcpy3DPeerAsync",
+        "cuMemcpyBatchAsync",
+        "cuMemcpyBatchAsync_v2",
+        "cuMemcpy3DBatchAsync_v2",
+    ),
+]
+COPIES = (
+    SYNCHRONOUS
+    + ASYNCHRONOUS
+    + [c + "_ptds" for c in SYNCHRONOUS]
+    + [c + "_ptsz" for c in ASYNCHRONOUS]
+)
 
 
 @pytest.fixture
@@ -25,7 +48,9 @@ def results(node, steps, peer="lazy", gpus=3, road="lookup", env=None):
     """What the steps return once `gpus` contexts are open. A `peer` of None leaves the shim out."""
     flags = ["--peer", peer] if peer else ["--no-shim"]
     opening = ["init", *(f"retain:{gpu}" for gpu in range(gpus))]
-    return out(GPUBIND, *flags, "--", CLIENT, road, *opening, *steps, env=node.env | (env or {})).split()[len(opening) :]
+    return out(
+        GPUBIND, *flags, "--", CLIENT, road, *opening, *steps, env=node.env | (env or {})
+    ).split()[len(opening) :]
 
 
 @pytest.mark.parametrize("copy", COPIES)
@@ -39,7 +64,10 @@ def test_the_first_copy_enables_just_its_pair(node, copy):
 
 
 def test_off_and_no_link_leave_the_staged_path(node):
-    assert results(node, ["copy:0:1"], "off") + results(node, ["copy:0:1"], env={"SIM_NO_LINK": 1}) == ["ok"] * 2
+    assert (
+        results(node, ["copy:0:1"], "off") + results(node, ["copy:0:1"], env={"SIM_NO_LINK": 1})
+        == ["ok"] * 2
+    )
     assert (node.events("copy"), node.events("ask")) == (["staged"] * 2, [])
 
 
@@ -57,7 +85,9 @@ def test_with_defer_a_program_pays_only_for_the_pairs_that_it_uses(node):
 
 
 def test_lazy_pairs_give_way_to_the_programs_own(node):
-    steps = [f"copy:0:{peer}" for peer in range(1, 10)] + [f"enable:0:{peer}" for peer in range(15, 6, -1)]
+    steps = [f"copy:0:{peer}" for peer in range(1, 10)] + [
+        f"enable:0:{peer}" for peer in range(15, 6, -1)
+    ]
     assert results(node, steps, gpus=16) == ["ok"] * 9 + ["0"] * 8 + ["711"]
     assert node.events("copy") == ["direct"] * 8 + ["staged"]
 
@@ -68,7 +98,12 @@ def test_on_16_gpus_the_program_cannot_tell_lazy_from_off(node, seed):
     steps = []
     for _ in range(1500):
         a, b = choose.sample(range(16), 2)
-        kinds = [f"copy:{a}:{b}:{choose.choice(COPIES)}", f"enable:{a}:{b}", f"disable:{a}:{b}", f"reset:{a} retain:{a}"]
+        kinds = [
+            f"copy:{a}:{b}:{choose.choice(COPIES)}",
+            f"enable:{a}:{b}",
+            f"disable:{a}:{b}",
+            f"reset:{a} retain:{a}",
+        ]
         steps += choose.choices(kinds, [40, 25, 33, 2])[0].split()
     expected = results(node, steps, None, 16)
     unaided = node.events("copy").count("direct")
@@ -77,9 +112,14 @@ def test_on_16_gpus_the_program_cannot_tell_lazy_from_off(node, seed):
     assert node.events("copy").count("direct") > unaided
 
 
-@pytest.mark.parametrize("renew", ["reset:1 retain:1", "release:1 retain:1", "create:1 copy:0:1 destroy:1 create:1"])
+@pytest.mark.parametrize(
+    "renew", ["reset:1 retain:1", "release:1 retain:1", "create:1 copy:0:1 destroy:1 create:1"]
+)
 def test_a_context_that_has_ended_is_forgotten(node, renew):
-    assert results(node, ["copy:0:1", *renew.split(), "copy:0:1", "disable:0:1"])[-2:] == ["ok", "705"]
+    assert results(node, ["copy:0:1", *renew.split(), "copy:0:1", "disable:0:1"])[-2:] == [
+        "ok",
+        "705",
+    ]
     assert set(node.events("copy")) == {"direct"}
 
 

@@ -21,7 +21,10 @@ def test_a_rank_gets_what_the_launcher_would_give(node, variables):
 def test_openmp_counts_the_ranks_cores_and_runs_on_them(node):
     env = node.env | rank(0, 2) | {"OMP_PROC_BIND": "true"}
     assert [report(PROBE, env=env)[key] for key in ("omp_threads", "omp_cpus")] == ["2", BOTH]
-    assert [report(PROBE, env=env | PRELOAD)[key] for key in ("omp_threads", "omp_cpus")] == ["1", f"{B}"]
+    assert [report(PROBE, env=env | PRELOAD)[key] for key in ("omp_threads", "omp_cpus")] == [
+        "1",
+        f"{B}",
+    ]
 
 
 def test_a_script_that_is_a_rank_keeps_its_pid_and_arguments(node):
@@ -36,7 +39,9 @@ def test_a_descendant_keeps_the_affinity_that_it_was_given(node):
 
 
 def test_a_launcher_under_the_preload_applies_its_own_flags(node):
-    assert placements(out(GPUBIND, "--gpus", 1, "--", PROBE, env=node.env | rank(0, 1) | PRELOAD)) == [("1", f"{A}")]
+    assert placements(
+        out(GPUBIND, "--gpus", 1, "--", PROBE, env=node.env | rank(0, 1) | PRELOAD)
+    ) == [("1", f"{A}")]
 
 
 def test_on_failure_a_rank_is_warned_once_and_runs_unbound(node, tmp_path):
@@ -44,14 +49,26 @@ def test_on_failure_a_rank_is_warned_once_and_runs_unbound(node, tmp_path):
         result = run(PROBE, env=node.env | rank(0, 2) | trouble)
         assert placements(result.stdout) == [(None, BOTH)]
         assert result.stderr.count("runs unbound") == 1
-        assert run(PROBE, env=node.env | rank(0, 2) | trouble | {"GPUBIND_STRICT": 1}, status=125).stdout == ""
+        assert (
+            run(
+                PROBE, env=node.env | rank(0, 2) | trouble | {"GPUBIND_STRICT": 1}, status=125
+            ).stdout
+            == ""
+        )
 
 
-@pytest.mark.parametrize("variables", [{}, {"SLURM_LOCALID": 0}, {"GPUBIND_STATE": "junk"}], ids=["plain", "batch", "junk"])
+@pytest.mark.parametrize(
+    "variables",
+    [{}, {"SLURM_LOCALID": 0}, {"GPUBIND_STATE": "junk"}],
+    ids=["plain", "batch", "junk"],
+)
 def test_a_shell_that_is_no_rank_is_untouched(node, variables):
     script = "env | grep -v LD_PRELOAD; ls /proc/self/fd; grep -E '^(Cpus|Mems|Sig[BIC])' /proc/self/status"
     with_shim = run("bash", "-c", script, env=node.env | variables | PRELOAD)
-    assert (with_shim.stdout, with_shim.stderr) == (run("bash", "-c", script, env=node.env | variables).stdout, "")
+    assert (with_shim.stdout, with_shim.stderr) == (
+        run("bash", "-c", script, env=node.env | variables).stdout,
+        "",
+    )
 
 
 def test_a_program_that_opens_the_shim_itself_is_not_restarted(node):
@@ -65,16 +82,36 @@ def test_the_loader_answers_as_without_the_shim(node, order):
     wrapper = FIXTURES / "libwrapper.so"
     expected = out(*command, env=node.env | {"LD_PRELOAD": wrapper})
     assert "finds itself: 1" in expected and "forks: 20" in expected
-    assert out(*command, env=node.env | {"LD_PRELOAD": ":".join(map(str, [SHIM, wrapper][::order]))}) == expected
+    assert (
+        out(*command, env=node.env | {"LD_PRELOAD": ":".join(map(str, [SHIM, wrapper][::order]))})
+        == expected
+    )
 
 
 @pytest.mark.parametrize("sanitizer", ["address", "thread"])
 def test_a_sanitized_program_runs(tmp_path, sanitizer):
     built = tmp_path / "sanitized"
-    run(program("g++"), f"-fsanitize={sanitizer}", "-xc++", "-", "-o", built, stdin_text="int main() { return 7; }")
+    run(
+        program("g++"),
+        f"-fsanitize={sanitizer}",
+        "-xc++",
+        "-",
+        "-o",
+        built,
+        stdin_text="int main() { return 7; }",
+    )
     plain = ["setarch", "-R"]  # these sanitizers cannot cope with every layout of memory
     for command, env in (([GPUBIND, "--", built], {}), ([built], PRELOAD)):
-        assert run(*plain, "env", *(f"{k}={v}" for k, v in (rank(0, 1) | env).items()), *command, status=7).stderr == ""
+        assert (
+            run(
+                *plain,
+                "env",
+                *(f"{k}={v}" for k, v in (rank(0, 1) | env).items()),
+                *command,
+                status=7,
+            ).stderr
+            == ""
+        )
 
 
 def test_a_static_program_is_bound_by_the_launcher(node):
@@ -85,9 +122,20 @@ def test_a_static_program_is_bound_by_the_launcher(node):
 def test_a_setuid_program_takes_no_orders(node, public_path):
     need_root()
     built = public_path / "setuid"
-    source = "#include <stdlib.h>\n#include <sys/auxv.h>\nint main() { return 2 * getauxval(AT_SECURE) + !!getenv(\"GPUBIND_STATE\"); }"
+    source = '#include <stdlib.h>\n#include <sys/auxv.h>\nint main() { return 2 * getauxval(AT_SECURE) + !!getenv("GPUBIND_STATE"); }'
     # Linked in, as /etc/ld.so.preload would have it: the loader drops LD_PRELOAD here.
-    run(program("gcc"), "-xc", "-", "-xnone", "-Wl,--no-as-needed", SHIM, f"-Wl,-rpath,{SHIM.parent}", "-o", built, stdin_text=source)
+    run(
+        program("gcc"),
+        "-xc",
+        "-",
+        "-xnone",
+        "-Wl,--no-as-needed",
+        SHIM,
+        f"-Wl,-rpath,{SHIM.parent}",
+        "-o",
+        built,
+        stdin_text=source,
+    )
     run(built, env=node.env | rank(0, 2), status=1)
     built.chmod(0o4755)
     as_other = ["setpriv", "--reuid=65534"]

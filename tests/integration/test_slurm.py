@@ -3,6 +3,7 @@
 import pytest
 from harness.node import Node
 from harness.paths import GPUBIND, PROBE, SHIM, tool
+from harness.recipes import recipes
 from harness.runs import A, B, out, placements, reports, run
 from harness.slurm import cluster
 
@@ -39,30 +40,68 @@ def test_a_step(env, flags, expected):
 
 
 def test_tasks_with_equal_closest_lists_share_them_out(env):
-    step = ["srun", "-N1", "-n4", "--overcommit", "--exclusive", "--gres=gpu:4", "--gpu-bind=closest", "--cpu-bind=map_cpu:0,0,1,1"]
-    assert placements(out(*step, PROBE, env=env)) == [("2,3", "0"), ("2,3", "0"), ("0,1", "1"), ("0,1", "1")]
-    assert placements(out(*step, GPUBIND, "--", PROBE, env=env)) == [("2", "0"), ("3", "0"), ("0", "1"), ("1", "1")]
+    step = [
+        "srun",
+        "-N1",
+        "-n4",
+        "--overcommit",
+        "--exclusive",
+        "--gres=gpu:4",
+        "--gpu-bind=closest",
+        "--cpu-bind=map_cpu:0,0,1,1",
+    ]
+    assert placements(out(*step, PROBE, env=env)) == [
+        ("2,3", "0"),
+        ("2,3", "0"),
+        ("0,1", "1"),
+        ("0,1", "1"),
+    ]
+    assert placements(out(*step, GPUBIND, "--", PROBE, env=env)) == [
+        ("2", "0"),
+        ("3", "0"),
+        ("0", "1"),
+        ("1", "1"),
+    ]
 
 
 def test_one_gpu_for_each_task_is_kept(env):
     step = [*TWO_TASKS, "--gpus-per-task=1"]
     given = [visible for visible, _ in placements(out(*step, PROBE, env=env))]
-    assert [visible for visible, _ in placements(out(*step, GPUBIND, "--", PROBE, env=env))] == given
+    assert [
+        visible for visible, _ in placements(out(*step, GPUBIND, "--", PROBE, env=env))
+    ] == given
     assert len(set(given)) == 2
 
 
 def test_a_job_with_part_of_the_node_stays_inside_it(env):
     step = ["srun", "-n1", "--gres=gpu:1", "--cpu-bind=cores"]
-    assert placements(out(*step, GPUBIND, "--", PROBE, env=env)) == placements(out(*step, PROBE, env=env))
+    assert placements(out(*step, GPUBIND, "--", PROBE, env=env)) == placements(
+        out(*step, PROBE, env=env)
+    )
 
 
 def test_uneven_tasks_on_two_nodes(env):
-    found = placements(out("srun", "-N2", "-n3", "--exclusive", "--gres=gpu:4", "--cpu-bind=none", GPUBIND, "--", PROBE, env=env))
+    found = placements(
+        out(
+            "srun",
+            "-N2",
+            "-n3",
+            "--exclusive",
+            "--gres=gpu:4",
+            "--cpu-bind=none",
+            GPUBIND,
+            "--",
+            PROBE,
+            env=env,
+        )
+    )
     assert found == [("0,1", "1"), ("2,3", "0"), ("0,1,2,3", "0,1")]
 
 
 def test_gpubind_in_front_of_srun(env):
-    found = placements(out(GPUBIND, "--gpus", "3,0", "--", *TWO_TASKS, "--gres=gpu:4", PROBE, env=env))
+    found = placements(
+        out(GPUBIND, "--gpus", "3,0", "--", *TWO_TASKS, "--gres=gpu:4", PROBE, env=env)
+    )
     assert found == [("3", "0"), ("0", "1")]
 
 
@@ -87,4 +126,12 @@ def test_torchrun_inside_srun(env, place):
 def test_srun_accepts_the_emitted_flags(env, choice):
     flags = out(GPUBIND, "plan", "--ranks", 2, *choice, "--emit", "slurm", env=env).split()
     step = [*TWO_TASKS, "--gres=gpu:4"]
-    assert placements(out(*step, *flags, PROBE, env=env)) == placements(out(*step, GPUBIND, *choice, "--", PROBE, env=env))
+    assert placements(out(*step, *flags, PROBE, env=env)) == placements(
+        out(*step, GPUBIND, *choice, "--", PROBE, env=env)
+    )
+
+
+def test_the_manuals_recipe(env, tmp_path):
+    (tmp_path / "a.out").symlink_to(PROBE)
+    run("sbatch", "--wait", "--output=tasks", stdin_text=recipes("Slurm")[0], env=env, cwd=tmp_path)
+    assert placements((tmp_path / "tasks").read_text()) == [("0,1", "1"), ("2,3", "0")]

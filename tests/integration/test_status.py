@@ -29,10 +29,22 @@ def on_gpus(*ordinals):
 
 def findings(node, *processes, env=None):
     """The kinds of finding for each process. The exit status must agree with them."""
-    result = run(GPUBIND, "status", "--json", *(one.pid for one in processes), env=node.env | (env or {}), status=None)
+    result = run(
+        GPUBIND,
+        "status",
+        "--json",
+        *(one.pid for one in processes),
+        env=node.env | (env or {}),
+        status=None,
+    )
     document = json.loads(result.stdout)
-    by_pid = {one["pid"]: [finding["kind"] for finding in one["findings"]] for one in document["processes"]}
-    assert (result.returncode, document["ok"]) == ((1, False) if any(by_pid.values()) else (0, True))
+    by_pid = {
+        one["pid"]: [finding["kind"] for finding in one["findings"]]
+        for one in document["processes"]
+    }
+    assert (result.returncode, document["ok"]) == (
+        (1, False) if any(by_pid.values()) else (0, True)
+    )
     return [by_pid[one.pid] for one in processes]
 
 
@@ -40,11 +52,15 @@ def test_a_bound_job_is_healthy_and_is_found_without_pids(node, hold):
     job = [hold(GPUBIND, "--", *on_gpus(0), env=rank(r, 2)) for r in (0, 1)]
     assert findings(node, *job) == [[], []]
     shown = json.loads(out(GPUBIND, "status", "--json", env=node.env))["processes"]
-    assert sorted((one["local_rank"], one["pid"], one["gpus"][0]["pci"], one["cpus"]) for one in shown) == [
+    assert sorted(
+        (one["local_rank"], one["pid"], one["gpus"][0]["pci"], one["cpus"]) for one in shown
+    ) == [
         (0, job[0].pid, node.gpus[0], [B]),
         (1, job[1].pid, node.gpus[1], [A]),
     ]
-    assert [line.split()[-2:] for line in out(GPUBIND, "status", env=node.env).splitlines()[1:]] == [["100%", "ok"]] * 2
+    assert [
+        line.split()[-2:] for line in out(GPUBIND, "status", env=node.env).splitlines()[1:]
+    ] == [["100%", "ok"]] * 2
 
 
 def test_far_from_its_gpu(node, hold):
@@ -60,13 +76,18 @@ def test_ranks_piled_on_one_gpu_and_one_core(node, hold):
 
 
 def test_separate_jobs_are_not_piled(node, hold):
-    jobs = [hold("taskset", "-c", B, *on_gpus(0), env=worker(r, 2) | {"TORCHELASTIC_RUN_ID": r}) for r in (0, 1)]
+    jobs = [
+        hold("taskset", "-c", B, *on_gpus(0), env=worker(r, 2) | {"TORCHELASTIC_RUN_ID": r})
+        for r in (0, 1)
+    ]
     assert findings(node, *jobs) == [[], []]
 
 
 def test_a_stray_context(node, hold):
     def job(*flags):
-        steps = [[CLIENT, "dlsym", "init", f"retain:{r}", f"library:{PHYSICS}", "wait"] for r in (0, 1)]
+        steps = [
+            [CLIENT, "dlsym", "init", f"retain:{r}", f"library:{PHYSICS}", "wait"] for r in (0, 1)
+        ]
         return [hold(GPUBIND, *flags, "--", *steps[r], env=worker(r, 2)) for r in (0, 1)]
 
     assert findings(node, *job("--steer", "none")) == [[], ["stray-context"]]
@@ -74,15 +95,22 @@ def test_a_stray_context(node, hold):
 
 
 def test_a_thread_that_escaped(node, hold):
-    tame, wild = (hold(GPUBIND, "--", PROBE, "hold", *extra, env=rank(0, 2)) for extra in ([], ["escape"]))
+    tame, wild = (
+        hold(GPUBIND, "--", PROBE, "hold", *extra, env=rank(0, 2)) for extra in ([], ["escape"])
+    )
     assert findings(node, tame, wild) == [[], ["escaped-thread"]]
 
 
 def test_without_nvml_gpus_are_assumed_and_it_says_so(node, hold):
     far = hold("taskset", "-c", A, *on_gpus(0), env={"CUDA_VISIBLE_DEVICES": 0})
-    for trouble in ({"SIM_FAULT": "nvmlInit_v2=9"}, {"SIM_FAULT": "nvmlInit_v2=hang", "GPUBIND_TIMEOUT": 1}):
+    for trouble in (
+        {"SIM_FAULT": "nvmlInit_v2=9"},
+        {"SIM_FAULT": "nvmlInit_v2=hang", "GPUBIND_TIMEOUT": 1},
+    ):
         assert findings(node, far, env=trouble) == [["far-cpus"]]
-        assert "GPUs are assumed" in out(GPUBIND, "status", far.pid, env=node.env | trouble, status=1)
+        assert "GPUs are assumed" in out(
+            GPUBIND, "status", far.pid, env=node.env | trouble, status=1
+        )
 
 
 def test_a_process_that_has_ended_is_no_error(node):

@@ -26,7 +26,9 @@ def test_an_unchanged_ddp_script_finishes_bound(node, torchrun, python, way):
     }[way]
     text = out(*command, SCRIPTS / "ddp.py", PROBE, env=node.env)
     assert placements(text) == [("0,1", f"{B}"), ("0,1", f"{A}")]
-    assert [(one["LOCAL_RANK"], one["OMP_NUM_THREADS"], one["policy"]) for one in reports(text)] == [("0", "1", "prefer"), ("1", "1", "prefer")]
+    assert [
+        (one["LOCAL_RANK"], one["OMP_NUM_THREADS"], one["policy"]) for one in reports(text)
+    ] == [("0", "1", "prefer"), ("1", "1", "prefer")]
 
 
 @pytest.mark.parametrize(
@@ -39,11 +41,17 @@ def test_an_unchanged_ddp_script_finishes_bound(node, torchrun, python, way):
     ],
     ids=["without-gpubind", "steered", "own-view", "chosen-gpus"],
 )
-def test_script_physics_library_and_collector_share_the_ranks_gpu(tmp_path, torchrun, flags, expected):
+def test_script_physics_library_and_collector_share_the_ranks_gpu(
+    tmp_path, torchrun, flags, expected
+):
     node = Node(tmp_path, (B, A) * 3)
     front = [] if flags is None else [GPUBIND, *flags, "--"]
-    lines = sorted(out(*front, *torchrun, SCRIPTS / "simulate.py", PHYSICS, env=node.env).splitlines())
-    assert ["".join(str(node.gpus.index(gpu)) for gpu in line.split()[1:]) for line in lines] == expected
+    lines = sorted(
+        out(*front, *torchrun, SCRIPTS / "simulate.py", PHYSICS, env=node.env).splitlines()
+    )
+    assert [
+        "".join(str(node.gpus.index(gpu)) for gpu in line.split()[1:]) for line in lines
+    ] == expected
     assert set(node.events("context")) == {node.gpus[int(digit)] for digit in "".join(expected)}
 
 
@@ -63,12 +71,20 @@ def test_pycuda_is_linked_to_the_driver_and_gets_lazy_peer_access(node, python):
     (module,) = python.parent.parent.glob("lib/python3.??/site-packages/pycuda/_driver*.so")
     simulated = node.env["LD_LIBRARY_PATH"] / "libcuda.so.1"
     wanted, present = (
-        {word for word in out("nm", "-D", path).split() if word.startswith("cu") and "@" not in word} for path in (module, simulated)
+        {
+            word
+            for word in out("nm", "-D", path).split()
+            if word.startswith("cu") and "@" not in word
+        }
+        for path in (module, simulated)
     )
     filler = node.root / "filler.so"
     source = "".join(f"int {name}(void) {{ return 801; }}\n" for name in wanted - present)
     run(program("gcc"), "-shared", "-xc", "-", "-o", filler, stdin_text=source)
 
     for preload in (f"{filler}", f"{SHIM}:{filler}"):
-        assert out(python, SCRIPTS / "pycuda_copy.py", env=node.env | {"LD_PRELOAD": preload}) == "data"
+        assert (
+            out(python, SCRIPTS / "pycuda_copy.py", env=node.env | {"LD_PRELOAD": preload})
+            == "data"
+        )
     assert node.events("copy") == ["staged", "direct"]

@@ -1,0 +1,110 @@
+"""What the README and the manual print is true."""
+
+import os
+import re
+
+import pytest
+from harness.node import Node
+from harness.paths import GPUBIND, PROBE, RESTRICT, SCRIPTS, SHIM, SOURCE, program, tool
+from harness.recipes import blocks, recipes
+from harness.runs import A, B, need_private_network, out, placements, plan, reports
+
+CROSSED = [("0", f"{B}"), ("1", f"{A}")]
+
+
+def follow(recipe, node, mpi="mpich", env=None, prefix=()):
+    """Runs a recipe among the files that it names, and returns what the ranks report."""
+    need_private_network()
+    links = {name: program(f"{name}.{mpi}") for name in ("mpirun", "mpiexec")}
+    links |= {"a.out": PROBE, "server": PROBE}
+    for name, target in links.items():
+        (node.root / name).unlink(missing_ok=True)
+        (node.root / name).symlink_to(target)
+    path = {"PATH": f"{node.root}:{GPUBIND.parent}:{os.environ['PATH']}"}
+    return out(*prefix, "sh", "-ec", recipe, env=node.env | path | (env or {}), cwd=node.root)
+
+
+def test_the_readme_shows_real_output(tmp_path):
+    (block,) = blocks("README.md", "console")
+    command, _, shown = block.partition("\n")
+    assert out("sh", "-c", command.removeprefix("$ ")) == shown.strip()
+    out(GPUBIND, "plan", "--topology", "example", "--svg", tmp_path / "plan.svg")
+    assert (tmp_path / "plan.svg").read_text() == (SOURCE / "docs/example.svg").read_text()
+
+
+def test_the_quickstart_runs_a_bound_job():
+    ranks = re.findall(
+        r"^rank (\d+): GPUs (\S+), CPUs (\S+)$",
+        out(SOURCE / "docs/quickstart.sh", timeout=3000),
+        re.M,
+    )
+    assert len(ranks) >= 2 and all(len(set(column)) == len(ranks) for column in zip(*ranks))
+
+
+def test_every_link_leads_somewhere():
+    for page in [SOURCE / "README.md", *SOURCE.glob("docs/*.md")]:
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            text = (page.parent / target if target else page).read_text()
+            headings = [
+                line.lstrip("# ").lower().replace(" ", "-")
+                for line in text.splitlines()
+                if line[:1] == "#"
+            ]
+            assert anchor in ["", *headings], f"{page}: {target}#{anchor}"
+
+
+def test_the_example_config_file(node):
+    need_private_network()  # for its host name
+    config = node.write("config.toml", *blocks("docs/reference.md", "toml"))
+    rows = plan("--topology", "example", "--config", config, "--strict")["ranks"]
+    assert [
+        (row["gpus"][0]["index"], row["cpus"], row["env"]["UCX_NET_DEVICES"]) for row in rows
+    ] == [
+        (2, [2, 4, 6], "mlx5_1:1"),
+        (0, [1, 3, 5, 7], "mlx5_0:1"),
+    ]
+
+
+def test_the_recipe_for_pbs(tmp_path):
+    node = Node(tmp_path, (A, A, B, B))
+    env = {
+        "PBS_O_WORKDIR": node.root,
+        "PBS_GPUFILE": node.write("gpus", "localhost-gpu1\nlocalhost-gpu2\n"),
+    }
+    assert placements(follow(*recipes("PBS and Torque"), node, env=env)) == [
+        ("1", f"{A}"),
+        ("2", f"{B}"),
+    ]
+
+
+def test_the_recipes_for_open_mpi(node):
+    plain, several = recipes("Open MPI")
+    assert placements(follow(plain, node, mpi="openmpi")) == CROSSED
+    found = placements(follow(several, node, mpi="openmpi", env={"CUDA_VISIBLE_DEVICES": 1}))
+    assert found == [("", f"{B}"), ("1", f"{A}")]
+
+
+@pytest.mark.parametrize("recipe", recipes("torchrun"), ids=["worker", "front"])
+def test_the_recipes_for_torchrun(node, recipe):
+    node.write(
+        "train.py", f"import sys; sys.argv.append('{PROBE}')\n" + (SCRIPTS / "ddp.py").read_text()
+    )
+    text = follow(f"PATH={tool('python/bin')}:$PATH\n{recipe}", node)
+    assert placements(text) == [("0,1", f"{B}"), ("0,1", f"{A}")]
+
+
+def test_the_recipe_for_containers(tmp_path):
+    node = Node(tmp_path, (A, B, A))
+    node.hide(0)
+    (recipe,) = recipes("Containers")
+    text = follow(re.sub(r"/opt/\S+", str(SHIM), recipe), node, prefix=[RESTRICT, "no-mempolicy"])
+    assert placements(text) == CROSSED
+    assert "prefer" not in [one["policy"] for one in reports(text)]
+
+
+def test_the_recipe_for_a_node_with_no_scheduler(node):
+    assert placements(follow(*recipes("A node with no GPU scheduler"), node)) == CROSSED[:1]
+
+
+def test_the_recipe_for_a_node_with_no_gpubind(node):
+    assert placements(follow(*recipes("Where gpubind cannot be installed"), node)) == CROSSED
