@@ -31,7 +31,7 @@ public:
     else
       give_the_rest();
     share_when_short();
-    return {std::move(shares_), static_cast<size_t>(std::ranges::count(owner_, unowned))};
+    return {std::move(shares_), std::move(users_of_), static_cast<size_t>(std::ranges::count(owner_, unowned))};
   }
 
 private:
@@ -147,6 +147,13 @@ private:
     return table;
   }
 
+  // A GPU may be next to only some cores of its NUMA node, as when the BIOS shows two sockets as one.
+  [[nodiscard]] bool is_far(size_t rank, size_t core) const {
+    return std::ranges::none_of(demand_.ranks[rank], [&](const Gpu* gpu) {
+      return gpu->pci.near.has(demand_.cores[core].cpus[0]);
+    });
+  }
+
   // Brings the rank up to `target` cores: the nearest, and of those the least missed. No other
   // rank is left with fewer than `target`.
   void top_up(size_t rank, size_t target, bool from_other_jobs = false) {
@@ -154,21 +161,21 @@ private:
       return;
     const std::vector<int> distance = distances_from(rank);
     while (held_[rank].size() < target) {
-      std::optional<std::tuple<bool, int, bool, long, long, size_t>> best;
+      std::optional<std::tuple<bool, int, bool, bool, long, long, size_t>> best;
       for (size_t core = 0; core < owner_.size(); ++core) {
         const int owner = owner_[core];
         const size_t wealth = owner >= 0 ? held_[owner].size() : 0;
         if (owner >= 0 ? wealth <= target : owner == other_job && !from_other_jobs)
           continue;
         const auto position = static_cast<long>(core);
-        const std::tuple key(owner == other_job, distance[demand_.cores[core].node], owner >= 0,
+        const std::tuple key(owner == other_job, distance[demand_.cores[core].node], is_far(rank, core), owner >= 0,
                              -static_cast<long>(wealth), owner >= 0 ? -position : position, core);
         best = best ? std::min(*best, key) : key;
       }
       if (!best)
         return;
       shares_[rank].borrowed = shares_[rank].borrowed || std::get<0>(*best);
-      give(std::get<5>(*best), static_cast<int>(rank));
+      give(std::get<6>(*best), static_cast<int>(rank));
     }
   }
 
@@ -248,20 +255,21 @@ private:
         continue;
       const std::vector<int> distance = distances_from(rank);
       const size_t nearest = std::ranges::min(all, {}, [&](size_t core) {
-        return std::tuple(owner_[core] == other_job, distance[demand_.cores[core].node],
+        return std::tuple(owner_[core] == other_job, distance[demand_.cores[core].node], is_far(rank, core),
                           users[core].size());
       });
       users[nearest].push_back(rank);
     }
     for (size_t core = 0; core < users.size(); ++core)
-      record_use(demand_.cores[core].cpus, users[core]);
+      record_use(core, users[core]);
   }
 
-  void record_use(const std::vector<int>& threads, const std::vector<size_t>& users) {
+  void record_use(size_t core, const std::vector<size_t>& users) {
+    const std::vector<int>& threads = demand_.cores[core].cpus;
+    users_of_.push_back(users.size());
     for (size_t user = 0; user < users.size(); ++user) {
       CoreShare& share = shares_[users[user]];
-      ++share.cores;
-      share.shared = share.shared || users.size() > 1;
+      share.cores.push_back(core);
       for (size_t thread = 0; thread < threads.size(); ++thread)
         if (users.size() > threads.size() || thread * users.size() / threads.size() == user)
           share.cpus.add(threads[thread]);
@@ -278,6 +286,7 @@ private:
   std::vector<int> owner_;     // of each core: a rank, `unowned` or `other_job`
   std::vector<CoreList> held_; // by each rank
   std::vector<CoreShare> shares_;
+  std::vector<size_t> users_of_;
 };
 
 } // namespace

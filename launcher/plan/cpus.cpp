@@ -3,6 +3,7 @@
 #include "plan/cores.hpp"
 #include "plan/pool.hpp"
 
+#include <map>
 #include <set>
 
 namespace gpubind {
@@ -75,14 +76,22 @@ void add_unclaimed_gpus(CoreDemand& demand, const Machine& machine, const Job& j
   }
 }
 
-void take_share(Placement& rank, const CoreShare& share, size_t cores_in_pool) {
-  rank.cpus |= share.cpus;
-  rank.cores += share.cores;
-  if (share.shared)
+void take_shares(Placement& rank, const CoreDivision& division, const std::vector<size_t>& claims) {
+  std::map<size_t, size_t> own_claims; // on each core
+  bool borrowed = false;
+  for (const size_t claim : claims) {
+    const CoreShare& share = division.shares[claim];
+    rank.cpus |= share.cpus;
+    borrowed = borrowed || share.borrowed;
+    for (const size_t core : share.cores)
+      ++own_claims[core];
+  }
+  rank.cores = static_cast<int>(own_claims.size());
+  if (std::ranges::any_of(own_claims, [&](const auto& own) { return division.users[own.first] > own.second; }))
     rank.remarks.add(Severity::degraded, "this rank shares a core with another, as too few of the ",
-                     "job's ", count_of(cores_in_pool, "core"),
+                     "job's ", count_of(division.users.size(), "core"),
                      " are open to it; ask for more cores or start fewer ranks");
-  if (share.borrowed)
+  if (borrowed)
     rank.remarks.add(Severity::note,
                      "this rank has cores from the slices of GPUs that are not the ",
                      "job's; lower --cpus-per-rank if other jobs use those");
@@ -128,8 +137,7 @@ void assign_cpus(Plan& plan, const Machine& machine, const Job& job, const Reque
 
   const CoreDivision division = divide_cores(machine, demand);
   for (size_t row = 0; row < plan.ranks.size(); ++row)
-    for (const size_t claim : claims[row])
-      take_share(plan.ranks[row], division.shares[claim], demand.cores.size());
+    take_shares(plan.ranks[row], division, claims[row]);
 
   if (std::ranges::any_of(request.cpus, &CpuTerm::is_per_rank))
     return apply_expression(plan, machine, job, request);

@@ -26,7 +26,8 @@ def topology_xml(sockets, gpu_sockets, numa=True, pci_id="10de:2330"):
 
     def gpus(socket):
         return "".join(
-            f'<object type="PCIDev" pci_busid="{address(position)}" pci_type="0302 [{pci_id}] [0000:0000] a1"/>\n'
+            f'<object type="PCIDev" pci_busid="{address(position)}" '
+            f'pci_type="0302 [{pci_id}] [0000:0000] a1"/>\n'
             for position, home in enumerate(gpu_sockets)
             if home == socket
         )
@@ -122,7 +123,7 @@ class Node:
             (self.root / f"dev/nvidia{self.minor(position)}").unlink()
 
     def events(self, kind):
-        """What the simulated driver has logged since the last call: the rest of each line of a kind."""
+        """The rest of each line of a kind that the simulated driver logged since the last call."""
         lines = [line.split(" ", 2) for line in self.env["SIM_LOG"].read_text().splitlines()]
         self.write("events", "".join(" ".join(line) + "\n" for line in lines if line[1] != kind))
         return [line[2] for line in lines if line[1] == kind]

@@ -15,11 +15,9 @@ CROSSED = [("0", f"{B}"), ("1", f"{A}")]
 def follow(recipe, node, mpi="mpich", env=None, prefix=()):
     """Runs a recipe among the files that it names, and returns what the ranks report."""
     need_private_network()
-    links = {name: program(f"{name}.{mpi}") for name in ("mpirun", "mpiexec")}
-    links |= {"a.out": PROBE, "server": PROBE}
-    for name, target in links.items():
-        (node.root / name).unlink(missing_ok=True)
-        (node.root / name).symlink_to(target)
+    programs = {name: program(f"{name}.{mpi}") for name in ("mpirun", "mpiexec")}
+    for name, target in (programs | {"a.out": PROBE, "server": PROBE}).items():
+        node.write(name, f'#!/bin/sh\nexec "{target}" "$@"\n').chmod(0o755)
     path = {"PATH": f"{node.root}:{GPUBIND.parent}:{os.environ['PATH']}"}
     return out(*prefix, "sh", "-ec", recipe, env=node.env | path | (env or {}), cwd=node.root)
 
@@ -77,11 +75,11 @@ def test_the_recipe_for_pbs(tmp_path):
     ]
 
 
-def test_the_recipes_for_open_mpi(node):
+def test_the_recipes_for_open_mpi(node, tmp_path):
     plain, several = recipes("Open MPI")
     assert placements(follow(plain, node, mpi="openmpi")) == CROSSED
-    found = placements(follow(several, node, mpi="openmpi", env={"CUDA_VISIBLE_DEVICES": 1}))
-    assert found == [("", f"{B}"), ("1", f"{A}")]
+    found = placements(follow(several, Node(tmp_path / "one-gpu", (A,)), mpi="openmpi"))
+    assert found == [("", f"{B}"), ("0", f"{A}")]
 
 
 @pytest.mark.parametrize("recipe", recipes("torchrun"), ids=["worker", "front"])

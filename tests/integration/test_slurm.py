@@ -40,28 +40,12 @@ def test_a_step(env, flags, expected):
 
 
 def test_tasks_with_equal_closest_lists_share_them_out(env):
-    step = [
-        "srun",
-        "-N1",
-        "-n4",
-        "--overcommit",
-        "--exclusive",
-        "--gres=gpu:4",
-        "--gpu-bind=closest",
-        "--cpu-bind=map_cpu:0,0,1,1",
-    ]
-    assert placements(out(*step, PROBE, env=env)) == [
-        ("2,3", "0"),
-        ("2,3", "0"),
-        ("0,1", "1"),
-        ("0,1", "1"),
-    ]
-    assert placements(out(*step, GPUBIND, "--", PROBE, env=env)) == [
-        ("2", "0"),
-        ("3", "0"),
-        ("0", "1"),
-        ("1", "1"),
-    ]
+    # Four tasks fit on two CPUs only as a step of a job that is already granted.
+    job = "salloc -N1 -n2 --gres=gpu:4"
+    step = f"{job} srun -n4 -O --gpu-bind=closest --cpu-bind=map_cpu:0,0,1,1".split()
+    assert placements(out(*step, PROBE, env=env)) == [("2,3", "0")] * 2 + [("0,1", "1")] * 2
+    found = placements(out(*step, GPUBIND, "--", PROBE, env=env))
+    assert found == [("2", "0"), ("3", "0"), ("0", "1"), ("1", "1")]
 
 
 def test_one_gpu_for_each_task_is_kept(env):
@@ -81,21 +65,11 @@ def test_a_job_with_part_of_the_node_stays_inside_it(env):
 
 
 def test_uneven_tasks_on_two_nodes(env):
-    found = placements(
-        out(
-            "srun",
-            "-N2",
-            "-n3",
-            "--exclusive",
-            "--gres=gpu:4",
-            "--cpu-bind=none",
-            GPUBIND,
-            "--",
-            PROBE,
-            env=env,
-        )
-    )
-    assert found == [("0,1", "1"), ("2,3", "0"), ("0,1,2,3", "0,1")]
+    step = "srun -N2 -n3 --exclusive --gres=gpu:4".split()
+    _, _, lone = placements(out(*step, PROBE, env=env))
+    assert lone[0] == "0,1,2,3"
+    found = placements(out(*step, GPUBIND, "--", PROBE, env=env))
+    assert found == [("0,1", "1"), ("2,3", "0"), lone]
 
 
 def test_gpubind_in_front_of_srun(env):

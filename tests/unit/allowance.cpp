@@ -198,3 +198,16 @@ TEST_CASE("GPUs given for each task are not divided again") {
   CHECK(cpus_of(part) == Texts{"0-7"});
   CHECK_THAT(warnings_of(part), Contains("no CPU next to"));
 }
+
+TEST_CASE("with fewer cores than GPUs each task stays on the core next to its own") {
+  Machine machine = make_machine({.cores = 1, .gpu_nodes = {1, 1, 0, 0}});
+  if (GENERATE(false, true)) // the BIOS shows both sockets as one NUMA node
+    machine.cores[1].node = 0;
+  const Plan plan = slurm_task(machine, 0, 2, "0",
+                               "SLURM_CPU_BIND_LIST=0x1,0x2 SLURMD_TRES_BIND=gpu:per_task:2 "
+                               "SLURM_GPUS_ON_NODE=4 CUDA_VISIBLE_DEVICES=0,1");
+  CHECK(cpus_of(plan) == Texts{"1"});
+  CHECK(variable_of(plan, "OMP_NUM_THREADS") == Texts{"1"});
+  CHECK(warnings_of(plan).empty());
+  CHECK(cpus_of(plan_for(machine, {4})) == Texts{"1", "1", "0", "0"});
+}
