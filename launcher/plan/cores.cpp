@@ -31,7 +31,8 @@ public:
     else
       give_the_rest();
     share_when_short();
-    return {std::move(shares_), std::move(users_of_), static_cast<size_t>(std::ranges::count(owner_, unowned))};
+    return {std::move(shares_), std::move(users_of_),
+            static_cast<size_t>(std::ranges::count(owner_, unowned))};
   }
 
 private:
@@ -147,7 +148,8 @@ private:
     return table;
   }
 
-  // A GPU may be next to only some cores of its NUMA node, as when the BIOS shows two sockets as one.
+  // A GPU may be next to only some cores of its NUMA node, as when the BIOS shows two sockets as
+  // one.
   [[nodiscard]] bool is_far(size_t rank, size_t core) const {
     return std::ranges::none_of(demand_.ranks[rank], [&](const Gpu* gpu) {
       return gpu->pci.near.has(demand_.cores[core].cpus[0]);
@@ -168,8 +170,9 @@ private:
         if (owner >= 0 ? wealth <= target : owner == other_job && !from_other_jobs)
           continue;
         const auto position = static_cast<long>(core);
-        const std::tuple key(owner == other_job, distance[demand_.cores[core].node], is_far(rank, core), owner >= 0,
-                             -static_cast<long>(wealth), owner >= 0 ? -position : position, core);
+        const std::tuple key(owner == other_job, distance[demand_.cores[core].node],
+                             is_far(rank, core), owner >= 0, -static_cast<long>(wealth),
+                             owner >= 0 ? -position : position, core);
         best = best ? std::min(*best, key) : key;
       }
       if (!best)
@@ -255,8 +258,8 @@ private:
         continue;
       const std::vector<int> distance = distances_from(rank);
       const size_t nearest = std::ranges::min(all, {}, [&](size_t core) {
-        return std::tuple(owner_[core] == other_job, distance[demand_.cores[core].node], is_far(rank, core),
-                          users[core].size());
+        return std::tuple(owner_[core] == other_job, distance[demand_.cores[core].node],
+                          is_far(rank, core), users[core].size());
       });
       users[nearest].push_back(rank);
     }

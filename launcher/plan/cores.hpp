@@ -17,13 +17,13 @@ struct CoreDemand {
 struct CoreShare {
   CpuSet cpus;
   std::vector<size_t> cores; // positions in the pool
-  bool borrowed = false; // from the slice of another job's GPU
+  bool borrowed = false;     // from the slice of another job's GPU
 };
 
 struct CoreDivision {
   std::vector<CoreShare> shares;
   std::vector<size_t> users; // of each core: several only for lack of cores
-  size_t idle = 0; // cores of the job that no rank got
+  size_t idle = 0;           // cores of the job that no rank got
 };
 
 // `demand.cores` must not be empty, and must suffice for `per_rank`.

@@ -87,7 +87,8 @@ void take_shares(Placement& rank, const CoreDivision& division, const std::vecto
       ++own_claims[core];
   }
   rank.cores = static_cast<int>(own_claims.size());
-  if (std::ranges::any_of(own_claims, [&](const auto& own) { return division.users[own.first] > own.second; }))
+  if (std::ranges::any_of(own_claims,
+                          [&](const auto& own) { return division.users[own.first] > own.second; }))
     rank.remarks.add(Severity::degraded, "this rank shares a core with another, as too few of the ",
                      "job's ", count_of(division.users.size(), "core"),
                      " are open to it; ask for more cores or start fewer ranks");

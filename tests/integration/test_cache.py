@@ -10,7 +10,7 @@ from harness.runs import A, B, plan, rank, run, started
 
 
 def was_used(node, *prefix):
-    """Whether a plan can be made with no hwloc. With it, the plan must equal one made with no cache."""
+    """Whether a plan can be made with no hwloc. It must equal one made with no cache."""
     command = [*prefix, GPUBIND, "plan", "--json"]
     no_hwloc = {"LD_LIBRARY_PATH": node.write("broken/libhwloc.so.15").parent}
     used = run(*command, env=node.live | no_hwloc, status=None).returncode == 0
@@ -26,7 +26,7 @@ def cache_of(node):
 
 
 def behind(script):
-    """A prefix that runs `script` in mount and host name spaces of its own, and then the command."""
+    """A prefix that runs `script` in mount and host name spaces of its own, then the command."""
     need_root()
     return ["unshare", "--mount", "--uts", "sh", "-ec", script + '\nexec "$@"', "sh"]
 

@@ -40,7 +40,8 @@ def test_amd_partitions_are_counted_in_the_order_of_kfd(tmp_path):
         node.write(f"dev/dri/renderD{127 + number}")
         node.write(
             f"sys/class/kfd/kfd/topology/nodes/{number}/properties",
-            f"simd_count 8\nlocation_id {bus << 8 | partition}\ndomain 0\ndrm_render_minor {127 + number}\n",
+            f"simd_count 8\nlocation_id {bus << 8 | partition}\ndomain 0\n"
+            f"drm_render_minor {127 + number}\n",
         )
     assert column(plan(env=node.live), "ROCR_VISIBLE_DEVICES") == ["1", "2", "0"]
     (node.root / "dev/dri/renderD128").unlink()

@@ -24,7 +24,10 @@ def test_a_lease_lasts_as_long_as_its_process_even_if_that_is_killed(node):
 
 def test_the_program_can_neither_drop_its_lease_nor_leave_it_to_a_child(node):
     env = node.env | {"CUDA_VISIBLE_DEVICES": 0}
-    script = "import os; os.closerange(3, 4096); print(flush=True); input(); os.fork() and os._exit(0); input()"
+    script = (
+        "import os; os.closerange(3, 4096); print(flush=True); input(); "
+        "os.fork() and os._exit(0); input()"
+    )
     with started(*FREE, "--", sys.executable, "-c", script, env=env) as holder:
         holder.stdout.readline()
         assert "add --wait" in refusal(*FREE, *SHOW, env=env)
@@ -53,7 +56,10 @@ def test_those_who_wait_are_served_in_order(node):
 
 def test_forty_at_once_on_eight_gpus_never_hold_the_same_one(tmp_path):
     node = Node(tmp_path, (A, B) * 4)
-    exclusive = "mkdir held-$CUDA_VISIBLE_DEVICES && sleep 0.3 && rmdir held-$CUDA_VISIBLE_DEVICES && echo $CUDA_VISIBLE_DEVICES"
+    exclusive = (
+        "mkdir held-$CUDA_VISIBLE_DEVICES && sleep 0.3 && "
+        "rmdir held-$CUDA_VISIBLE_DEVICES && echo $CUDA_VISIBLE_DEVICES"
+    )
     with contextlib.ExitStack() as stack:
         jobs = [
             stack.enter_context(

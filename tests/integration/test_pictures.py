@@ -51,8 +51,10 @@ def test_each_rank_has_a_colour_unless_colour_is_unwelcome():
 
 def test_names_from_a_file_stay_text(node):
     nic = (
-        '<object type="PCIDev" pci_busid="0000:40:00.0" pci_type="0207 [15b3:1021] [0000:0000] 00">\n'
-        '<object type="OSDev" name="&lt;b&gt;&quot;$(touch x)" osdev_type="3"/>\n</object>\n<object type="PCIDev"'
+        '<object type="PCIDev" pci_busid="0000:40:00.0" '
+        'pci_type="0207 [15b3:1021] [0000:0000] 00">\n'
+        '<object type="OSDev" name="&lt;b&gt;&quot;$(touch x)" osdev_type="3"/>\n</object>\n'
+        '<object type="PCIDev"'
     )
     node.topology.write_text(node.topology.read_text().replace('<object type="PCIDev"', nic, 1))
     name = plan(env=node.env)["ranks"][0]["nic"]

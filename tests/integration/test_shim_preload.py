@@ -63,7 +63,10 @@ def test_on_failure_a_rank_is_warned_once_and_runs_unbound(node, tmp_path):
     ids=["plain", "batch", "junk"],
 )
 def test_a_shell_that_is_no_rank_is_untouched(node, variables):
-    script = "env | grep -v LD_PRELOAD; ls /proc/self/fd; grep -E '^(Cpus|Mems|Sig[BIC])' /proc/self/status"
+    script = (
+        "env | grep -v LD_PRELOAD; ls /proc/self/fd; "
+        "grep -E '^(Cpus|Mems|Sig[BIC])' /proc/self/status"
+    )
     with_shim = run("bash", "-c", script, env=node.env | variables | PRELOAD)
     assert (with_shim.stdout, with_shim.stderr) == (
         run("bash", "-c", script, env=node.env | variables).stdout,
@@ -72,7 +75,10 @@ def test_a_shell_that_is_no_rank_is_untouched(node, variables):
 
 
 def test_a_program_that_opens_the_shim_itself_is_not_restarted(node):
-    script = f"import ctypes, os; print('once', flush=True); ctypes.CDLL('{SHIM}'); print(len(os.sched_getaffinity(0)))"
+    script = (
+        f"import ctypes, os; print('once', flush=True); ctypes.CDLL('{SHIM}'); "
+        "print(len(os.sched_getaffinity(0)))"
+    )
     assert out(sys.executable, "-c", script, env=node.env | rank(0, 2)) == "once\n2"
 
 
@@ -122,7 +128,10 @@ def test_a_static_program_is_bound_by_the_launcher(node):
 def test_a_setuid_program_takes_no_orders(node, public_path):
     need_root()
     built = public_path / "setuid"
-    source = '#include <stdlib.h>\n#include <sys/auxv.h>\nint main() { return 2 * getauxval(AT_SECURE) + !!getenv("GPUBIND_STATE"); }'
+    source = (
+        "#include <stdlib.h>\n#include <sys/auxv.h>\n"
+        'int main() { return 2 * getauxval(AT_SECURE) + !!getenv("GPUBIND_STATE"); }'
+    )
     # Linked in, as /etc/ld.so.preload would have it: the loader drops LD_PRELOAD here.
     run(
         program("gcc"),

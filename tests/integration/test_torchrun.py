@@ -61,7 +61,10 @@ def test_virtual_local_ranks_keep_the_gpu_that_torchrun_gave(node, torchrun):
 
 
 def test_python_with_torch_is_left_alone(python):
-    script = "import os, torch; print(torch.ones(9).sum(), torch.get_num_threads(), os.sched_getaffinity(0))"
+    script = (
+        "import os, torch; "
+        "print(torch.ones(9).sum(), torch.get_num_threads(), os.sched_getaffinity(0))"
+    )
     with_shim = run(python, "-c", script, env={"LD_PRELOAD": SHIM})
     assert (with_shim.stdout, with_shim.stderr) == (run(python, "-c", script).stdout, "")
 
