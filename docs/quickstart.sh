@@ -19,11 +19,11 @@ $gpubind plan
 
 # On the example machine the plan is cut down to the CPUs that really exist here.
 ((ranks > 1)) || ranks=2
-printf '\nA job of %d ranks, each telling where the kernel has it:\n' $ranks
+printf '\nA job of %d ranks, each telling where the kernel has it:\n' "$ranks"
 pids=()
 for ((rank = 0; rank < ranks; rank++)); do
   # shellcheck disable=SC2016 # the rank expands these
-  $gpubind --local-rank $rank --local-size $ranks -- sh -c \
+  $gpubind --local-rank $rank --local-size "$ranks" -- sh -c \
     'echo "rank $GPUBIND_PLACED_RANK: GPUs $GPUBIND_PLACED_GPUS, CPUs $(taskset -pc $$ | sed "s/.*: //")"' &
   pids+=($!)
 done

@@ -65,7 +65,7 @@ def test_a_job_with_part_of_the_node_stays_inside_it(env):
 
 
 def test_uneven_tasks_on_two_nodes(env):
-    step = "srun -N2 -n3 --exclusive --gres=gpu:4".split()
+    step = ["srun", "-N2", "-n3", "--exclusive", "--gres=gpu:4"]
     _, _, lone = placements(out(*step, PROBE, env=env))
     assert lone[0] == "0,1,2,3"
     found = placements(out(*step, GPUBIND, "--", PROBE, env=env))
