@@ -66,7 +66,7 @@ launcher_headers = declare_dependency(
   dependencies: [
     shared_headers,
     dependency('hwloc', version: '>=2.0').partial_dependency(compile_args: true),
-    dependency('tomlplusplus', version: '>=3.1').partial_dependency(includes: true),
+    dependency('tomlplusplus', version: '>=3.3').partial_dependency(includes: true),
     dependency('nlohmann_json', version: '>=3.9'),
   ],
 )

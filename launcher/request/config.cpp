@@ -1,14 +1,9 @@
 #include "request/config.hpp"
 
+#include "request/toml.hpp"
 #include "support/lists.hpp"
 
 #include <fnmatch.h>
-
-// Compiled in: a shared library would be loaded by every launch, with or without a config file.
-#define TOML_HEADER_ONLY 1
-#define TOML_ENABLE_FORMATTERS 0
-#define TOML_ASSERT(expression) static_assert(true) // malformed input can trip its assertions
-#include <toml++/toml.h>
 
 namespace gpubind {
 namespace {

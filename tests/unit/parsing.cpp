@@ -77,6 +77,10 @@ TEST_CASE("a fault in a config file is reported with its line") {
   CHECK_THROWS_WITH(configured("map = [{gpu = 0, cpus = 1}]"), Contains("unknown key 'gpu'"));
   CHECK_THROWS_WITH(configured("smt = 1\ncpus = 0-7"), Contains("site.toml:2"));
   CHECK_THROWS_WITH(configured("smt = 1.5"), Contains("site.toml:1"));
+  for (const char* letter : {"\u00e9", "\u0416", "\u3042", "\ufb7b"}) {
+    CHECK_THROWS_WITH(configured(cat("smt = 1\n", letter, " = 1")), Contains("site.toml:2"));
+    CHECK(configured(cat("# ", letter, "\ncache = '/", letter, "'")).cache == cat("/", letter));
+  }
   CHECK_THROWS_WITH(configured(join(Texts(50000, "a"), ".") + " = 1"), Contains("limit"));
 }
 
