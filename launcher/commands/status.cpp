@@ -6,7 +6,6 @@
 #include "support/files.hpp"
 #include "support/lists.hpp"
 
-#include <cmath>
 #include <set>
 #include <thread>
 
@@ -33,7 +32,7 @@ TableRow row_for(const Observed& process, const Verdicts& verdicts) {
   const bool sound = verdicts.findings.empty();
   return {{cat(process.pid), name, process.rank ? cat(*process.rank) : "-",
            gpus.empty() ? "-" : gpus, cat(process.cpus()),
-           share ? cat(std::lround(*share * 100), "%") : "?",
+           share ? cat(nearest_whole(*share * 100), "%") : "?",
            sound ? "ok" : join(verdicts.findings, ",", &Finding::kind)},
           sound ? green : red};
 }

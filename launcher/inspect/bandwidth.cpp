@@ -4,7 +4,6 @@
 #include "shared/kernel.hpp"
 #include "support/files.hpp"
 
-#include <cmath>
 #include <cstring>
 
 namespace gpubind {
@@ -13,7 +12,7 @@ namespace {
 constexpr size_t buffer_size = 64 * mebibyte;
 
 std::string one_decimal(double value) {
-  const long tenths = std::lround(value * 10);
+  const long tenths = nearest_whole(value * 10);
   return cat(tenths / 10, ".", tenths % 10);
 }
 

@@ -1,6 +1,5 @@
 #include "inspect/verdicts.hpp"
 
-#include <cmath>
 #include <set>
 
 namespace gpubind {
@@ -90,7 +89,7 @@ private:
     }
     if (total == 0)
       return;
-    verdicts_.local_page_share = std::round(1000 * near / total) / 1000;
+    verdicts_.local_page_share = static_cast<double>(nearest_whole(1000 * near / total)) / 1000;
     constexpr double least_to_matter = 16 * 1024;
     if (total >= least_to_matter && 2 * near < total)
       add("far-memory", cat("most of its memory is off NUMA node ", local),

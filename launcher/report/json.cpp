@@ -49,7 +49,7 @@ Json rank_json(const Placement& rank) {
           {"cpus", numbers(rank.cpus)},
           {"memory_nodes", numbers(rank.memory_nodes)},
           {"nic", rank.nic != nullptr ? Json(rank.nic->name) : Json()},
-          {"env", variables}};
+          {"env", std::move(variables)}};
 }
 
 Json process_json(const Observed& process, const Verdicts& verdicts) {
@@ -73,11 +73,14 @@ std::string plan_json(const Plan& plan, const Remarks& remarks) {
   for (const Remark& remark : remarks)
     if (remark.severity != Severity::reason)
       warnings.push_back(remark.text);
-  return dump({{"version", json_version},
-               {"view", word_for(plan.view)},
-               {"memory", word_for(plan.memory)},
-               {"ranks", array_of(plan.ranks, rank_json)},
-               {"warnings", warnings}});
+  // An ordered object copies its values when it grows, so the large one goes in last.
+  Json document{{"version", json_version},
+                {"view", word_for(plan.view)},
+                {"memory", word_for(plan.memory)},
+                {"ranks", nullptr},
+                {"warnings", warnings}};
+  document["ranks"] = array_of(plan.ranks, rank_json);
+  return dump(document);
 }
 
 std::string status_json(const Survey& survey, const std::vector<Verdicts>& verdicts) {

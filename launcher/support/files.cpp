@@ -27,8 +27,9 @@ std::string narrow_utf16(std::string_view bytes, bool big_endian) {
 
 } // namespace
 
-std::optional<std::string> read_all(int descriptor, size_t limit) {
+std::optional<std::string> read_all(int descriptor, size_t limit, size_t expected) {
   std::string data;
+  data.reserve(expected);
   std::array<char, 4096> block{};
   while (true) {
     const ssize_t count = read(descriptor, block.data(), block.size());
@@ -66,7 +67,7 @@ std::string read_text_file(const std::string& path, size_t limit, std::string_vi
   if (file && fstat(file.get(), &status) == 0) {
     errno = EFBIG;
     if (std::cmp_less_equal(status.st_size, limit))
-      bytes = read_all(file.get(), limit);
+      bytes = read_all(file.get(), limit, status.st_size);
   }
   if (bytes)
     return decode_text(std::move(*bytes));

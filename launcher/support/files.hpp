@@ -32,7 +32,7 @@ private:
 };
 
 // Nothing, with errno set, if reading fails or there are more than `limit` bytes (EFBIG).
-std::optional<std::string> read_all(int descriptor, size_t limit);
+std::optional<std::string> read_all(int descriptor, size_t limit, size_t expected = 0);
 bool write_all(int descriptor, std::string_view data);
 
 // For the kernel's files, where absence is an answer: the trimmed text, or an empty one.

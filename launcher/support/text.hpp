@@ -55,6 +55,11 @@ std::string quote(std::string_view text);
 // `1 core`, `2 cores`.
 std::string count_of(size_t count, std::string_view noun);
 
+// Rounds a number that is not negative. std::lround would make every launch load libm.
+inline long nearest_whole(double number) {
+  return (static_cast<long>(2 * number) + 1) / 2;
+}
+
 std::string to_lower(std::string_view text);
 std::string to_hex(uint64_t number, size_t width);
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to);

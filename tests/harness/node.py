@@ -5,9 +5,11 @@ from .runs import A, B
 
 
 def bitmap(indexes):
+    """As hwloc writes a set."""
     value = sum(1 << index for index in indexes)
-    words = range(max(0, value.bit_length() - 1) // 32, -1, -1)
-    return ",".join(f"0x{value >> 32 * word & 0xFFFFFFFF:08x}" for word in words)
+    words = [value >> shift & 0xFFFFFFFF for shift in range(0, value.bit_length(), 32)]
+    text = ",".join(f"0x{word:08x}" if word else "" for word in reversed(words))
+    return text if value & 0xFFFFFFFF else text + "0x0"
 
 
 def address(position):
