@@ -82,7 +82,7 @@ gpubind = executable(
   'gpubind',
   'main.cpp',
   dependencies: launcher_code,
-  link_args: static_runtime + ['-Wl,--gc-sections'],
+  link_args: static_runtime + ['-Wl,--gc-sections,-z,noseparate-code'],
   install: true,
 )
 

@@ -6,6 +6,7 @@
 // Compiled in: a shared library would be loaded by every launch, with or without a config file.
 #define TOML_HEADER_ONLY 1
 #define TOML_ENABLE_FORMATTERS 0
+#define TOML_FLOAT_CHARCONV 1 // in place of streams, whose locales every launch would set up
 #define TOML_ASSERT(expression) static_assert(true) // malformed input can trip its assertions
 
 // Its test for white space runs into "unreachable" code on letters such as U+00E9.
