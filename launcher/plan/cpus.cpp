@@ -169,7 +169,7 @@ void check_nearness(Placement& rank, const Job& job) {
 }
 
 void assign_memory(Plan& plan, const Machine& machine, const Job& job) {
-  std::vector<int> node_of(CpuSet::capacity);
+  std::vector<int> node_of(std::ranges::max(machine.cpus() | plan.pool) + 1);
   for (const Core& core : machine.cores)
     for (const int cpu : core.cpus)
       node_of[cpu] = core.node;
