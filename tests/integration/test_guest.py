@@ -1,29 +1,15 @@
 """On a real kernel with four NUMA nodes, SMT and cgroups: see tests/guest."""
 
-import collections
 import json
 
 import pytest
-from harness.paths import BUILD, SOURCE, program, tool
-from harness.runs import numbers, out, reports
-
-NODE_OF_GPU = [2, 2, 0, 0, 3, 3, 1, 1]
+from harness.guest import NODE_OF_GPU, boot, core_of
+from harness.runs import numbers, reports
 
 
-@pytest.fixture(scope="module", params=["v1", "v2"])
+@pytest.fixture(scope="module", params=["cgroups-v1", "cgroups-v2"])
 def guest(request):
-    """The output of each scenario."""
-    for name in ("qemu-system-x86_64", "busybox", "cpio"):
-        program(name)
-    tool("vmlinuz")
-    console = out(SOURCE / "tests/guest/boot", BUILD, request.param, timeout=1000)
-    print(console)
-    scenarios = collections.defaultdict(str)
-    for line in console.splitlines():
-        if line.startswith("@"):
-            name, _, text = line[1:].partition(" ")
-            scenarios[name] += text + "\n"
-    return scenarios
+    return boot(request.param)
 
 
 def seen(text):
@@ -33,11 +19,6 @@ def seen(text):
         (one.get("CUDA_VISIBLE_DEVICES"), numbers(one["cpus"]), numbers(one["pages"]))
         for one in reports(text)
     ]
-
-
-def core_of(gpu):
-    first = 4 * NODE_OF_GPU[gpu] + 2 * (gpu % 2)
-    return {first, first + 1}
 
 
 @pytest.mark.parametrize("name", ["launcher", "preload"])
