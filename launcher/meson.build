@@ -17,6 +17,7 @@ launcher_sources = files(
   'inspect/survey.cpp',
   'inspect/verdicts.cpp',
   'job/ancestry.cpp',
+  'job/open_mpi.cpp',
   'job/pbs.cpp',
   'job/program.cpp',
   'job/read.cpp',

@@ -1,5 +1,6 @@
 #include "job/ancestry.hpp"
 
+#include "job/open_mpi.hpp"
 #include "shared/kernel.hpp"
 #include "support/process.hpp"
 
@@ -34,37 +35,6 @@ std::optional<Daemon> find_daemon(const JobLauncher& launcher, const CpuSet& mas
   return std::nullopt;
 }
 
-bool user_chose_open_mpi_binding(const Environment& environment) {
-  for (const char* name :
-       {"OMPI_MCA_hwloc_base_binding_policy", "OMPI_MCA_hwloc_base_cpu_set",
-        "OMPI_MCA_hwloc_base_cpu_list", "OMPI_MCA_hwloc_base_slot_list", "OMPI_MCA_orte_rankfile",
-        "OMPI_MCA_rmaps_rank_file_path", "OMPI_MCA_rmaps_base_cpus_per_rank"})
-    if (environment.has(name))
-      return true;
-  return contains(to_lower(environment.text("OMPI_MCA_rmaps_base_mapping_policy")), "pe=") ||
-         has_field("taskset,numactl,hwloc-bind,likwid-pin", environment.text("OMPI_COMMAND"));
-}
-
-// By default Open MPI gives rank r the r-th core in a job of one or two ranks, and otherwise a
-// whole NUMA domain or socket. Any other mask is somebody's choice.
-bool has_open_mpi_shape(const Job& job, const Machine& machine, const CpuSet& pool) {
-  const CpuSet& mask = job.cpus.pool;
-  const bool by_core = parse_number(job.environment.text("OMPI_COMM_WORLD_SIZE")) <= 2;
-  if (!mask.within(pool) || !mask.meets(machine.cpus()))
-    return true; // it ignores a taskset around mpirun, which is the user's limit
-  const NodeSet nodes = machine.nodes_of(mask);
-  int position = 0;
-  CpuSet expected;
-  for (const Core& core : machine.cores) {
-    CpuSet threads;
-    for (const int cpu : core.cpus)
-      threads.add(cpu);
-    if (threads.meets(pool) && (by_core ? LocalRank{position++} == job.rank : nodes.has(core.node)))
-      expected |= threads & pool;
-  }
-  return expected == (mask & machine.cpus());
-}
-
 // `torchrun --virtual-local-rank` shows each worker one GPU, which its agent's list is not.
 bool torchrun_dealt_gpus(const Job& job, const Daemon& agent) {
   const auto environment = read_environment(agent.pid);
@@ -82,8 +52,8 @@ void keep_own_gpus(Job& job, std::string_view launcher) {
 
 void read_ancestry(Job& job, const Machine& machine, const JobLauncher& launcher) {
   const bool narrowed = !machine.cpus().within(job.cpus.pool);
-  const bool open_mpi_bound = launcher.kind == LauncherKind::open_mpi &&
-                              job.environment.has("OMPI_MCA_orte_bound_at_launch");
+  const bool open_mpi = launcher.kind == LauncherKind::open_mpi;
+  const bool open_mpi_bound = open_mpi && job.environment.has("OMPI_MCA_orte_bound_at_launch");
   const bool one_gpu_each = launcher.kind == LauncherKind::torch && job.size > 1 &&
                             job.gpus.listed && job.gpus.allowed.size() == 1;
   if (!narrowed && !one_gpu_each)
@@ -98,9 +68,8 @@ void read_ancestry(Job& job, const Machine& machine, const JobLauncher& launcher
   }
   if (!narrowed || (daemon ? daemon->cpus == job.cpus.pool : !open_mpi_bound))
     return;
-  if (open_mpi_bound && daemon && !daemon->rebound &&
-      !user_chose_open_mpi_binding(job.environment) &&
-      has_open_mpi_shape(job, machine, daemon->cpus)) {
+  if (open_mpi && daemon && !daemon->rebound &&
+      has_open_mpi_default_binding(job, machine, daemon->pid, daemon->cpus)) {
     job.cpus.pool = daemon->cpus;
     job.remarks.add(Severity::reason, "Open MPI bound the ranks without regard to GPUs, so the ",
                     "CPUs of its daemon are divided anew");

@@ -1,30 +1,36 @@
-"""Under the real Open MPI and MPICH."""
+"""Under the real Open MPI 4 and 5, and MPICH."""
 
 import socket
 
 import pytest
 from harness.node import Node
-from harness.paths import GPUBIND, PROBE, SHIM, program
+from harness.paths import GPUBIND, PROBE, SHIM, program, tool
 from harness.runs import BOTH, A, B, need_private_network, out, placements, reports, run
 
 CROSSED = [("0", f"{B}"), ("1", f"{A}")]
 
 
-@pytest.fixture
-def open_mpi():
+def find_mpirun(kind):
     need_private_network()
-    return [program("mpirun.openmpi"), "--oversubscribe"]
+    if kind == "hydra":
+        return [program("mpirun.mpich")]
+    path = tool("open-mpi-5/bin/mpirun") if kind == "open-mpi-5" else program("mpirun.openmpi")
+    return [path]
+
+
+@pytest.fixture(params=["open-mpi-4", "open-mpi-5"])
+def open_mpi(request):
+    return find_mpirun(request.param)
 
 
 @pytest.fixture
 def hydra():
-    need_private_network()
-    return [program("mpirun.mpich")]
+    return find_mpirun("hydra")
 
 
-@pytest.fixture(params=["open_mpi", "hydra"])
+@pytest.fixture(params=["open-mpi-4", "open-mpi-5", "hydra"])
 def mpirun(request):
-    return request.getfixturevalue(request.param)
+    return find_mpirun(request.param)
 
 
 def test_gpubind_behind_mpirun(node, mpirun):
@@ -59,11 +65,25 @@ def test_a_taskset_around_mpirun_is_a_limit(node, mpirun):
     assert found == [("0", f"{B}"), ("1", f"{B}")]
 
 
-def test_open_mpis_default_binding_is_redone_and_an_explicit_one_is_kept(node, open_mpi):
-    unaided = [cpus for _, cpus in placements(out(*open_mpi, "-n", 2, PROBE))]
-    assert unaided == [f"{A}", f"{B}"]
-    result = run(*open_mpi, "-n", 2, "--bind-to", "core", GPUBIND, "--", PROBE, env=node.env)
-    assert [cpus for _, cpus in placements(result.stdout)] == unaided
+def test_open_mpis_default_binding_is_redone(node, open_mpi):
+    assert [cpus for _, cpus in placements(out(*open_mpi, "-n", 2, PROBE))] == [f"{A}", f"{B}"]
+    # Neither of these two flags asks mpirun for a binding.
+    command = ["--report-bindings", GPUBIND, "--cpus-per-rank", 1, "--", PROBE]
+    assert placements(out(*open_mpi, "-n", 2, *command, env=node.env)) == CROSSED
+
+
+@pytest.mark.parametrize(
+    ("flags", "env"),
+    [
+        ("--bind-to core", {}),
+        ("--map-by slot:PE=1", {}),
+        ("--mca hwloc_base_binding_policy core", {}),
+        ("", {"OMPI_MCA_hwloc_base_binding_policy": "core"}),
+    ],
+)
+def test_an_explicit_open_mpi_binding_is_kept(node, open_mpi, flags, env):
+    result = run(*open_mpi, "-n", 2, *flags.split(), GPUBIND, "--", PROBE, env=node.env | env)
+    assert [cpus for _, cpus in placements(result.stdout)] == [f"{A}", f"{B}"]
     assert "turn off the binding" in result.stderr
 
 
@@ -73,7 +93,8 @@ def test_a_lone_open_mpi_rank_gets_back_all_cores(node, open_mpi):
     ]
 
 
-def test_open_mpi_is_told_to_pass_the_options_to_other_nodes(node, open_mpi):
+def test_open_mpi_is_told_to_pass_the_options_to_other_nodes(node):
+    open_mpi = find_mpirun("open-mpi-4")
     # Stands in for ssh: it runs the command here, with none of our variables.
     agent = node.write("agent", '#!/bin/sh\nshift\nexec env -i PATH="$PATH" sh -c "$*"\n')
     agent.chmod(0o755)
@@ -87,7 +108,9 @@ def test_open_mpi_accepts_the_emitted_rankfile(node, open_mpi):
     rankfile = node.write(
         "rankfile", out(GPUBIND, "plan", "--emit", "openmpi", env=node.live) + "\n"
     )
-    found = placements(out(*open_mpi, "-n", 2, "--rankfile", rankfile, PROBE))
+    old = ") 4." in out(*open_mpi, "--version")
+    flags = ["--rankfile", rankfile] if old else ["--map-by", f"rankfile:file={rankfile}"]
+    found = placements(out(*open_mpi, "-n", 2, *flags, PROBE))
     assert [cpus for _, cpus in found] == [f"{B}", f"{A}"]
 
 
