@@ -105,12 +105,9 @@ def test_open_mpi_is_told_to_pass_the_options_to_other_nodes(node):
 
 
 def test_open_mpi_accepts_the_emitted_rankfile(node, open_mpi):
-    rankfile = node.write(
-        "rankfile", out(GPUBIND, "plan", "--emit", "openmpi", env=node.live) + "\n"
-    )
-    old = ") 4." in out(*open_mpi, "--version")
-    flags = ["--rankfile", rankfile] if old else ["--map-by", f"rankfile:file={rankfile}"]
-    found = placements(out(*open_mpi, "-n", 2, *flags, PROBE))
+    # Open MPI 5 cannot read a path that has a hyphen.
+    node.write("ranks", out(GPUBIND, "plan", "--emit", "openmpi", env=node.live) + "\n")
+    found = placements(out(*open_mpi, "-n", 2, "--rankfile", "ranks", PROBE, cwd=node.root))
     assert [cpus for _, cpus in found] == [f"{B}", f"{A}"]
 
 
