@@ -152,8 +152,7 @@ __attribute__((constructor)) void start(int argc, char** argv, char** envp) {
 } // namespace gpubind
 
 // AddressSanitizer aborts when a preload comes before its runtime, unless it is told not to.
-// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
 extern "C" __attribute__((visibility("default"))) GPUBIND_EARLY const char*
-__asan_default_options() {
+__asan_default_options() { // NOLINT(bugprone-reserved-identifier)
   return "verify_asan_link_order=0";
 }

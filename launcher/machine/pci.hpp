@@ -16,7 +16,7 @@ struct PciAddress {
 
   // Takes `0000:c1:00.0`, nvidia-smi's `00000000:C1:00.0` and lspci's `c1:00.0`.
   static std::optional<PciAddress> parse(std::string_view text);
-  auto operator<=>(const PciAddress&) const = default;
+  auto operator<=>(const PciAddress&) const = default; // NOLINT(modernize-use-nullptr)
 };
 
 void append(std::string& out, const PciAddress& address);

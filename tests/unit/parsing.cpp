@@ -20,9 +20,7 @@ Request configured(std::string_view text, const std::string& host = "gpu07") {
 
 TEST_CASE("lists are read as people type them") {
   for (const char* text : {"0-2,5", " 0 - 2, 5 ", "[0, 1, 2, 5]", "0\u20132;5,", "0 1 2\u00a05",
-                           "\xEF\xBB\xBF"
-                           "0-2\r\n\r\n5\r\n",
-                           "'0-2,5'", "5,0-2:2,1"})
+                           "\uFEFF0-2\r\n\r\n5\r\n", "'0-2,5'", "5,0-2:2,1"})
     CHECK(cat(parse_set<CpuSet>(text)) == "0-2,5");
 }
 
