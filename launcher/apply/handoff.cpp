@@ -2,8 +2,6 @@
 
 #include "support/files.hpp"
 
-#include <memory>
-
 namespace gpubind {
 namespace {
 
@@ -27,9 +25,9 @@ std::string near_table(const Machine& machine) {
 
 template <class Write>
 std::string written(Write write) {
-  // Left uninitialised, so that only the pages in use are touched.
-  const auto buffer = std::make_unique_for_overwrite<std::array<char, max_record_size>>();
-  Writer out(*buffer);
+  // Static, so that the heap need not grow and only the pages in use are touched.
+  static std::array<char, max_record_size> buffer;
+  Writer out(buffer);
   write(out);
   if (out.overflowed())
     fail("the placement is too intricate for ", record_variable, ", whose limit is ",

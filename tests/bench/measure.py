@@ -4,6 +4,7 @@ Arguments name the measurements to make. The exit status is 1 if one misses its 
 """
 
 import itertools
+import os
 import shutil
 import sys
 import tempfile
@@ -49,7 +50,7 @@ def launch(scratch):
     taskset = [shutil.which("taskset"), "-c", A, TRUE]
     ours, theirs = medians(2000, LAUNCH, taskset)
     yield ratio("A rank's launch, to `taskset`", ours, theirs, 2)
-    ours, theirs = medians(200, LAUNCH, HWLOC_BIND)
+    ours, theirs = medians(1000, LAUNCH, HWLOC_BIND)
     yield ratio("The same, to `hwloc-bind`", ours, theirs, 0.1)
     if likwid := shutil.which("likwid-pin"):
         ours, theirs = medians(7, LAUNCH, [likwid, "-q", "-c", A, TRUE])
@@ -72,10 +73,10 @@ def first_launch(scratch):
 def preload(_):
     ours, theirs = medians(4000, [PRELOAD, TRUE], [EMPTY_PRELOAD, TRUE])
     yield ratio("A process that is no rank, to an empty preload", ours, theirs, 1.1)
-    ours, theirs = medians(2000, [*RANK, PRELOAD, TRUE], LAUNCH)
+    ours, theirs, bare = medians(2000, [*RANK, PRELOAD, TRUE], LAUNCH, [TRUE])
     yield (
         "A rank under the preload alone, over the launcher",
-        f"+{span(ours - theirs)}",
+        f"+{span(ours - theirs)} (`true` alone takes {span(bare)})",
         "+1 ms",
         ours - theirs <= 1000,
     )
@@ -99,13 +100,26 @@ def calls(scratch):
     )
 
 
+def cpu_microseconds(child):
+    _, status, usage = os.wait4(child, 0)
+    assert status == 0
+    return 1e6 * (usage.ru_utime + usage.ru_stime)
+
+
 def torch(_):
     python = TOOLS / "python/bin/python"
     if not python.exists():
         print("torch is not installed, so its import is not measured", file=sys.stderr)
         return
-    command = [python, "-c", "import torch"]
-    yield ratio("`import torch`, to no shim", *medians(101, [PRELOAD, *command], command), 1.01)
+    # A run is so long that the machine's speed drifts by more than the target between two of them.
+    # Sharing one CPU, both meet the same drift.
+    command = ["taskset", "-c", str(A), python, "-c", "import torch"]
+    rounds = []
+    for _ in range(21):
+        pair = [os.posix_spawnp("taskset", command, env) for env in ({"LD_PRELOAD": SHIM}, {})]
+        rounds.append([cpu_microseconds(child) for child in pair])
+    middle = sorted(rounds, key=lambda times: times[0] / times[1])[len(rounds) // 2]
+    yield ratio("`import torch`, to no shim", *middle, 1.01)
 
 
 def scale(scratch):
