@@ -4,7 +4,13 @@ project(
   version: '0.1.0',
   license: 'MIT',
   meson_version: '>=1.0',
-  default_options: ['cpp_std=c++20', 'warning_level=2', 'buildtype=release', 'optimization=2'],
+  default_options: [
+    'cpp_std=c++20',
+    'warning_level=2',
+    'buildtype=release',
+    'optimization=2',
+    'libdir=lib', # users type the shim's path, so it is the same on every system
+  ],
 )
 
 cpp = meson.get_compiler('cpp')

@@ -46,6 +46,12 @@ def test_a_moved_tree_runs_the_main_job(prefix, node, tmp_path, name):
     check_the_main_job(shutil.copytree(prefix, tmp_path / name), node)
 
 
+def test_the_shim_is_where_the_manual_says(prefix):
+    text = (SOURCE / "README.md").read_text() + (SOURCE / "docs/recipes.md").read_text()
+    paths = re.findall(r"LD_PRELOAD=/(?:usr/local|opt/gpubind)/(\S+)", text)
+    assert len(paths) == 2 and all((prefix / path).is_file() for path in paths)
+
+
 def test_a_link_to_the_launcher_finds_the_shim(prefix, node, tmp_path):
     (tmp_path / "link").symlink_to(prefix / "bin/gpubind")
     assert out(tmp_path / "link", "--", "printenv", "LD_PRELOAD", env=node.env).startswith(
