@@ -67,7 +67,8 @@ Rank read_rank(Environment& environment, const Request& request,
          " is malformed or past the limit of ", max_ranks,
          " ranks on a node; correct it, or pass --local-rank and --local-size");
   if (rank && rank.size > 0 && rank.local >= rank.size)
-    fail("local rank ", rank.local, " (", rank.launcher->rank_variable,
+    fail("local rank ", rank.local, " (",
+         request.local_rank ? "--local-rank" : rank.launcher->rank_variable,
          ") is not below the local size ", rank.size, " (", rank.size_variable,
          "); ranks count from 0, so correct one of the two");
   return rank;

@@ -24,7 +24,7 @@ def cap_memory():
         ("--cpus " + "0," * 40000, "64 KiB"),
         ("--cpus-per-rank 3", "2 cores"),
         ("--cpu-only-ranks 0-4000000000", "limit"),
-        ("--local-rank 2 --local-size 2", "not below"),
+        ("--local-rank 2 --local-size 2", "(--local-rank) is not below"),
         ("--local-size 2000000000", "limit of 8192"),
         ("--memory near", "prefer, bind, interleave, none"),
         ("--memroy bind", "did you mean --memory"),
