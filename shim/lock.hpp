@@ -1,6 +1,7 @@
 // A mutex that needs no constructor and can be made afresh in the child of a fork.
 #pragma once
 
+#include <mutex>
 #include <pthread.h>
 
 namespace gpubind {
@@ -17,15 +18,6 @@ private:
   pthread_mutex_t mutex_ = PTHREAD_MUTEX_INITIALIZER;
 };
 
-class Lock {
-public:
-  explicit Lock(Mutex& mutex) : mutex_(mutex) { mutex_.lock(); }
-  Lock(const Lock&) = delete;
-  Lock& operator=(const Lock&) = delete;
-  ~Lock() { mutex_.unlock(); }
-
-private:
-  Mutex& mutex_;
-};
+using Lock = std::lock_guard<Mutex>;
 
 } // namespace gpubind

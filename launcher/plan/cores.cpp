@@ -30,8 +30,8 @@ public:
       give_exact_counts();
     else
       give_the_rest();
-    share_when_short();
-    return {std::move(shares_), std::move(users_of_),
+    std::vector<size_t> users = share_when_short();
+    return {std::move(shares_), std::move(users),
             static_cast<size_t>(std::ranges::count(owner_, unowned))};
   }
 
@@ -148,12 +148,15 @@ private:
     return table;
   }
 
-  // A GPU may be next to only some cores of its NUMA node, as when the BIOS shows two sockets as
-  // one.
-  [[nodiscard]] bool is_far(size_t rank, size_t core) const {
-    return std::ranges::none_of(demand_.ranks[rank], [&](const Gpu* gpu) {
-      return gpu->pci.near.has(demand_.cores[core].cpus[0]);
-    });
+  // Orders cores for a rank: other jobs' last, then by NUMA distance, then those next to its GPUs
+  // first. Not all of a node's cores are, where the BIOS shows two sockets as one.
+  using Remoteness = std::tuple<bool, int, bool>;
+  [[nodiscard]] Remoteness remoteness(size_t rank, const std::vector<int>& distance,
+                                      size_t core) const {
+    const Core& place = demand_.cores[core];
+    const auto is_near = [&](const Gpu* gpu) { return gpu->pci.near.has(place.cpus[0]); };
+    return {owner_[core] == other_job, distance[place.node],
+            std::ranges::none_of(demand_.ranks[rank], is_near)};
   }
 
   // Brings the rank up to `target` cores: the nearest, and of those the least missed. No other
@@ -163,22 +166,22 @@ private:
       return;
     const std::vector<int> distance = distances_from(rank);
     while (held_[rank].size() < target) {
-      std::optional<std::tuple<bool, int, bool, bool, long, long, size_t>> best;
+      std::optional<std::tuple<Remoteness, bool, long, long, size_t>> best;
       for (size_t core = 0; core < owner_.size(); ++core) {
         const int owner = owner_[core];
         const size_t wealth = owner >= 0 ? held_[owner].size() : 0;
         if (owner >= 0 ? wealth <= target : owner == other_job && !from_other_jobs)
           continue;
         const auto position = static_cast<long>(core);
-        const std::tuple key(owner == other_job, distance[demand_.cores[core].node],
-                             is_far(rank, core), owner >= 0, -static_cast<long>(wealth),
-                             owner >= 0 ? -position : position, core);
+        const std::tuple key(remoteness(rank, distance, core), owner >= 0,
+                             -static_cast<long>(wealth), owner >= 0 ? -position : position, core);
         best = best ? std::min(*best, key) : key;
       }
       if (!best)
         return;
-      shares_[rank].borrowed = shares_[rank].borrowed || std::get<0>(*best);
-      give(std::get<6>(*best), static_cast<int>(rank));
+      const size_t chosen = std::get<size_t>(*best);
+      shares_[rank].borrowed = shares_[rank].borrowed || owner_[chosen] == other_job;
+      give(chosen, static_cast<int>(rank));
     }
   }
 
@@ -245,8 +248,8 @@ private:
   }
 
   // Ranks still without a core join the nearest, least crowded one, with hardware threads of
-  // their own while those last.
-  void share_when_short() {
+  // their own while those last. Returns the number of ranks on each core.
+  std::vector<size_t> share_when_short() {
     std::vector<std::vector<size_t>> users(owner_.size());
     for (size_t core = 0; core < owner_.size(); ++core)
       if (owner_[core] >= 0)
@@ -258,18 +261,20 @@ private:
         continue;
       const std::vector<int> distance = distances_from(rank);
       const size_t nearest = std::ranges::min(all, {}, [&](size_t core) {
-        return std::tuple(owner_[core] == other_job, distance[demand_.cores[core].node],
-                          is_far(rank, core), users[core].size());
+        return std::tuple(remoteness(rank, distance, core), users[core].size());
       });
       users[nearest].push_back(rank);
     }
-    for (size_t core = 0; core < users.size(); ++core)
+    std::vector<size_t> counts(users.size());
+    for (size_t core = 0; core < users.size(); ++core) {
       record_use(core, users[core]);
+      counts[core] = users[core].size();
+    }
+    return counts;
   }
 
   void record_use(size_t core, const std::vector<size_t>& users) {
     const std::vector<int>& threads = demand_.cores[core].cpus;
-    users_of_.push_back(users.size());
     for (size_t user = 0; user < users.size(); ++user) {
       CoreShare& share = shares_[users[user]];
       share.cores.push_back(core);
@@ -289,7 +294,6 @@ private:
   std::vector<int> owner_;     // of each core: a rank, `unowned` or `other_job`
   std::vector<CoreList> held_; // by each rank
   std::vector<CoreShare> shares_;
-  std::vector<size_t> users_of_;
 };
 
 } // namespace

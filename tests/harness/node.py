@@ -3,6 +3,9 @@
 from .paths import SIMULATED
 from .runs import A, B
 
+# The visible list and the CPUs of two well-placed ranks on the default Node.
+CROSSED = [("0", f"{B}"), ("1", f"{A}")]
+
 
 def bitmap(indexes):
     """As hwloc writes a set."""

@@ -10,11 +10,13 @@ import time
 
 import pytest
 
-from .paths import GPUBIND
+from .paths import GPUBIND, SHIM
 
 # Two CPUs stand for two domains. conftest.py keeps the tests on them.
 A, B = (sorted(os.sched_getaffinity(0)) * 2)[:2]
 BOTH = f"{A},{B}"
+
+PRELOAD = {"LD_PRELOAD": SHIM}
 
 BASE = {
     "PATH": f"{GPUBIND.parent}:{os.environ['PATH']}",

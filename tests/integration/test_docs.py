@@ -4,12 +4,10 @@ import os
 import re
 
 import pytest
-from harness.node import Node
+from harness.node import CROSSED, Node
 from harness.paths import GPUBIND, PROBE, RESTRICT, SCRIPTS, SHIM, SOURCE, program, tool
 from harness.recipes import blocks, recipes
 from harness.runs import A, B, need_private_network, out, placements, plan, reports
-
-CROSSED = [("0", f"{B}"), ("1", f"{A}")]
 
 
 def follow(recipe, node, mpi="mpich", env=None, prefix=()):

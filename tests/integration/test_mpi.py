@@ -3,19 +3,16 @@
 import socket
 
 import pytest
-from harness.node import Node
+from harness.node import CROSSED, Node
 from harness.paths import GPUBIND, PROBE, SHIM, program, tool
 from harness.runs import BOTH, A, B, need_private_network, out, placements, reports, run
-
-CROSSED = [("0", f"{B}"), ("1", f"{A}")]
 
 
 def find_mpirun(kind):
     need_private_network()
     if kind == "hydra":
-        return [program("mpirun.mpich")]
-    path = tool("open-mpi-5/bin/mpirun") if kind == "open-mpi-5" else program("mpirun.openmpi")
-    return [path]
+        return program("mpirun.mpich")
+    return tool("open-mpi-5/bin/mpirun") if kind == "open-mpi-5" else program("mpirun.openmpi")
 
 
 @pytest.fixture(params=["open-mpi-4", "open-mpi-5"])
@@ -34,7 +31,7 @@ def mpirun(request):
 
 
 def test_gpubind_behind_mpirun(node, mpirun):
-    result = run(*mpirun, "-n", 2, GPUBIND, "--", PROBE, env=node.env)
+    result = run(mpirun, "-n", 2, GPUBIND, "--", PROBE, env=node.env)
     assert (placements(result.stdout), result.stderr) == (CROSSED, "")
     assert {(one["policy"], one["omp_threads"]) for one in reports(result.stdout)} == {
         ("prefer", "1")
@@ -43,33 +40,31 @@ def test_gpubind_behind_mpirun(node, mpirun):
 
 def test_gpubind_in_front_of_mpirun(node, mpirun):
     assert (
-        placements(out(GPUBIND, "--gpus", "1,0", "--", *mpirun, "-n", 2, PROBE, env=node.env))
+        placements(out(GPUBIND, "--gpus", "1,0", "--", mpirun, "-n", 2, PROBE, env=node.env))
         == CROSSED[::-1]
     )
 
 
 def test_only_the_preload(node, mpirun):
-    assert placements(out(*mpirun, "-n", 2, PROBE, env=node.env | {"LD_PRELOAD": SHIM})) == CROSSED
+    assert placements(out(mpirun, "-n", 2, PROBE, env=node.env | {"LD_PRELOAD": SHIM})) == CROSSED
 
 
 def test_several_programs_with_a_rank_that_takes_no_gpu(tmp_path, mpirun):
     env = Node(tmp_path, (A,)).env | {"GPUBIND_CPU_ONLY_RANKS": 0}
     part = ["-n", 1, GPUBIND, "--", PROBE]
-    assert placements(out(*mpirun, *part, ":", *part, env=env)) == [("", f"{B}"), ("0", f"{A}")]
+    assert placements(out(mpirun, *part, ":", *part, env=env)) == [("", f"{B}"), ("0", f"{A}")]
 
 
 def test_a_taskset_around_mpirun_is_a_limit(node, mpirun):
-    found = placements(
-        out("taskset", "-c", B, *mpirun, "-n", 2, GPUBIND, "--", PROBE, env=node.env)
-    )
+    found = placements(out("taskset", "-c", B, mpirun, "-n", 2, GPUBIND, "--", PROBE, env=node.env))
     assert found == [("0", f"{B}"), ("1", f"{B}")]
 
 
 def test_open_mpis_default_binding_is_redone(node, open_mpi):
-    assert [cpus for _, cpus in placements(out(*open_mpi, "-n", 2, PROBE))] == [f"{A}", f"{B}"]
+    assert [cpus for _, cpus in placements(out(open_mpi, "-n", 2, PROBE))] == [f"{A}", f"{B}"]
     # Neither of these two flags asks mpirun for a binding.
     command = ["--report-bindings", GPUBIND, "--cpus-per-rank", 1, "--", PROBE]
-    assert placements(out(*open_mpi, "-n", 2, *command, env=node.env)) == CROSSED
+    assert placements(out(open_mpi, "-n", 2, *command, env=node.env)) == CROSSED
 
 
 @pytest.mark.parametrize(
@@ -82,15 +77,13 @@ def test_open_mpis_default_binding_is_redone(node, open_mpi):
     ],
 )
 def test_an_explicit_open_mpi_binding_is_kept(node, open_mpi, flags, env):
-    result = run(*open_mpi, "-n", 2, *flags.split(), GPUBIND, "--", PROBE, env=node.env | env)
+    result = run(open_mpi, "-n", 2, *flags.split(), GPUBIND, "--", PROBE, env=node.env | env)
     assert [cpus for _, cpus in placements(result.stdout)] == [f"{A}", f"{B}"]
     assert "turn off the binding" in result.stderr
 
 
 def test_a_lone_open_mpi_rank_gets_back_all_cores(node, open_mpi):
-    assert placements(out(*open_mpi, "-n", 1, GPUBIND, "--", PROBE, env=node.env)) == [
-        ("0,1", BOTH)
-    ]
+    assert placements(out(open_mpi, "-n", 1, GPUBIND, "--", PROBE, env=node.env)) == [("0,1", BOTH)]
 
 
 def test_open_mpi_is_told_to_pass_the_options_to_other_nodes(node):
@@ -100,20 +93,20 @@ def test_open_mpi_is_told_to_pass_the_options_to_other_nodes(node):
     agent.chmod(0o755)
     remote = ["--mca", "plm_rsh_agent", agent, "--host", "far-node:2"]
     assert (
-        placements(out(GPUBIND, "--", *open_mpi, *remote, "-n", 2, PROBE, env=node.env)) == CROSSED
+        placements(out(GPUBIND, "--", open_mpi, *remote, "-n", 2, PROBE, env=node.env)) == CROSSED
     )
 
 
 def test_open_mpi_accepts_the_emitted_rankfile(node, open_mpi):
     # Open MPI 5 cannot read a path that has a hyphen.
     node.write("ranks", out(GPUBIND, "plan", "--emit", "openmpi", env=node.live) + "\n")
-    found = placements(out(*open_mpi, "-n", 2, "--rankfile", "ranks", PROBE, cwd=node.root))
+    found = placements(out(open_mpi, "-n", 2, "--rankfile", "ranks", PROBE, cwd=node.root))
     assert [cpus for _, cpus in found] == [f"{B}", f"{A}"]
 
 
 def test_the_emitted_script_binds_as_gpubind_does(node, hydra):
     script = node.write("bind.sh", out(GPUBIND, "plan", "--emit", "sh", env=node.env))
-    emitted = out(*hydra, "-n", 2, "sh", script, PROBE)
+    emitted = out(hydra, "-n", 2, "sh", script, PROBE)
     assert placements(emitted) == CROSSED
     assert {(one["policy"], one["omp_threads"]) for one in reports(emitted)} == {("prefer", "1")}
 
@@ -125,6 +118,6 @@ def test_pbs_gives_hydras_ranks_the_gpus_of_its_file(tmp_path, hydra):
         "gpus", f"\ufeff{host}-gpu3\r\nother-gpu0\r\n\r\n{host.upper()}-GPU1 \r\n"
     )
     found = placements(
-        out(*hydra, "-n", 2, GPUBIND, "--", PROBE, env=node.env | {"PBS_GPUFILE": gpu_file})
+        out(hydra, "-n", 2, GPUBIND, "--", PROBE, env=node.env | {"PBS_GPUFILE": gpu_file})
     )
     assert found == [("3", f"{B}"), ("1", f"{A}")]

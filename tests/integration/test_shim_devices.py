@@ -6,9 +6,8 @@ import shutil
 import pytest
 from harness.node import Node
 from harness.paths import CLIENT, GPUBIND, PHYSICS, RUNTIME_USER, SHIM
-from harness.runs import A, B, numbers, out, rank, run, worker
+from harness.runs import PRELOAD, A, B, numbers, out, rank, run, worker
 
-PRELOAD = {"LD_PRELOAD": SHIM}
 every_road = pytest.mark.parametrize("road", ["dlsym", "lookup", "linked"])
 
 

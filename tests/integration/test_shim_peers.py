@@ -17,19 +17,15 @@ SYNCHRONOUS = [
     "cuMemcpy3DPeer",
 ]
 ASYNCHRONOUS = [
-    *(
-        "cuMemcpyAsync",
-        "cuMemcpyDtoDAsync_v2",
-        "cuMemcpyPeerAsync",
-        "cuMemcpy2DAsync_v2",
-        "cuMemcpy3DAsync_v2",
-    ),
-    *(
-        "cuMemcpy3DPeerAsync",
-        "cuMemcpyBatchAsync",
-        "cuMemcpyBatchAsync_v2",
-        "cuMemcpy3DBatchAsync_v2",
-    ),
+    "cuMemcpyAsync",
+    "cuMemcpyDtoDAsync_v2",
+    "cuMemcpyPeerAsync",
+    "cuMemcpy2DAsync_v2",
+    "cuMemcpy3DAsync_v2",
+    "cuMemcpy3DPeerAsync",
+    "cuMemcpyBatchAsync",
+    "cuMemcpyBatchAsync_v2",
+    "cuMemcpy3DBatchAsync_v2",
 ]
 COPIES = (
     SYNCHRONOUS

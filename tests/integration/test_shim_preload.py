@@ -6,9 +6,7 @@ import sys
 
 import pytest
 from harness.paths import FIXTURES, GPUBIND, PROBE, SHIM, SOURCE, need_root, program
-from harness.runs import BOTH, A, B, out, placements, rank, report, run, started, worker
-
-PRELOAD = {"LD_PRELOAD": SHIM}
+from harness.runs import BOTH, PRELOAD, A, B, out, placements, rank, report, run, started, worker
 
 
 @pytest.mark.parametrize("variables", [rank(0, 2), worker(1, 2)], ids=["mpi", "torchrun"])
