@@ -24,6 +24,7 @@ if get_option('fuzz')
 endif
 dl = cpp.find_library('dl', required: false)
 
+subdir('launcher/base')
 subdir('shim')
 subdir('launcher')
 subdir('docs/man')

@@ -1,8 +1,8 @@
 // gpubind: puts each process of a GPU job on its GPU, with the cores, memory and NIC next to it.
 
+#include "base/build_config.hpp"
 #include "commands/commands.hpp"
-#include "shared/build_config.hpp"
-#include "support/files.hpp"
+#include "system/files.hpp"
 
 namespace gpubind {
 namespace {
@@ -20,6 +20,10 @@ int dispatch(std::span<char* const> argv) {
     return plan_command(call);
   case Command::status:
     return status_command(call);
+  case Command::fix:
+    return fix_command(call);
+  case Command::selftest:
+    return selftest_command(call);
   case Command::doctor:
     return doctor_command(call);
   case Command::bandwidth:

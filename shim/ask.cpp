@@ -1,7 +1,7 @@
 #include "ask.hpp"
 
+#include "base/build_config.hpp"
 #include "loader.hpp"
-#include "shared/build_config.hpp"
 
 #include <cerrno>
 #include <climits>

@@ -1,8 +1,8 @@
 // The shim never plans. It runs `gpubind record`, the launcher beside it, and reads the answer.
 #pragma once
 
+#include "base/record.hpp"
 #include "pages.hpp"
-#include "shared/record.hpp"
 
 namespace gpubind {
 

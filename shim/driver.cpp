@@ -1,7 +1,7 @@
 #include "driver.hpp"
 
+#include "base/chars.hpp"
 #include "loader.hpp"
-#include "shared/chars.hpp"
 
 namespace gpubind::driver {
 

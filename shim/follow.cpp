@@ -1,7 +1,7 @@
 #include "follow.hpp"
 
+#include "base/kernel.hpp"
 #include "lock.hpp"
-#include "shared/kernel.hpp"
 #include "state.hpp"
 
 #include <dirent.h>

@@ -1,7 +1,7 @@
 // Moves a running process to the cores next to the GPUs that it really uses.
 #pragma once
 
-#include "shared/record.hpp"
+#include "base/record.hpp"
 
 namespace gpubind {
 

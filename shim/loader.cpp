@@ -1,6 +1,6 @@
 #include "loader.hpp"
 
-#include "shared/chars.hpp"
+#include "base/chars.hpp"
 
 #include <atomic>
 #include <dlfcn.h>

@@ -1,5 +1,3 @@
-subdir('shared')
-
 shim_sources = files(
   'ask.cpp',
   'copies.cpp',
@@ -20,8 +18,8 @@ shim = shared_library(
   shim_sources,
   # The shim's lookups with RTLD_NEXT must return into the shim.
   cpp_args: libc_only + ['-fno-optimize-sibling-calls'],
-  dependencies: [shared_headers, dl, dependency('threads')],
-  link_with: shared_code,
+  dependencies: [base_headers, dl, dependency('threads')],
+  link_with: base_code,
   link_language: 'c',
   link_args: [
     '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',

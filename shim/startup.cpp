@@ -6,10 +6,10 @@
 // pid, and starts just as it would have behind the launcher.
 
 #include "ask.hpp"
+#include "base/kernel.hpp"
+#include "base/rank.hpp"
 #include "follow.hpp"
 #include "loader.hpp"
-#include "shared/kernel.hpp"
-#include "shared/rank.hpp"
 #include "state.hpp"
 
 #include <cerrno>

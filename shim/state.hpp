@@ -1,8 +1,8 @@
 // What the shim knows of its process: its switches and its record.
 #pragma once
 
-#include "shared/message.hpp"
-#include "shared/record.hpp"
+#include "base/message.hpp"
+#include "base/record.hpp"
 
 namespace gpubind {
 

@@ -13,7 +13,9 @@ int record_command(Invocation& call);
 
 int plan_command(Invocation& call);
 int status_command(Invocation& call);
+int fix_command(Invocation& call);
 int doctor_command(Invocation& call);
+int selftest_command(Invocation& call);
 int bandwidth_command(Invocation& call);
 
 // Prints a plan as --json, --dry-run and -v ask.

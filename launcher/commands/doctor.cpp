@@ -1,10 +1,10 @@
 // `gpubind doctor`.
 
 #include "commands/commands.hpp"
-#include "job/read.hpp"
-#include "report/json.hpp"
-#include "report/style.hpp"
-#include "support/files.hpp"
+#include "effects/report/json.hpp"
+#include "effects/report/style.hpp"
+#include "sources/job/read.hpp"
+#include "system/files.hpp"
 
 namespace gpubind {
 namespace {

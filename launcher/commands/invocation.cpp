@@ -1,9 +1,9 @@
 #include "commands/invocation.hpp"
 
-#include "apply/handoff.hpp"
-#include "job/read.hpp"
-#include "machine/load.hpp"
-#include "request/settings.hpp"
+#include "effects/apply/handoff.hpp"
+#include "sources/job/read.hpp"
+#include "sources/machine/load.hpp"
+#include "sources/request/settings.hpp"
 
 namespace gpubind {
 
@@ -43,8 +43,13 @@ Machine load_machine(const Invocation& call, const MachineNeeds& needs) {
 Remarks all_remarks(const Plan& plan) {
   Remarks remarks = plan.remarks;
   for (const Placement& rank : plan.ranks)
-    for (const Remark& remark : rank.remarks)
-      remarks.add(remark.severity, rank.rank ? cat("rank ", *rank.rank, ": ") : "", remark.text);
+    for (Remark remark : rank.remarks) {
+      if (rank.rank) {
+        remark.rank = static_cast<int>(*rank.rank);
+        remark.text = cat("rank ", *rank.rank, ": ", remark.text);
+      }
+      remarks.add(std::move(remark));
+    }
   return remarks;
 }
 

@@ -1,9 +1,9 @@
 // What every command starts from: the arguments, the environment and the merged options.
 #pragma once
 
-#include "plan/plan.hpp"
-#include "request/arguments.hpp"
-#include "shared/record.hpp"
+#include "base/record.hpp"
+#include "core/plan/plan.hpp"
+#include "sources/request/arguments.hpp"
 
 namespace gpubind {
 

@@ -1,14 +1,15 @@
 // `gpubind plan`.
 
-#include "apply/lease.hpp"
 #include "commands/commands.hpp"
-#include "job/program.hpp"
-#include "job/read.hpp"
-#include "job/slurm.hpp"
-#include "report/emit.hpp"
-#include "report/json.hpp"
-#include "report/picture.hpp"
-#include "report/svg.hpp"
+#include "effects/lease/lease.hpp"
+#include "effects/report/emit.hpp"
+#include "effects/report/json.hpp"
+#include "effects/report/picture.hpp"
+#include "effects/report/svg.hpp"
+#include "sources/job/program.hpp"
+#include "sources/job/read.hpp"
+#include "sources/job/slurm.hpp"
+#include "system/process.hpp"
 
 namespace gpubind {
 namespace {
@@ -29,7 +30,7 @@ Job job_to_show(const Invocation& call, const Machine& machine) {
   if (const auto& command = call.arguments.operands; !command.empty()) {
     // The program need not be installed where the plan is made.
     const std::string path = search_program(command[0], call.environment).path;
-    job.counts_devices = job.counts_devices || runs_python(command, path);
+    job.program.counts_devices = job.program.counts_devices || runs_python(command, path);
   }
   if (request.free_gpus) {
     job.gpus.allowed = idle_gpus(machine, job.gpus.allowed, job.remarks);

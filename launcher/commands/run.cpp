@@ -1,13 +1,13 @@
 // `gpubind -- command`, and the same decisions on behalf of the shim.
 
-#include "apply/exec.hpp"
-#include "apply/handoff.hpp"
-#include "apply/lease.hpp"
-#include "apply/preload.hpp"
 #include "commands/commands.hpp"
-#include "job/program.hpp"
-#include "job/read.hpp"
-#include "request/settings.hpp"
+#include "effects/apply/exec.hpp"
+#include "effects/apply/handoff.hpp"
+#include "effects/apply/preload.hpp"
+#include "effects/lease/lease.hpp"
+#include "sources/job/program.hpp"
+#include "sources/job/read.hpp"
+#include "sources/request/settings.hpp"
 
 namespace gpubind {
 namespace {
@@ -21,19 +21,19 @@ void lease_gpus(Job& job, const Invocation& call, const Machine& machine, pid_t 
                                  request.wait && !request.dry_run, job.remarks);
   if (!request.dry_run)
     keep_lease_for(holder, lease);
-  for (const GrantedGpu& other : job.gpus.allowed)
-    if (other.gpu != nullptr && std::ranges::count(lease.gpus, other.gpu, &GrantedGpu::gpu) == 0)
-      job.rivals.push_back(other.gpu);
+  job.dealt_gpus = job.gpus.devices();
+  std::erase(job.dealt_gpus, nullptr);
   job.gpus.allowed = lease.gpus;
   if (job.rank)
-    job.peers = {*job.rank};
-  job.remarks.add(Severity::reason, "leased GPU ", join(lease.gpus, ",", identify));
+    job.forget_other_gpus();
+  job.remarks.add(Severity::reason, Code{"leased"}, "leased GPU ", join(lease.gpus, ",", identify));
 }
 
 Job read_own_job(const Invocation& call, const Machine& machine, const std::string& program,
                  pid_t process) {
   Job job = read_job(machine, call.environment, call.request, call.rank, call.outer);
-  job.counts_devices = job.counts_devices || runs_python(call.arguments.operands, program);
+  job.program.counts_devices =
+      job.program.counts_devices || runs_python(call.arguments.operands, program);
   if (call.request.free_gpus)
     lease_gpus(job, call, machine, process);
   return job;
@@ -45,10 +45,11 @@ Remarks own_remarks(const Plan& plan, const Request& request) {
   Remarks remarks;
   for (const Remark& remark : plan.remarks)
     if (plan.own_row == 0 || request.strict || request.verbose)
-      remarks.add(remark.severity, remark.text);
+      remarks.add(remark);
   remarks.add_all(own.remarks);
-  remarks.add(Severity::reason, "GPUs ", own.gpus.empty() ? "none" : join(own.gpus, ",", identify),
-              ", CPUs ", own.cpus, ", memory ", word_for(plan.memory), " ", own.memory_nodes);
+  remarks.add(Severity::reason, Code{"placed"}, "GPUs ",
+              own.gpus.empty() ? "none" : join(own.gpus, ",", identify), ", CPUs ", own.cpus,
+              ", memory ", word_for(plan.memory), " ", own.memory_nodes);
   return remarks;
 }
 
@@ -66,9 +67,10 @@ int pass_to_launcher(const Invocation& call, const std::string& path,
   export_flags(environment, call.settings);
   Remarks remarks;
   const std::string what = cat(base_name(path), " starts the ranks, which the shim binds");
-  remarks.add(Severity::reason, what);
+  remarks.add(Severity::reason, Code{"job-launcher"}, what);
   if (call.request.no_shim)
-    remarks.add(Severity::degraded, "with --no-shim nothing binds the ranks that ", base_name(path),
+    remarks.add(Severity::degraded, Code{"nothing-binds"},
+                "with --no-shim nothing binds the ranks that ", base_name(path),
                 " starts; put gpubind after it, as in `mpirun gpubind -- ./a.out`");
   else
     preload_shim(environment, Severity::degraded, remarks);
@@ -86,15 +88,15 @@ int pass_through_bound(const Invocation& call, const Record& record, const std::
                        const std::vector<std::string>& command) {
   Remarks remarks;
   const std::string what = cat("rank ", record.rank, " is bound already, to CPUs ", record.cpus);
-  remarks.add(Severity::reason, what);
+  remarks.add(Severity::reason, Code{"bound-already"}, what);
   Environment asked = call.inherited;
   export_flags(asked, call.settings);
   for (const Setting& flag : call.arguments.flags)
     if (const std::string name = flag.option->variable();
         asked.text(name) != call.inherited.text(name) &&
         !has_field("--verbose,--strict,--no-shim", flag.origin))
-      remarks.add(Severity::degraded, flag.origin, " comes too late, as ", what,
-                  "; give it to the first gpubind, or export ", name);
+      remarks.add(Severity::degraded, Code{"option-too-late"}, flag.origin, " comes too late, as ",
+                  what, "; give it to the first gpubind, or export ", name);
   call.report(remarks);
   if (!call.request.dry_run)
     become(path, command, call.inherited);

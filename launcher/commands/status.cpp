@@ -1,10 +1,10 @@
 // `gpubind status`.
 
 #include "commands/commands.hpp"
-#include "report/json.hpp"
-#include "report/style.hpp"
-#include "support/files.hpp"
-#include "support/lists.hpp"
+#include "core/lists.hpp"
+#include "effects/report/json.hpp"
+#include "effects/report/style.hpp"
+#include "system/files.hpp"
 
 #include <set>
 #include <thread>

@@ -1,18 +1,18 @@
 // libFuzzer target for every parser that gpubind has. FUZZ_TARGET names one; without it, their
 // names are printed. A parser may refuse its input with an Error, and may do nothing else wrong.
 
-#include "inspect/survey.hpp"
-#include "job/pbs.hpp"
-#include "job/read.hpp"
-#include "job/slurm.hpp"
-#include "machine/hwloc.hpp"
-#include "machine/serial.hpp"
-#include "plan/plan.hpp"
-#include "report/picture.hpp"
-#include "request/config.hpp"
-#include "request/settings.hpp"
-#include "support/files.hpp"
-#include "support/lists.hpp"
+#include "core/lists.hpp"
+#include "core/plan/plan.hpp"
+#include "effects/inspect/survey.hpp"
+#include "effects/report/picture.hpp"
+#include "sources/job/pbs.hpp"
+#include "sources/job/read.hpp"
+#include "sources/job/slurm.hpp"
+#include "sources/machine/hwloc.hpp"
+#include "sources/machine/serial.hpp"
+#include "sources/request/config.hpp"
+#include "sources/request/settings.hpp"
+#include "system/files.hpp"
 
 #include <cstdlib>
 
@@ -28,7 +28,7 @@ void require(bool holds) {
 void plan_and_check(const Machine& machine, const Job& job, const Request& request) {
   const Plan plan = place(machine, job, request);
   for (const Placement& rank : plan.ranks)
-    require(!rank.cpus.empty() && rank.cpus.within(job.cpus.pool));
+    require(!rank.cpus.empty() && rank.cpus.within(plan.team.cpus));
   draw_node(machine, job, plan, Style());
 }
 

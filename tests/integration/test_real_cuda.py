@@ -79,7 +79,7 @@ def test_lookups_give_the_same_status_and_the_same_pointer_unless_hooked(libcuda
 
 
 def test_the_shims_declarations_agree_with_nvidias_header():
-    include = [f"-I{SOURCE}/shim", f"-I{toolkit(13)}/include"]
+    include = [f"-I{SOURCE}/shim", f"-I{SOURCE}/launcher", f"-I{toolkit(13)}/include"]
     assert "checked_against" in out(
         program("g++"), "-std=c++20", *include, "-S", "-o-", SOURCE / "tests/fixtures/abi_check.cpp"
     )

@@ -1,5 +1,5 @@
-#include "job/slurm.hpp"
 #include "nodes.hpp"
+#include "sources/job/slurm.hpp"
 
 using namespace gpubind;
 using namespace gpubind::test;
@@ -11,7 +11,7 @@ Plan slurm_task(const Machine& machine, int task, int tasks, std::string_view ma
                 std::string_view variables) {
   Job job = imagine_job(machine, environment_of(variables), request_of(""), tasks);
   job.rank = LocalRank{task};
-  job.cpus.pool = parse_set<CpuSet>(mask);
+  job.cpus = parse_set<CpuSet>(mask);
   read_slurm_step(job, machine);
   Plan plan = place(machine, job, {});
   plan.ranks = {plan.own()};

@@ -1,11 +1,11 @@
 // Made-up machines and jobs, and short ways to read a plan.
 #pragma once
 
-#include "job/read.hpp"
-#include "job/visible.hpp"
-#include "plan/plan.hpp"
-#include "request/settings.hpp"
-#include "support/lists.hpp"
+#include "core/lists.hpp"
+#include "core/plan/plan.hpp"
+#include "sources/job/read.hpp"
+#include "sources/job/visible.hpp"
+#include "sources/request/settings.hpp"
 
 #include <catch2/catch.hpp>
 
@@ -85,7 +85,7 @@ inline Plan plan_for(const Machine& machine, const Ask& ask) {
   const Request request = request_of(ask.flags);
   Job job = imagine_job(machine, environment_of(ask.variables), request, ask.ranks);
   if (!ask.cpus.empty())
-    job.cpus.pool = parse_set<CpuSet>(ask.cpus);
+    job.cpus = parse_set<CpuSet>(ask.cpus);
   return place(machine, job, request);
 }
 

@@ -1,10 +1,10 @@
-#include "inspect/survey.hpp"
-#include "job/pbs.hpp"
-#include "machine/serial.hpp"
+#include "effects/inspect/survey.hpp"
+#include "effects/report/emit.hpp"
 #include "nodes.hpp"
-#include "report/emit.hpp"
-#include "request/config.hpp"
-#include "support/files.hpp"
+#include "sources/job/pbs.hpp"
+#include "sources/machine/serial.hpp"
+#include "sources/request/config.hpp"
+#include "system/files.hpp"
 
 using namespace gpubind;
 using namespace gpubind::test;

@@ -1,8 +1,8 @@
 // Rules that must hold on any machine, checked on generated ones.
 
-#include "machine/serial.hpp"
+#include "core/plan/pool.hpp"
 #include "nodes.hpp"
-#include "plan/pool.hpp"
+#include "sources/machine/serial.hpp"
 
 #include <numeric>
 #include <random>
@@ -32,7 +32,7 @@ public:
       restrict_allowance();
   }
 
-  [[nodiscard]] bool owns_pool() const { return job.cpus.pool != machine.cpus(); }
+  [[nodiscard]] bool owns_pool() const { return job.cpus != machine.cpus(); }
 
   Machine machine;
   std::vector<int> allowed;
@@ -43,10 +43,10 @@ private:
   int pick(int least, int most) { return least + static_cast<int>(random_() % (most - least + 1)); }
 
   void restrict_allowance() {
-    job.cpus.pool = {pick(0, machine.cpus().count() - 1)};
+    job.cpus = {pick(0, machine.cpus().count() - 1)};
     for (const int cpu : machine.cpus())
       if (pick(0, 2) == 0)
-        job.cpus.pool.add(cpu);
+        job.cpus.add(cpu);
     job.memory.nodes = NodeSet{0, pick(0, static_cast<int>(machine.nodes.size()) - 1)};
   }
 
@@ -68,7 +68,7 @@ TEST_CASE("no rank is empty or outside the allowance") {
   for_each_scenario([](const Scenario& s, const Plan& plan) {
     REQUIRE(plan.ranks.size() == static_cast<size_t>(s.job.size));
     for (const Placement& rank : plan.ranks) {
-      REQUIRE((!rank.cpus.empty() && rank.cpus.within(s.job.cpus.pool)));
+      REQUIRE((!rank.cpus.empty() && rank.cpus.within(s.job.cpus)));
       REQUIRE((!rank.memory_nodes.empty() &&
                rank.memory_nodes.within(s.job.memory.nodes.value_or(rank.memory_nodes))));
       for (const GrantedGpu& granted : rank.gpus)
@@ -80,7 +80,7 @@ TEST_CASE("no rank is empty or outside the allowance") {
 TEST_CASE("ranks are on disjoint cores whenever the job has enough") {
   int checked = 0;
   for_each_scenario([&](const Scenario& s, const Plan& plan) {
-    const size_t cores = cores_within(s.machine, s.job.cpus.pool).size();
+    const size_t cores = cores_within(s.machine, s.job.cpus).size();
     // On a whole machine, the slices of other jobs' GPUs are not the job's.
     if (cores < plan.ranks.size() || !(s.owns_pool() || s.allowed.size() == s.machine.gpus.size()))
       return;
@@ -101,7 +101,7 @@ TEST_CASE("a job loses no core of a cpuset that is its own") {
     CpuSet all;
     for (const Placement& rank : plan.ranks)
       all |= rank.cpus;
-    REQUIRE((all == s.job.cpus.pool || !s.owns_pool()));
+    REQUIRE((all == s.job.cpus || !s.owns_pool()));
   });
 }
 

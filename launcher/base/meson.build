@@ -1,0 +1,33 @@
+# The launcher and the shim find each other by relative paths, so that a tree can be moved.
+python = find_program('python3', native: true)
+relative = 'import os, sys; print(os.path.relpath(*sys.argv[1:]), end="")'
+bindir = get_option('prefix') / get_option('bindir')
+libdir = get_option('prefix') / get_option('libdir')
+configure_file(
+  input: 'build_config.hpp.in',
+  output: 'build_config.hpp',
+  configuration: {
+    'version': meson.project_version(),
+    'site_config': get_option('site_config'),
+    'libdir_from_bindir': run_command(python, '-c', relative, libdir, bindir, check: true).stdout(),
+    'bindir_from_libdir': run_command(python, '-c', relative, bindir, libdir, check: true).stdout(),
+  },
+)
+
+# Code in the shim may need nothing but libc.
+libc_only = ['-fno-exceptions', '-fno-rtti', '-fno-threadsafe-statics', '-U_GLIBCXX_ASSERTIONS']
+# Unoptimised, string_view keeps calls into libstdc++ that can never be made.
+if get_option('optimization') in ['0', 'g'] and get_option('b_sanitize') == 'none'
+  libc_only += '-O1'
+endif
+
+base_headers = declare_dependency(include_directories: include_directories('..'))
+base_sources = files('kernel.cpp', 'message.cpp', 'rank.cpp', 'record.cpp')
+base_code = static_library(
+  'base',
+  base_sources,
+  cpp_args: libc_only,
+  dependencies: base_headers,
+  gnu_symbol_visibility: 'hidden',
+  pic: true,
+)

@@ -1,0 +1,32 @@
+// Divides cores among ranks, nearest first.
+#pragma once
+
+#include "core/machine.hpp"
+
+namespace gpubind {
+
+struct CoreDemand {
+  std::vector<Core> cores;                    // the pool, in topology order
+  std::vector<std::vector<const Gpu*>> ranks; // the GPUs of each; none for a CPU-only rank
+  std::vector<const Gpu*> spare = {};         // the job's, but no rank's
+  std::vector<const Gpu*> foreign = {};       // other jobs': their slices are left alone
+  bool hand_out_all = false;                  // also cores that are next to none of the GPUs
+  size_t per_rank = 0;                        // 0: as many as there are
+};
+
+struct CoreShare {
+  CpuSet cpus;
+  std::vector<size_t> cores; // positions in the pool
+  bool borrowed = false;     // from the slice of another job's GPU
+};
+
+struct CoreDivision {
+  std::vector<CoreShare> shares;
+  std::vector<size_t> users; // of each core: several only for lack of cores
+  size_t idle = 0;           // cores of the job that no rank got
+};
+
+// `demand.cores` must not be empty, and must suffice for `per_rank`.
+CoreDivision divide_cores(const Machine& machine, const CoreDemand& demand);
+
+} // namespace gpubind

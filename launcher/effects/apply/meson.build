@@ -1,0 +1,5 @@
+launcher_sources += files(
+  'exec.cpp',
+  'handoff.cpp',
+  'preload.cpp',
+)

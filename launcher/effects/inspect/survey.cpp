@@ -1,0 +1,158 @@
+#include "effects/inspect/survey.hpp"
+
+#include "base/kernel.hpp"
+#include "base/record.hpp"
+#include "sources/job/visible.hpp"
+#include "sources/machine/nvml.hpp"
+#include "system/files.hpp"
+#include "system/process.hpp"
+
+#include <set>
+
+namespace gpubind {
+namespace {
+
+const Gpu* gpu_at(const Machine& machine, const std::optional<PciAddress>& address) {
+  const auto found = std::ranges::find_if(
+      machine.gpus, [&](const Gpu& gpu) { return gpu.pci.address == address; });
+  return found == machine.gpus.end() ? nullptr : &*found;
+}
+
+std::vector<const Gpu*> planned_gpus(const Machine& machine, const Record& record) {
+  std::vector<const Gpu*> gpus;
+  for (const std::string_view address : split(record.gpus, ','))
+    if (const Gpu* gpu = gpu_at(machine, PciAddress::parse(address)))
+      gpus.push_back(gpu);
+  return gpus;
+}
+
+// A process that sees one GPU can use no other.
+std::vector<const Gpu*> only_visible_gpu(const Machine& machine, const Environment& environment) {
+  try {
+    Remarks ignored;
+    const auto allowed = read_gpu_allowance(machine, environment, {}, 0, ignored).allowed;
+    if (allowed.size() == 1 && allowed[0].gpu != nullptr)
+      return {allowed[0].gpu};
+  } catch (const Error&) { // its variables are no concern of this command
+  }
+  return {};
+}
+
+void read_identity(Observed& process, const Machine& machine, bool must_assume) {
+  const std::optional<Environment> environment = read_environment(process.pid);
+  if (!environment)
+    return;
+  if (const Rank rank = find_rank(environment->variables()); rank && rank.bad_variable.empty()) {
+    process.rank = LocalRank{rank.local};
+    process.job = rank.job + owner_of(process.pid).value_or(0);
+  }
+  std::vector<const Gpu*> expected;
+  if (const auto record = parse_record(environment->text(record_variable));
+      record && record->rank >= 0 && !record->cpus.empty()) {
+    process.rank = LocalRank{record->rank};
+    process.planned_cpus = record->cpus;
+    expected = planned_gpus(machine, *record);
+    process.planned_gpu = expected.empty() ? nullptr : expected[0];
+  } else if (must_assume) {
+    expected = only_visible_gpu(machine, *environment);
+  }
+  if (must_assume) {
+    process.gpus = expected;
+    process.gpus_assumed = true;
+  }
+}
+
+std::optional<Observed> observe(pid_t pid, const Machine& machine, const GpuUsers& found) {
+  const auto basics = read_process(pid);
+  if (!basics || basics->ended)
+    return std::nullopt;
+  Observed process{pid, basics->name};
+  for (const std::string& name : list_directory(process_path(pid, "task"))) {
+    const pid_t id = parse_number(name).value_or(pid);
+    if (const CpuSet cpus = get_affinity(id); !cpus.empty())
+      process.threads.insert(id == pid ? process.threads.begin() : process.threads.end(),
+                             {id, cpus});
+  }
+  if (process.threads.empty())
+    return std::nullopt;
+  for (const GpuUser& user : found.users)
+    if (const Gpu* gpu = user.pid == pid ? gpu_at(machine, user.gpu) : nullptr)
+      process.gpus.push_back(gpu);
+  read_identity(process, machine, !found.problem.empty());
+  process.kibibytes_on_node =
+      parse_numa_maps(read_attribute(process_path(pid, "numa_maps"), 64 * mebibyte));
+  return process;
+}
+
+// Without NVML: those that gpubind bound, and those that have a GPU's compute node open.
+bool looks_like_gpu_process(pid_t pid) {
+  if (const auto environment = read_environment(pid);
+      environment && environment->has(record_variable))
+    return true;
+  return std::ranges::any_of(list_directory(process_path(pid, "fd")), [&](const std::string& fd) {
+    const std::string target = read_link(process_path(pid, "fd/" + fd));
+    return target == "/dev/nvidia-uvm" || target == "/dev/kfd" ||
+           target.starts_with("/dev/cambricon");
+  });
+}
+
+std::vector<pid_t> own_gpu_processes(const GpuUsers& found) {
+  std::set<pid_t> pids;
+  for (const GpuUser& user : found.users)
+    pids.insert(user.pid);
+  if (!found.problem.empty())
+    for (const std::string& name : list_directory("/proc"))
+      if (const auto pid = parse_number(name); pid && looks_like_gpu_process(*pid))
+        pids.insert(*pid);
+  std::erase_if(pids, [](pid_t pid) {
+    return pid == getpid() || (geteuid() != 0 && owner_of(pid) != geteuid());
+  });
+  return {pids.begin(), pids.end()};
+}
+
+} // namespace
+
+CpuSet Observed::cpus() const {
+  CpuSet all;
+  for (const Thread& thread : threads)
+    all |= thread.cpus;
+  return all;
+}
+
+std::map<int, uint64_t> parse_numa_maps(std::string_view text) {
+  std::map<int, uint64_t> kibibytes;
+  for (const std::string_view line : split(text, '\n')) {
+    if (contains(line, " file=") && !contains(line, " huge "))
+      continue;
+    const uint64_t page = parse_number<uint32_t>(line.substr(line.rfind('=') + 1)).value_or(4);
+    for (std::string_view field : split(line, ' '))
+      if (const auto node = number_after(take_field(field, '='), "N"))
+        kibibytes[*node] += page * parse_number<uint32_t>(field).value_or(0);
+  }
+  return kibibytes;
+}
+
+Survey survey_processes(const Machine& machine, std::vector<pid_t> pids,
+                        std::chrono::seconds limit) {
+  Survey survey;
+  GpuUsers found = nvml_users(machine, limit);
+  std::ranges::stable_sort(found.users, std::greater{}, &GpuUser::bytes);
+  if (!found.problem.empty())
+    survey.notes.push_back("GPUs are assumed from each process's variables: " + found.problem);
+  if (pids.empty())
+    pids = own_gpu_processes(found);
+  for (const pid_t pid : pids) {
+    auto process = observe(pid, machine, found);
+    if (!process) {
+      survey.notes.push_back(cat("process ", pid, " has ended or is hidden"));
+      continue;
+    }
+    if (access(process_path(pid, "environ").c_str(), R_OK) != 0)
+      survey.notes.push_back(
+          cat("process ", pid, " may not be read, so its rank and memory are unknown"));
+    survey.processes.push_back(std::move(*process));
+  }
+  return survey;
+}
+
+} // namespace gpubind

@@ -1,0 +1,24 @@
+// Judges what a survey saw. No I/O.
+#pragma once
+
+#include "effects/inspect/survey.hpp"
+
+namespace gpubind {
+
+struct Finding {
+  std::string_view kind;
+  std::string cause;
+  std::string cure;
+};
+
+struct Verdicts {
+  std::optional<double> local_page_share; // next to its GPUs, or with none, to its CPUs
+  std::vector<Finding> findings;
+};
+
+// One entry for each process.
+std::vector<Verdicts> judge(const Machine& machine, const std::vector<Observed>& processes);
+
+bool all_sound(const std::vector<Verdicts>& verdicts);
+
+} // namespace gpubind

@@ -1,0 +1,53 @@
+#include "sources/machine/load.hpp"
+
+#include "sources/machine/cache.hpp"
+#include "sources/machine/drivers.hpp"
+#include "sources/machine/hwloc.hpp"
+#include "sources/machine/sysfs.hpp"
+#include "system/files.hpp"
+
+namespace gpubind {
+namespace {
+
+constexpr size_t max_topology_size = 16 * mebibyte;
+
+Machine discover(const std::string& root) {
+  Machine machine = discover_cores();
+  scan_pci(machine, root);
+  return machine;
+}
+
+Machine load_hardware(const MachineSource& source) {
+  if (source.topology == example_topology)
+    return example_machine();
+  if (!source.topology.empty())
+    return import_xml(read_text_file(source.topology, max_topology_size, "topology"),
+                      source.topology);
+  if (source.cache_directory.empty())
+    return discover(source.root);
+  const HardwareCache cache(source.cache_directory, source.root);
+  if (auto cached = cache.load())
+    return std::move(*cached);
+  Machine machine = discover(source.root);
+  cache.store(machine);
+  return machine;
+}
+
+} // namespace
+
+Machine load_machine(const MachineSource& source) {
+  Machine machine = load_hardware(source);
+  if (!source.ask_drivers)
+    return machine;
+  for (const Vendor& vendor : vendors())
+    if (!machine.gpus_of(&vendor).empty())
+      probe_driver(machine, vendor, source.root);
+  if (source.with_nic_ports)
+    read_nic_ports(machine, source.root);
+  else
+    machine.nics.clear();
+  machine.arrange();
+  return machine;
+}
+
+} // namespace gpubind

@@ -1,0 +1,31 @@
+// Questions to NVIDIA's management library. Each runs in a child under a time limit.
+#pragma once
+
+#include "core/machine.hpp"
+
+#include <chrono>
+#include <map>
+#include <sys/types.h>
+
+namespace gpubind {
+
+constexpr std::chrono::seconds nvml_time_limit{30};
+
+// The UUIDs of the MIG instances that this process may use; empty without NVML.
+std::multimap<PciAddress, std::string> nvml_mig_instances(const std::vector<PciAddress>& cards);
+
+struct GpuUser {
+  PciAddress gpu;
+  pid_t pid = 0;
+  uint64_t bytes = 0;
+};
+
+struct GpuUsers {
+  std::vector<GpuUser> users;
+  std::string problem; // if not empty, why NVML could not tell
+};
+
+// The processes that hold a CUDA context on the machine's usable NVIDIA GPUs.
+GpuUsers nvml_users(const Machine& machine, std::chrono::seconds limit = nvml_time_limit);
+
+} // namespace gpubind

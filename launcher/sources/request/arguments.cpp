@@ -1,0 +1,137 @@
+#include "sources/request/arguments.hpp"
+
+#include "core/error.hpp"
+
+#include <getopt.h>
+
+namespace gpubind {
+namespace {
+
+constexpr int table_option = 1000; // plus its index
+
+std::vector<option> getopt_table() {
+  std::vector<option> table;
+  for (const Option& row : options())
+    table.push_back({row.name, row.value.empty() ? optional_argument : required_argument, nullptr,
+                     table_option + static_cast<int>(table.size())});
+  table.push_back({"help", no_argument, nullptr, 'h'});
+  table.push_back({"version", no_argument, nullptr, 'V'});
+  table.push_back({});
+  return table;
+}
+
+std::optional<Command> find_command(std::string_view word) {
+  for (const Command command :
+       {Command::plan, Command::status, Command::fix, Command::doctor, Command::selftest,
+        Command::bandwidth, Command::record, Command::help})
+    if (word == name_of(command))
+      return command;
+  return std::nullopt;
+}
+
+[[noreturn]] void reject(std::string_view word) {
+  std::string_view name = take_field(word, '=');
+  const std::string shown = quote(name);
+  name.remove_prefix(std::min(name.find_first_not_of('-'), name.size()));
+  fail("unknown option ", shown, suggest_option(to_lower(name), "--"));
+}
+
+void add_flag(std::vector<Setting>& flags, const Option& option, const char* value) {
+  std::string text = value != nullptr ? value : "1";
+  const auto earlier = std::ranges::find(flags, &option, &Setting::option);
+  if (earlier != flags.end()) {
+    if (option.name == std::string_view("steer")) // each use adds a library
+      text = cat(earlier->value, ",", text);
+    flags.erase(earlier);
+  }
+  flags.push_back({&option, text, Setting::Source::flag, cat("--", option.name)});
+}
+
+void add_table_flag(std::vector<Setting>& flags, const Option& option, std::string_view word) {
+  // getopt takes any unique prefix, which an option added later could make ambiguous.
+  if (std::string_view rest = word; take_field(rest, '=').substr(2) != option.name)
+    reject(word);
+  if (optarg != nullptr && optarg == std::string_view("--"))
+    fail("--", option.name, " needs a value; give ", option.value);
+  add_flag(flags, option, optarg);
+}
+
+void check(const Arguments& arguments) {
+  const Command command = arguments.command;
+  for (const Setting& flag : arguments.flags)
+    if (command != Command::help && !flag.option->applies_to(command))
+      fail(flag.origin, " does not apply here; use it with: ",
+           replace_all(replace_all(flag.option->commands, ",", ", "), "run", "a command to run"));
+  if ((command == Command::doctor || command == Command::selftest ||
+       command == Command::bandwidth) &&
+      !arguments.operands.empty())
+    fail("`gpubind ", name_of(command), "` takes no operand; remove ",
+         quote(arguments.operands[0]));
+}
+
+} // namespace
+
+Arguments parse_arguments(std::span<char* const> argv) {
+  const std::vector<option> table = getopt_table();
+  const int count = static_cast<int>(argv.size());
+  Arguments arguments;
+  optind = 0;
+  opterr = 0;
+  for (int at = 1; at < count; at = optind) {
+    const std::string_view word = argv[at];
+    const int found = getopt_long(count, argv.data(), "+:hvV", table.data(), nullptr);
+    if (found == 'h' || found == 'V')
+      return {found == 'h' ? Command::help : Command::version, {}, {}};
+    if (found == ':')
+      fail(word, " needs a value; see `gpubind --help`");
+    if (found == '?')
+      reject(word);
+    if (found == 'v') {
+      add_flag(arguments.flags, *find_option("verbose"), nullptr);
+    } else if (found >= table_option) {
+      add_table_flag(arguments.flags, options()[found - table_option], word);
+    } else if (const auto command = find_command(word);
+               command && arguments.command == Command::run) {
+      arguments.command = *command;
+      ++optind;
+    } else if ((arguments.command == Command::status || arguments.command == Command::fix) &&
+               word != "--") {
+      arguments.operands.push_back(argv[optind++]);
+    } else {
+      arguments.operands.insert(arguments.operands.end(), argv.begin() + optind, argv.end());
+      break;
+    }
+  }
+  check(arguments);
+  return arguments;
+}
+
+std::string help_text() {
+  constexpr size_t column = 24;
+  std::string text = R"(Usage:
+  gpubind [options] -- command [args]   bind this rank, then become the command
+  gpubind plan [options] [-- command]   show where each rank would go
+  gpubind status [options] [PID...]     show where running processes really are
+  gpubind fix [options] [PID...]        move running processes next to their GPUs
+  gpubind doctor [options]              check that this node can run a GPU job
+  gpubind selftest [options]            check that gpubind works on this node
+  gpubind bandwidth [options]           measure copies from near and far memory
+)";
+  for (const OptionGroup& group : option_groups()) {
+    text += cat("\n", group.title, ":\n");
+    for (const Option& option : group.options) {
+      const std::string flag =
+          cat("  --", option.name, option.value.empty() ? "" : " ", option.value);
+      const bool fits = flag.size() < column;
+      text += cat(flag, fits ? "" : "\n", std::string(fits ? column - flag.size() : column, ' '),
+                  option.help, "\n");
+    }
+  }
+  return text + R"(  --help, --version
+
+Each option is also a variable, such as GPUBIND_CPU_SCOPE, and a config key.
+Exit status: the command's; 125 gpubind failed; 126 cannot run; 127 not found.
+)";
+}
+
+} // namespace gpubind

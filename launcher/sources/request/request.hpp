@@ -1,0 +1,43 @@
+// What the user asked for, from flags, variables and config files: the policy for the planner, and
+// the settings that steer gpubind itself. A count of 0 means "not given".
+#pragma once
+
+#include "core/policy.hpp"
+
+namespace gpubind {
+
+enum class Command { run, plan, status, fix, doctor, selftest, bandwidth, record, help, version };
+enum class EmitFormat { slurm, openmpi, sh };
+
+constexpr std::string_view words_of(EmitFormat /*unused*/) {
+  return "slurm|openmpi|sh";
+}
+
+struct Request : Policy {
+  int free_count = 0; // the N of `--gpus free:N`
+  int jobs_per_gpu = 1;
+  bool wait = false;
+
+  bool no_shim = false;
+  PeerMode peer = PeerMode::lazy;
+  RenderMode render = RenderMode::automatic;
+  std::string steer = "taichi,quadrants";
+
+  std::optional<int> local_rank;
+  int local_size = 0;
+  std::string topology;
+  std::string config;
+  std::string cache = "/tmp";
+  bool strict = false;
+  bool dry_run = false;
+  bool verbose = false;
+
+  int ranks = 0;
+  bool json = false;
+  std::string svg;
+  std::optional<EmitFormat> emit;
+  bool watch = false;
+  int timeout = 30;
+};
+
+} // namespace gpubind

@@ -1,0 +1,69 @@
+#include "sources/request/settings.hpp"
+
+#include "base/build_config.hpp"
+#include "core/error.hpp"
+#include "sources/request/config.hpp"
+#include "system/files.hpp"
+#include "system/process.hpp"
+
+namespace gpubind {
+namespace {
+
+// A file that the user named must exist; one in a default place need not.
+void read_config(std::string_view named, const std::string& usual, std::vector<Setting>& settings) {
+  const std::string path = named.empty() ? usual : std::string(named);
+  if (named.empty() && !exists(path))
+    return;
+  for (Setting& setting :
+       parse_config(read_text_file(path, mebibyte, "config file"), path, host_name())) {
+    // A path in a file is relative to the file, not to wherever a job happens to start.
+    if (setting.option == find_option("topology") && !setting.value.starts_with('/') &&
+        setting.value != "example")
+      setting.value = cat(directory_of(path), "/", setting.value);
+    settings.push_back(std::move(setting));
+  }
+}
+
+std::string user_config(const Environment& environment) {
+  if (environment.has("XDG_CONFIG_HOME"))
+    return cat(environment.text("XDG_CONFIG_HOME"), "/gpubind/config.toml");
+  return cat(environment.text("HOME"), "/.config/gpubind/config.toml");
+}
+
+} // namespace
+
+std::vector<Setting> collect_settings(const Arguments& arguments, const Environment& environment,
+                                      bool nested) {
+  std::string_view named_config = environment.text("GPUBIND_CONFIG");
+  for (const Setting& flag : arguments.flags)
+    if (flag.option == find_option("config"))
+      named_config = flag.value;
+
+  std::vector<Setting> all;
+  read_config(environment.text("GPUBIND_SITE_CONFIG"), site_config_path, all);
+  read_config(named_config, user_config(environment), all);
+  if (nested)
+    std::erase_if(all, [](const Setting& s) { return s.option->reach == Reach::spent; });
+  for (const Option& option : options())
+    if (std::string name = option.variable(); environment.has(name))
+      all.push_back(
+          {&option, std::string(environment.text(name)), Setting::Source::variable, name});
+  all.insert(all.end(), arguments.flags.begin(), arguments.flags.end());
+
+  std::vector<Setting> winners;
+  for (Setting& setting : all) {
+    std::erase_if(winners, [&](const Setting& other) { return other.option == setting.option; });
+    if (setting.option->applies_to(arguments.command))
+      winners.push_back(std::move(setting));
+  }
+  return winners;
+}
+
+Request make_request(const std::vector<Setting>& settings) {
+  Request request;
+  for (const Setting& setting : settings)
+    setting.apply(request);
+  return request;
+}
+
+} // namespace gpubind

@@ -1,0 +1,5 @@
+launcher_sources += files(
+  'child.cpp',
+  'files.cpp',
+  'process.cpp',
+)

@@ -1,0 +1,25 @@
+// Other processes, as /proc shows them. One that is gone or hidden gives an empty answer.
+#pragma once
+
+#include "core/environment.hpp"
+
+#include <sys/types.h>
+
+namespace gpubind {
+
+struct Process {
+  pid_t pid = 0;
+  pid_t parent = 0;
+  std::string name;
+  bool ended = false; // a zombie
+};
+
+std::string process_path(pid_t pid, std::string_view entry);
+std::optional<Process> read_process(pid_t pid);
+std::optional<Environment> read_environment(pid_t pid);
+std::optional<uid_t> owner_of(pid_t pid);
+
+// The first label of this machine's name.
+std::string host_name();
+
+} // namespace gpubind
