@@ -77,6 +77,18 @@ size_t count_entries(const char* const* environment) {
   return count;
 }
 
+void resume_in_launcher(const char* path, std::span<const char* const> arguments,
+                        const char* const* environment) {
+  Path launcher{};
+  const Pages<const char*> words(arguments.size() + 5);
+  if (arguments.empty() || !words || !find_launcher(launcher))
+    return;
+  const char** argv = words.items().data();
+  std::ranges::copy(arguments,
+                    std::ranges::copy(std::array{"gpubind", "resume", "--", path}, argv).out);
+  execve(launcher.data(), const_cast<char* const*>(argv), const_cast<char* const*>(environment));
+}
+
 Answer::Answer(std::span<const char* const> command, const char* const* environment)
     : text_(max_answer_size) {
   Path launcher{};

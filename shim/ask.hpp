@@ -26,6 +26,10 @@ private:
   bool stop_ = false;
 };
 
+// Becomes `gpubind resume`, which executes `path` with `arguments` again. Returns if it cannot.
+void resume_in_launcher(const char* path, std::span<const char* const> arguments,
+                        const char* const* environment);
+
 // Copies the pointers of `environment` for which `keep` holds, and returns the end of the copy.
 template <class Keep>
 const char** copy_environment(const char* const* environment, const char** out, Keep keep) {

@@ -8,6 +8,7 @@
 #include "ask.hpp"
 #include "base/kernel.hpp"
 #include "base/rank.hpp"
+#include "base/start.hpp"
 #include "follow.hpp"
 #include "loader.hpp"
 #include "state.hpp"
@@ -24,14 +25,6 @@ using Words = std::span<const char* const>;
 
 const char* executed_path() {
   return reinterpret_cast<const char*>(getauxval(AT_EXECFN)); // NOLINT(performance-no-int-to-ptr)
-}
-
-// The launcher has flags of its own to apply, also behind a wrapper such as `env` or `taskset`.
-bool is_launcher_itself(Words command) {
-  const auto is_gpubind = [](const char* word) { return base_name(word) == "gpubind"; };
-  return is_gpubind(command[0]) ||
-         (has_field("env,nice,numactl,setsid,stdbuf,taskset,time,timeout", base_name(command[0])) &&
-          std::ranges::any_of(command, is_gpubind));
 }
 
 // The arguments that start this process again from `executed_path`; empty if none would.
@@ -109,6 +102,8 @@ __attribute__((noinline)) void bind_rank(const Rank& rank, Words command,
                       "set GPUBIND_MEMORY=none, or turn strict off");
         _exit(exit_failure);
       }
+      if (record->drops_memory_policy)
+        clear_memory_policy();
       restart(arguments, environment, answer.changes());
       set_affinity(inherited);
       if (record->memory != MemoryMode::none)
@@ -141,9 +136,11 @@ __attribute__((constructor)) void start(int argc, char** argv, char** envp) {
     const std::string_view text = variables.text(record_variable);
     const Record* record = text.empty() ? nullptr : adopt_record(text);
     const Words command(argv, static_cast<size_t>(argc));
-    const Rank rank = find_rank(variables, record != nullptr ? record->seen : "");
-    if (rank && !is_launcher_itself(command) && !is_job_launcher(command) && is_preloaded())
-      bind_rank(rank, command, envp);
+    const Start action = decide_start(variables, command, record);
+    if (action == Start::bind && is_preloaded())
+      bind_rank(find_rank(variables, record != nullptr ? record->seen : ""), command, envp);
+    else if (action == Start::resume && is_preloaded())
+      resume_in_launcher(executed_path(), restart_arguments(command), envp);
   }
   errno = saved_errno;
 }

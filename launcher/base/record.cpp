@@ -16,6 +16,8 @@ void for_each_field(R& record, Visit visit) {
   visit("nodes", record.nodes);
   visit("memory", record.memory);
   visit("gpus", record.gpus);
+  visit("uuids", record.uuids);
+  visit("unset-memory", record.drops_memory_policy);
   visit("defaults", record.defaults);
   visit("view", record.view);
   visit("visible", record.visible);
@@ -25,6 +27,7 @@ void for_each_field(R& record, Visit visit) {
   visit("near", record.near);
   visit("steer", record.steer);
   visit("peer", record.peer);
+  visit("render", record.render);
   visit("follow", record.follow);
   visit("strict", record.strict);
   visit("verbose", record.verbose);

@@ -32,8 +32,10 @@ struct Record {
   CpuSet cpus; // empty: the process was left unbound
   NodeSet nodes;
   MemoryMode memory = MemoryMode::none;
-  std::string_view gpus;     // PCI addresses
-  std::string_view defaults; // `NAME:fingerprint` of each variable that an inner rank drops
+  bool drops_memory_policy = false; // the inherited one was ours, and none takes its place
+  std::string_view gpus;            // PCI addresses
+  std::string_view uuids;           // of the same GPUs; empty if any is unknown
+  std::string_view defaults;        // `NAME:fingerprint` of each variable that an inner rank drops
 
   // What it sees.
   View view = View::own;
@@ -46,6 +48,7 @@ struct Record {
   std::string_view near; // `pci,pci=cpus/pci=cpus`: the CPUs next to each GPU
   std::string_view steer;
   PeerMode peer = PeerMode::lazy;
+  RenderMode render = RenderMode::off;
   bool follow = false;
   bool strict = false;
   bool verbose = false;

@@ -4,30 +4,14 @@
 #include "effects/apply/exec.hpp"
 #include "effects/apply/handoff.hpp"
 #include "effects/apply/preload.hpp"
-#include "effects/lease/lease.hpp"
+#include "effects/lease/job_lease.hpp"
 #include "sources/job/program.hpp"
 #include "sources/job/read.hpp"
 #include "sources/request/settings.hpp"
+#include "system/files.hpp"
 
 namespace gpubind {
 namespace {
-
-// Leases GPUs for `holder`, and makes them all that the job has.
-void lease_gpus(Job& job, const Invocation& call, const Machine& machine, pid_t holder) {
-  const Request& request = call.request;
-  if (job.rank && request.cpu_only_ranks.has(static_cast<int>(*job.rank)))
-    return;
-  const Lease lease = take_lease(machine, job.gpus.allowed, std::max(1, request.gpus_per_rank),
-                                 request.wait && !request.dry_run, job.remarks);
-  if (!request.dry_run)
-    keep_lease_for(holder, lease);
-  job.dealt_gpus = job.gpus.devices();
-  std::erase(job.dealt_gpus, nullptr);
-  job.gpus.allowed = lease.gpus;
-  if (job.rank)
-    job.forget_other_gpus();
-  job.remarks.add(Severity::reason, Code{"leased"}, "leased GPU ", join(lease.gpus, ",", identify));
-}
 
 Job read_own_job(const Invocation& call, const Machine& machine, const std::string& program,
                  pid_t process) {
@@ -35,7 +19,8 @@ Job read_own_job(const Invocation& call, const Machine& machine, const std::stri
   job.program.counts_devices =
       job.program.counts_devices || runs_python(call.arguments.operands, program);
   if (call.request.free_gpus)
-    lease_gpus(job, call, machine, process);
+    lease_gpus(job, call.request, machine,
+               {.process = process, .job = call.rank.job, .pretends = call.request.dry_run});
   return job;
 }
 

@@ -1,5 +1,6 @@
 #include "effects/apply/handoff.hpp"
 
+#include "effects/apply/record_text.hpp"
 #include "system/files.hpp"
 
 namespace gpubind {
@@ -7,32 +8,6 @@ namespace {
 
 std::string mark_of(std::string_view name, const Environment& environment) {
   return cat(name, ":", fingerprint(environment.text(name)));
-}
-
-std::string near_table(const Machine& machine) {
-  std::string table;
-  const CpuSet* domain = nullptr;
-  for (const Gpu& gpu : machine.gpus) {
-    if (!gpu.vendor->cuda || gpu.partition > 0)
-      continue;
-    if (domain != nullptr)
-      table += *domain == gpu.pci.near ? "," : cat("=", *domain, "/");
-    append(table, gpu.pci.address);
-    domain = &gpu.pci.near;
-  }
-  return domain != nullptr ? cat(table, "=", *domain) : "";
-}
-
-template <class Write>
-std::string written(Write write) {
-  // Static, so that the heap need not grow and only the pages in use are touched.
-  static std::array<char, max_record_size> buffer;
-  Writer out(buffer);
-  write(out);
-  if (out.overflowed())
-    fail("the placement is too intricate for ", record_variable, ", whose limit is ",
-         max_record_size / 1024, " KiB; give the job contiguous CPUs");
-  return std::string(out.text());
 }
 
 } // namespace
@@ -79,37 +54,8 @@ Environment bound_environment(const Machine& machine, const Job& job, const Requ
     if (setting.option->reach == Reach::spent)
       defaults.push_back(mark_of(setting.option->variable(), environment));
 
-  const bool cuda = job.gpus.vendor != nullptr && job.gpus.vendor->cuda;
-  const bool located = std::ranges::all_of(own.gpus, &GrantedGpu::gpu);
-  const std::string seen = written([&](Writer& out) { write_seen(out, environment.variables()); });
-  const std::string gpus = located ? join(own.gpus, ",", identify) : "";
-  const std::string default_marks = join(defaults, ",");
-  const std::string near = near_table(machine);
-  const Record record{
-      .launcher = job.launcher,
-      .rank = job.rank ? static_cast<int>(*job.rank) : -1,
-      .size = job.size,
-      .seen = seen,
-      .pool = plan.follow ? own.cpus : plan.pool,
-      .cpus = own.cpus,
-      .nodes = own.memory_nodes,
-      .memory = plan.memory,
-      .gpus = gpus,
-      .defaults = default_marks,
-      .view = plan.view,
-      .visible = visible_fingerprint(environment.variables()),
-      .visible_count = cuda && job.rank ? own.visible_count : 0,
-      .home = static_cast<int>(own.home),
-      .fold_below =
-          job.rank ? std::max({job.size, plan.gpu_count, static_cast<int>(*job.rank) + 1}) : 0,
-      .near = near,
-      .steer = request.steer,
-      .peer = request.peer,
-      .follow = plan.follow,
-      .strict = request.strict,
-      .verbose = request.verbose,
-  };
-  environment.set(record_variable, written([&](Writer& out) { write_record(out, record); }));
+  environment.set(record_variable,
+                  record_text(machine, job, request, plan, environment, {join(defaults, ",")}));
   return environment;
 }
 

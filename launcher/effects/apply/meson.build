@@ -2,4 +2,5 @@ launcher_sources += files(
   'exec.cpp',
   'handoff.cpp',
   'preload.cpp',
+  'record_text.cpp',
 )

@@ -1,3 +1,4 @@
 launcher_sources += files(
+  'job_lease.cpp',
   'lease.cpp',
 )
