@@ -68,6 +68,8 @@ struct Job {
   GpuList dealt_gpus;
   // A scheduler keeps other jobs off the tasks' CPUs.
   bool cpus_granted = false;
+  // How many CPUs' worth of time the job's cgroup allows. 0: there is no limit.
+  int cpu_quota = 0;
 
   ProgramFacts program;
   Environment environment;
