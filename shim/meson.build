@@ -1,16 +1,19 @@
 shim_sources = files(
-  'ask.cpp',
-  'copies.cpp',
-  'devices.cpp',
-  'driver.cpp',
-  'follow.cpp',
-  'hooks.cpp',
-  'loader.cpp',
-  'lookup.cpp',
-  'peers.cpp',
-  'startup.cpp',
-  'state.cpp',
+  'cuda/copies.cpp',
+  'cuda/devices.cpp',
+  'cuda/driver.cpp',
+  'cuda/hooks.cpp',
+  'cuda/lookup.cpp',
+  'cuda/peers.cpp',
+  'gpu/choice.cpp',
+  'process/ask.cpp',
+  'process/dlsym.cpp',
+  'process/loader.cpp',
+  'process/startup.cpp',
+  'process/state.cpp',
 )
+subdir('follow')
+subdir('render')
 
 # Linked as C, which leaves libstdc++ out. One code segment fewer is one mmap fewer in every process.
 shim = shared_library(

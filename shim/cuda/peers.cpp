@@ -1,8 +1,8 @@
-#include "peers.hpp"
+#include "cuda/peers.hpp"
 
-#include "driver.hpp"
-#include "lock.hpp"
-#include "state.hpp"
+#include "cuda/driver.hpp"
+#include "process/lock.hpp"
+#include "process/state.hpp"
 
 #include <utility>
 

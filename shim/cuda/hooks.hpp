@@ -1,7 +1,7 @@
 // The hooks as data, for the code that hands them out.
 #pragma once
 
-#include "cuda_api.hpp"
+#include "cuda/api.hpp"
 
 #include <atomic>
 #include <span>

@@ -1,7 +1,7 @@
-#include "driver.hpp"
+#include "cuda/driver.hpp"
 
 #include "base/chars.hpp"
-#include "loader.hpp"
+#include "process/loader.hpp"
 
 namespace gpubind::driver {
 

@@ -1,8 +1,8 @@
-#include "follow.hpp"
+#include "follow/follow.hpp"
 
 #include "base/kernel.hpp"
-#include "lock.hpp"
-#include "state.hpp"
+#include "process/lock.hpp"
+#include "process/state.hpp"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -86,6 +86,8 @@ __attribute__((noinline)) void take_origin_from(const char* marker) {
 }
 
 } // namespace
+
+void before_gpu_runtime() {}
 
 void follow_gpu(const Record& record, std::string_view pci) {
   const std::optional<CpuSet> near = cpus_near(record, pci);

@@ -16,6 +16,9 @@ bool is_verbose();
 // null if the text is no record.
 const Record* adopt_record(std::string_view text);
 
+// The same, for a process that has become a rank while it ran. The earlier record stays readable.
+const Record* replace_record(std::string_view text);
+
 // Null until there is one.
 const Record* known_record();
 

@@ -1,4 +1,4 @@
-#include "loader.hpp"
+#include "process/loader.hpp"
 
 #include "base/chars.hpp"
 

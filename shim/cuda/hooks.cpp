@@ -1,12 +1,13 @@
 // Makes the three entry points of every hook from the table in hook_list.hpp.
 
-#include "hooks.hpp"
+#include "cuda/hooks.hpp"
 
-#include "copies.hpp"
-#include "devices.hpp"
-#include "hook_list.hpp"
-#include "loader.hpp"
-#include "peers.hpp"
+#include "cuda/copies.hpp"
+#include "cuda/devices.hpp"
+#include "cuda/hook_list.hpp"
+#include "cuda/peers.hpp"
+#include "gpu/choice.hpp"
+#include "process/loader.hpp"
 
 #include <array>
 

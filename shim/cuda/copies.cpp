@@ -1,9 +1,9 @@
-#include "copies.hpp"
+#include "cuda/copies.hpp"
 
-#include "devices.hpp"
-#include "driver.hpp"
-#include "peers.hpp"
-#include "state.hpp"
+#include "cuda/devices.hpp"
+#include "cuda/driver.hpp"
+#include "cuda/peers.hpp"
+#include "process/state.hpp"
 
 namespace gpubind {
 namespace {

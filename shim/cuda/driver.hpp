@@ -1,7 +1,7 @@
 // The shim's own calls into libcuda. They pass no hook and no other interposer.
 #pragma once
 
-#include "cuda_api.hpp"
+#include "cuda/api.hpp"
 
 #include <array>
 #include <atomic>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/record.hpp"
-#include "pages.hpp"
+#include "process/pages.hpp"
 
 namespace gpubind {
 

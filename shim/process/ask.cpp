@@ -1,7 +1,7 @@
-#include "ask.hpp"
+#include "process/ask.hpp"
 
 #include "base/build_config.hpp"
-#include "loader.hpp"
+#include "process/loader.hpp"
 
 #include <cerrno>
 #include <climits>

@@ -5,13 +5,13 @@
 // bound therefore binds itself and executes itself again with its new environment. It keeps its
 // pid, and starts just as it would have behind the launcher.
 
-#include "ask.hpp"
 #include "base/kernel.hpp"
 #include "base/rank.hpp"
 #include "base/start.hpp"
-#include "follow.hpp"
-#include "loader.hpp"
-#include "state.hpp"
+#include "follow/follow.hpp"
+#include "process/ask.hpp"
+#include "process/loader.hpp"
+#include "process/state.hpp"
 
 #include <cerrno>
 #include <sys/auxv.h>

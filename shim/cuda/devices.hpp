@@ -2,7 +2,7 @@
 // notices when the process ends up elsewhere.
 #pragma once
 
-#include "cuda_api.hpp"
+#include "cuda/api.hpp"
 
 namespace gpubind {
 
@@ -12,9 +12,6 @@ cuda::Result after_init(cuda::Result result);
 // The ordinal to use for one that a program asks the driver or the runtime for.
 int fold_ordinal(int ordinal);
 int fold_runtime_ordinal(int ordinal);
-
-// Whether the code at `caller` belongs to a library that --steer names.
-bool is_steered(const void* caller);
 
 // A steered library's device 0 is the rank's GPU. Other devices stay what they are, so it does
 // not matter whether the library got its handle from cuDeviceGet or wrote 0 itself.

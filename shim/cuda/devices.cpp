@@ -1,10 +1,10 @@
-#include "devices.hpp"
+#include "cuda/devices.hpp"
 
-#include "driver.hpp"
-#include "follow.hpp"
-#include "loader.hpp"
-#include "peers.hpp"
-#include "state.hpp"
+#include "cuda/driver.hpp"
+#include "cuda/peers.hpp"
+#include "follow/follow.hpp"
+#include "gpu/choice.hpp"
+#include "process/state.hpp"
 
 #include <pthread.h>
 #include <unistd.h>
@@ -116,18 +116,14 @@ void note_use(cuda::Device device) {
     follow_gpu(record, pci.text());
 }
 
-bool contains_ignoring_case(std::string_view text, std::string_view part) {
-  const auto same = [](char a, char b) { return lower(a) == lower(b); };
-  return !part.empty() &&
-         std::search(text.begin(), text.end(), part.begin(), part.end(), same) != text.end();
-}
-
 } // namespace
 
 void before_init() {
-  if (!started)
-    explain("cuInit with CUDA_VISIBLE_DEVICES=",
-            Variables(environ).get("CUDA_VISIBLE_DEVICES").value_or("(unset)"));
+  if (started || is_disabled())
+    return;
+  explain("cuInit with CUDA_VISIBLE_DEVICES=",
+          Variables(environ).get("CUDA_VISIBLE_DEVICES").value_or("(unset)"));
+  before_gpu_runtime();
 }
 
 cuda::Result after_init(cuda::Result result) {
@@ -147,11 +143,7 @@ int fold_ordinal(int ordinal) {
   // The bound keeps a program that counts devices until one fails from counting for ever.
   if (record == nullptr || ordinal <= 0 || ordinal >= record->fold_below)
     return ordinal;
-  const int count = visible_count(*record);
-  if (ordinal < count)
-    return ordinal;
-  explain("device ", ordinal, " is not visible; using the rank's device ", ordinal % count);
-  return ordinal % count;
+  return fold_onto(ordinal, visible_count(*record));
 }
 
 int fold_runtime_ordinal(int ordinal) {
@@ -169,22 +161,6 @@ int fold_runtime_ordinal(int ordinal) {
     return fold_ordinal(ordinal);
   explain("cudaSetDevice(", ordinal, ") means the rank's own GPU, device 0");
   return 0;
-}
-
-bool is_steered(const void* caller) {
-  const Record* record = rank_record();
-  if (record == nullptr || record->view != View::all)
-    return false;
-  const std::string_view library = base_name(library_of(caller));
-  // These take their devices from the program, whose `cuda:0` must stay GPU 0.
-  for (const std::string_view never :
-       {"libcudart", "libnccl", "libucp", "libucs", "libuct", "libucm", "libucx"})
-    if (library.starts_with(never))
-      return false;
-  for (std::string_view names = record->steer; !names.empty();)
-    if (contains_ignoring_case(library, take_field(names, ',')))
-      return true;
-  return false;
 }
 
 cuda::Device steer(cuda::Device device) {

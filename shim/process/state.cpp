@@ -1,7 +1,7 @@
-#include "state.hpp"
+#include "process/state.hpp"
 
-#include "ask.hpp"
-#include "pages.hpp"
+#include "process/ask.hpp"
+#include "process/pages.hpp"
 
 #include <atomic>
 #include <new>
@@ -29,7 +29,7 @@ bool is_verbose() {
   return verbose.load(std::memory_order_relaxed) && !is_disabled();
 }
 
-const Record* adopt_record(std::string_view text) {
+static const Record* publish(std::string_view text, bool replace) {
   Pages<char> pages(sizeof(Record) + text.size());
   if (!pages)
     return nullptr;
@@ -40,12 +40,22 @@ const Record* adopt_record(std::string_view text) {
     return nullptr;
   const Record* record = new (pages.items().data()) Record(*parsed);
   // Threads that race here have equal records, so the first will do, and no lock is needed.
-  if (const Record* first = nullptr; !published.compare_exchange_strong(first, record))
+  if (replace)
+    published = record;
+  else if (const Record* first = nullptr; !published.compare_exchange_strong(first, record))
     return first;
   pages.keep();
   if (record->verbose)
     verbose = true;
   return record;
+}
+
+const Record* adopt_record(std::string_view text) {
+  return publish(text, false);
+}
+
+const Record* replace_record(std::string_view text) {
+  return publish(text, true);
 }
 
 const Record* known_record() {

@@ -1,7 +1,7 @@
 // Finds the two contexts of each kind of copy, and has their pair prepared.
 #pragma once
 
-#include "cuda_api.hpp"
+#include "cuda/api.hpp"
 
 namespace gpubind {
 

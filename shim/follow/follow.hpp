@@ -5,6 +5,9 @@
 
 namespace gpubind {
 
+// The program is about to start CUDA or HIP. Threads that race there each call this.
+void before_gpu_runtime();
+
 // Adds the GPU's domain to those followed. A process with no rank stays within the mask that it
 // had; a rank that ended up on another GPU, within its job's pool.
 void follow_gpu(const Record& record, std::string_view pci);

@@ -3,7 +3,7 @@
 // program cannot tell lazy from off.
 #pragma once
 
-#include "cuda_api.hpp"
+#include "cuda/api.hpp"
 
 namespace gpubind {
 

@@ -1,0 +1,57 @@
+// The roads to the driver that pass no linker: dlsym and cuGetProcAddress. cudart takes only
+// these, so exporting cuInit alone would catch no real program.
+
+#include "cuda/devices.hpp"
+#include "cuda/hooks.hpp"
+#include "gpu/choice.hpp"
+#include "process/backend.hpp"
+#include "process/loader.hpp"
+#include "process/state.hpp"
+
+namespace gpubind {
+namespace {
+
+const Hook* find_hook(std::string_view name) {
+  const auto hook = std::ranges::find(hooks(), name, &Hook::name);
+  return hook != hooks().end() ? &*hook : nullptr;
+}
+
+// What to hand out in place of `real`.
+void* substitute(const Hook& hook, void* real, bool steered) {
+  if (is_disabled() || (hook.when == When::steered && !steered) ||
+      (hook.when == When::defaulted && !has_default_device()) ||
+      (hook.when == When::runtime && known_record() == nullptr))
+    return real;
+  // A hook has one target, so a second copy of the library goes unhooked.
+  if (void* first = nullptr; !hook.target().compare_exchange_strong(first, real) && first != real)
+    return real;
+  return steered ? hook.steered : hook.looked_up;
+}
+
+void* offer(const char* name, void* real, const void* caller) {
+  const Hook& hook = *find_hook(name);
+  if (hook.when != When::runtime && real != driver_symbol(name))
+    return real;
+  return substitute(hook, real, is_steered(caller));
+}
+
+} // namespace
+
+constinit const Backend cuda_backend{
+    "cu", "libcuda.so,libcudart", [](std::string_view name) { return find_hook(name) != nullptr; },
+    offer};
+
+cuda::Result after_lookup(cuda::Result result, const char* name, void** found, bool steered) {
+  if (result != cuda::success || name == nullptr || found == nullptr || *found == nullptr)
+    return result;
+  // One name has several signatures, by version and by stream. The driver answers with the address
+  // of an exported symbol, which tells which; a version that is newer than the shim matches none.
+  for (const Hook& hook : hooks())
+    if (std::string_view(hook.name).starts_with(name) && *found == driver_symbol(hook.name)) {
+      *found = substitute(hook, *found, steered);
+      break;
+    }
+  return result;
+}
+
+} // namespace gpubind

@@ -1,0 +1,1 @@
+shim_sources += files('follow.cpp')
