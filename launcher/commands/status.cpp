@@ -2,7 +2,7 @@
 
 #include "commands/commands.hpp"
 #include "core/lists.hpp"
-#include "effects/report/json.hpp"
+#include "effects/report/status_json.hpp"
 #include "effects/report/style.hpp"
 #include "system/files.hpp"
 

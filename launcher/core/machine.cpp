@@ -3,6 +3,7 @@
 #include "core/error.hpp"
 
 #include <limits>
+#include <set>
 #include <tuple>
 
 namespace gpubind {
@@ -29,6 +30,19 @@ NodeSet Machine::nodes_of(const CpuSet& cpus) const {
   for (const Core& core : cores)
     if (std::ranges::any_of(core.cpus, [&](int cpu) { return cpus.has(cpu); }))
       found.add(core.node);
+  return found;
+}
+
+CpuSet Machine::socket_cpus(const CpuSet& cpus) const {
+  std::set<int> packages;
+  for (const Core& core : cores)
+    if (std::ranges::any_of(core.cpus, [&](int cpu) { return cpus.has(cpu); }))
+      packages.insert(core.package);
+  CpuSet found;
+  for (const Core& core : cores)
+    if (packages.contains(core.package))
+      for (const int cpu : core.cpus)
+        found.add(cpu);
   return found;
 }
 

@@ -13,8 +13,9 @@ enum class DeviceMinor : int {};
 struct Core {
   std::vector<int> cpus; // its hardware threads, by OS index
   int package = 0;
-  int cache = 0; // cores with the same number share an L3
-  int node = 0;  // the OS index of its nearest ordinary memory
+  int cache = 0;     // cores with the same number share an L3
+  int node = 0;      // the OS index of its nearest ordinary memory
+  bool slow = false; // the machine has cores of a much faster kind
 
   bool operator==(const Core&) const = default;
 };
@@ -23,6 +24,9 @@ struct Core {
 struct NumaNode {
   int id = 0;
   std::vector<int> distances; // to each of `Machine::nodes`; empty if the firmware gives none
+  bool has_memory = true;
+  std::vector<int> hbm = {};   // nodes of high-bandwidth memory next to its cores
+  std::vector<int> other = {}; // any other nodes next to them: CXL, or a GPU's memory
 
   bool operator==(const NumaNode&) const = default;
 };
@@ -34,7 +38,8 @@ struct Gpu {
   int partition = 0;
   int runtime_order = -1; // its place in the runtime's own count, where that is known
   std::string uuid = {};
-  int index = 0; // among the vendor's devices, in PCI order
+  int index = 0;          // among the vendor's devices, in PCI order
+  bool auxiliary = false; // integrated or for a display, on a machine that has compute GPUs too
 
   // From the running driver; never cached.
   std::string card_uuid = {}; // of the card, for a MIG instance
@@ -55,8 +60,26 @@ struct Nic {
   std::string fabric_name = {}; // a Slingshot NIC is `hsn0` to Linux and `cxi0` to libfabric
   int port = 1;
   bool up = true;
+  bool ethernet = false; // a verbs port that runs RoCE or iWARP
+  int rate = 0;          // in Gb/s; 0: not known
 
   bool operator==(const Nic&) const = default;
+};
+
+enum class LinkKind { nvlink, nvswitch, xgmi, xe_link };
+
+constexpr std::string_view words_of(LinkKind /*unused*/) {
+  return "NVLink|NVSwitch|xGMI|Xe Link";
+}
+
+// A path between two cards that avoids PCIe.
+struct Link {
+  PciAddress first; // the lower address
+  PciAddress second;
+  LinkKind kind = LinkKind::nvlink;
+  int bandwidth = 0; // in MB/s; it serves only to compare links
+
+  bool operator==(const Link&) const = default;
 };
 
 struct Machine {
@@ -64,10 +87,14 @@ struct Machine {
   std::vector<NumaNode> nodes;
   std::vector<Gpu> gpus;
   std::vector<Nic> nics;
+  std::vector<Link> links = {}; // of this node, only once `load_links` has run
+  int unlocated_gpus = 0;       // NVIDIA GPUs that work, though a sandbox hides their PCI devices
 
   [[nodiscard]] CpuSet cpus() const;
   [[nodiscard]] CpuSet cpus_of_node(int node) const;
   [[nodiscard]] NodeSet nodes_of(const CpuSet& cpus) const;
+  // Those of every socket that has one of `cpus`.
+  [[nodiscard]] CpuSet socket_cpus(const CpuSet& cpus) const;
   [[nodiscard]] std::vector<const Gpu*> gpus_of(const Vendor* vendor) const;
 
   // Sorts and numbers the devices. One with no locality is taken to be near every CPU.
@@ -93,6 +120,9 @@ bool names_by_uuid(std::string_view name, std::string_view uuid);
 
 // The fabric of a network adapter, or nothing if its PCI identity rules out every one.
 std::optional<Fabric> fabric_of(const PciDevice& device);
+
+// Whether the model is integrated graphics, or a chip too small for anything but a display.
+bool is_small_gpu(const PciDevice& device);
 
 // The number of devices that a card shows before its driver partitions it.
 int tiles_of(const PciDevice& device);

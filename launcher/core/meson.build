@@ -3,6 +3,7 @@ core_sources += files(
   'environment.cpp',
   'example.cpp',
   'job.cpp',
+  'links.cpp',
   'lists.cpp',
   'machine.cpp',
   'pci.cpp',

@@ -8,10 +8,14 @@
 
 namespace gpubind {
 
-enum class CpuScope { slice, numa, all };
+enum class CpuScope { automatic, slice, numa, all };
+enum class CoreKinds { all, fast };
 
 constexpr std::string_view words_of(CpuScope /*unused*/) {
-  return "slice|numa|all";
+  return "auto|slice|numa|all";
+}
+constexpr std::string_view words_of(CoreKinds /*unused*/) {
+  return "all|fast";
 }
 
 using RankSet = IndexSet<struct RankTag, max_ranks>;
@@ -19,6 +23,11 @@ using RankSet = IndexSet<struct RankTag, max_ranks>;
 struct MapEntry {
   std::vector<std::string> gpus;
   CpuSet cpus;
+};
+
+struct VariableTemplate {
+  std::string name;
+  std::string text; // with placeholders such as `{rank}`
 };
 
 struct Policy {
@@ -32,13 +41,23 @@ struct Policy {
 
   std::vector<CpuTerm> cpus;
   int cpus_per_rank = 0;
-  CpuScope cpu_scope = CpuScope::slice;
+  CpuScope cpu_scope = CpuScope::automatic;
+  CoreKinds cores = CoreKinds::all;
+  CpuSet fast_cpus; // empty: as the machine tells
   CpuSet reserved_cpus;
+  bool reserves_in_each_l3 = false;
   int smt = 0;
   int omp_threads = 0;
+  bool leaves_omp_threads = false;
   bool omp_bind = false;
+
   std::optional<MemoryMode> memory;
+  bool hbm = false;
+  NodeSet memory_nodes; // empty: those of the rank's cores
+
   bool nic = false;
+  std::vector<std::string> nic_ports; // names or patterns; empty: the fastest fabric
+  std::vector<VariableTemplate> variables;
 };
 
 } // namespace gpubind

@@ -9,7 +9,8 @@ namespace gpubind {
 struct Vendor {
   std::string_view name;
   unsigned pci_vendor = 0;
-  std::string_view variable; // its visible-device list
+  std::string_view variable;                // its visible-device list
+  std::string_view preferred_variable = {}; // where this one is set, it is read instead
   // Lists that a higher layer applies to what `variable` leaves; the first one set counts.
   std::string_view stacked_variables = {};
   // `NAME=value` that makes the runtime count in PCI order.

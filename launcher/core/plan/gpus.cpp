@@ -40,7 +40,9 @@ std::string describe_choice(const GpuAllowance& allowance) {
 
 } // namespace
 
-std::vector<GrantedGpu> select_gpus(const GpuAllowance& allowance, const Policy& policy) {
+std::vector<GrantedGpu> select_gpus(const Machine& /*machine*/, const Job& job,
+                                    const Policy& policy) {
+  const GpuAllowance& allowance = job.gpus;
   if (policy.gpus.empty())
     return allowance.allowed;
   std::vector<GrantedGpu> selected;

@@ -6,7 +6,7 @@
 namespace gpubind {
 
 // The allowed GPUs that --gpus names, in its order; all of them without it.
-std::vector<GrantedGpu> select_gpus(const GpuAllowance& allowance, const Policy& policy);
+std::vector<GrantedGpu> select_gpus(const Machine& machine, const Job& job, const Policy& policy);
 
 // The entries of --map that lie within the allowance, one for each of `ranks` ranks (for 0, all).
 // Empty, with a remark, if there are too few.

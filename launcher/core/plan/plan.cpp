@@ -13,7 +13,7 @@ namespace {
 bool wants_map(const Plan& plan, const Job& job, const Policy& policy) {
   return !policy.map.empty() && job.rank && policy.gpus.empty() && !policy.free_gpus &&
          policy.cpus.empty() && policy.gpus_per_rank == 0 && policy.cpus_per_rank == 0 &&
-         policy.cpu_only_ranks.empty() && policy.cpu_scope == CpuScope::slice && !plan.team.pinned;
+         policy.cpu_only_ranks.empty() && policy.cpu_scope <= CpuScope::slice && !plan.team.pinned;
 }
 
 // A process that is no rank is bound at launch only if it names its share.
@@ -126,7 +126,7 @@ Plan place(const Machine& machine, const Job& job, const Policy& policy) {
     plan.remarks.add(Severity::reason, Code{"memory-policy-kept"},
                      "the memory policy that the process came with stays");
 
-  std::vector<GrantedGpu> gpus = select_gpus(job.gpus, policy);
+  std::vector<GrantedGpu> gpus = select_gpus(machine, job, policy);
   plan.gpu_count = static_cast<int>(gpus.size());
   plan.view = choose_view(job, policy, gpus, plan.remarks);
   if (wants_map(plan, job, policy))
@@ -145,6 +145,19 @@ Plan place(const Machine& machine, const Job& job, const Policy& policy) {
   assign_nics(plan, machine, job, policy);
   assign_variables(plan, job, policy, gpus);
   return plan;
+}
+
+bool needs_links(const Job& job, const Policy& policy) {
+  const bool sees_all =
+      policy.view == View::all || (policy.view == View::automatic && job.program.counts_devices);
+  const int gpus = static_cast<int>(job.gpus.allowed.size());
+  if (gpus < 3 || policy.gpus_per_rank == 1 || policy.cpu_scope == CpuScope::slice)
+    return false;
+  if (policy.gpus_per_rank > 1)
+    return true;
+  const int seats = job.size - policy.cpu_only_ranks.count();
+  return job.rank && !sees_all && seats > 1 && seats < gpus &&
+         !(job.gpus.listed && gpus % seats == 0);
 }
 
 CpuSet near_cpus(const std::vector<GrantedGpu>& gpus) {

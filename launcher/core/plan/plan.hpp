@@ -23,7 +23,9 @@ struct Placement {
   CpuSet cpus;
   int cores = 0; // that OpenMP may count on
   NodeSet memory_nodes;
-  const Nic* nic = nullptr;
+  bool spread = false;      // it was given a domain further from its GPU, so that none is idle
+  const Nic* nic = nullptr; // the first of `nics`
+  std::vector<const Nic*> nics;
   std::vector<Assignment> variables;
   Remarks remarks;
 };
@@ -35,14 +37,18 @@ struct Plan {
   View view = View::own;
   MemoryMode memory = MemoryMode::prefer;
   CpuSet pool;
-  int gpu_count = 0;   // that the job uses or sees
-  bool follow = false; // the shim is to move the process to the GPUs that it really uses
-  Remarks remarks;     // on the node as a whole
+  std::vector<const Nic*> rails; // the ports of all the node's GPUs; the same for every job
+  int gpu_count = 0;             // that the job uses or sees
+  bool follow = false;           // the shim is to move the process to the GPUs that it really uses
+  Remarks remarks;               // on the node as a whole
 
   [[nodiscard]] const Placement& own() const { return ranks[own_row]; }
 };
 
 Plan place(const Machine& machine, const Job& job, const Policy& policy);
+
+// Whether the plan depends on `Machine::links`, which are slow to read from a running node.
+bool needs_links(const Job& job, const Policy& policy);
 
 // The CPUs next to any of the GPUs; empty if none of them is known.
 CpuSet near_cpus(const std::vector<GrantedGpu>& gpus);

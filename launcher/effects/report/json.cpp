@@ -1,44 +1,9 @@
 #include "effects/report/json.hpp"
 
-#include <nlohmann/json.hpp>
+#include "effects/report/json_parts.hpp"
 
 namespace gpubind {
 namespace {
-
-using Json = nlohmann::ordered_json;
-
-constexpr int json_version = 1;
-
-std::string dump(const Json& document) {
-  return document.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
-}
-
-template <class Set>
-Json numbers(const Set& set) {
-  return std::vector<int>(set.begin(), set.end());
-}
-
-template <class T>
-Json or_null(const std::optional<T>& value) {
-  return value ? Json(*value) : Json();
-}
-
-template <class Range, class Convert>
-Json array_of(const Range& items, Convert convert) {
-  Json array = Json::array();
-  for (const auto& item : items)
-    array.push_back(convert(item));
-  return array;
-}
-
-Json gpu_json(const Gpu* gpu) {
-  if (gpu == nullptr)
-    return {{"pci", nullptr}, {"index", nullptr}, {"uuid", nullptr}, {"vendor", nullptr}};
-  return {{"pci", cat(gpu->pci.address)},
-          {"index", gpu->index},
-          {"uuid", gpu->uuid.empty() ? Json() : Json(gpu->uuid)},
-          {"vendor", gpu->vendor->name}};
-}
 
 Json rank_json(const Placement& rank) {
   Json variables = Json::object();
@@ -59,20 +24,6 @@ Json remark_json(const Remark& remark) {
           {"text", remark.text}};
 }
 
-Json process_json(const Observed& process, const Verdicts& verdicts) {
-  return {{"pid", process.pid},
-          {"name", process.name},
-          {"local_rank", or_null(process.rank)},
-          {"gpus", array_of(process.gpus, gpu_json)},
-          {"gpus_assumed", process.gpus_assumed},
-          {"cpus", numbers(process.cpus())},
-          {"threads", process.threads.size()},
-          {"local_page_share", or_null(verdicts.local_page_share)},
-          {"findings", array_of(verdicts.findings, [](const Finding& finding) {
-             return Json{{"kind", finding.kind}, {"cause", finding.cause}, {"cure", finding.cure}};
-           })}};
-}
-
 } // namespace
 
 std::string plan_json(const Plan& plan, const Remarks& remarks) {
@@ -89,16 +40,6 @@ std::string plan_json(const Plan& plan, const Remarks& remarks) {
                 {"remarks", array_of(remarks, remark_json)}};
   document["ranks"] = array_of(plan.ranks, rank_json);
   return dump(document);
-}
-
-std::string status_json(const Survey& survey, const std::vector<Verdicts>& verdicts) {
-  Json processes = Json::array();
-  for (size_t i = 0; i < verdicts.size(); ++i)
-    processes.push_back(process_json(survey.processes[i], verdicts[i]));
-  return dump({{"version", json_version},
-               {"ok", all_sound(verdicts)},
-               {"processes", processes},
-               {"warnings", survey.notes}});
 }
 
 std::string doctor_json(const std::vector<Check>& checks, bool healthy) {

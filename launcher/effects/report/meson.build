@@ -3,6 +3,7 @@ launcher_sources += files(
   'json.cpp',
   'layout.cpp',
   'picture.cpp',
+  'status_json.cpp',
   'style.cpp',
   'svg.cpp',
 )

@@ -3,8 +3,10 @@ launcher_sources += files(
   'drivers.cpp',
   'hwloc.cpp',
   'hwloc_objects.cpp',
+  'links.cpp',
   'load.cpp',
   'nvml.cpp',
+  'quota.cpp',
   'serial.cpp',
   'sysfs.cpp',
 )
