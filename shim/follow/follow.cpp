@@ -118,6 +118,10 @@ void leave_parents_domain() {
     take_origin_from(path.data());
 }
 
+void leave_parents_domain(Variables /*variables*/, std::span<const char* const> /*command*/) {
+  leave_parents_domain();
+}
+
 void leave_domain_after_fork() {
   mutex.reset_after_fork();
   if (!children_leave)

@@ -15,6 +15,7 @@ void follow_gpu(const Record& record, std::string_view pci);
 // The children of a process that has followed start again from its original mask: they may use
 // other GPUs, or none. These two do that for a new program and for a fork.
 void leave_parents_domain();
+void leave_parents_domain(Variables variables, std::span<const char* const> command);
 void leave_domain_after_fork();
 
 } // namespace gpubind

@@ -16,6 +16,8 @@ struct Claimant {
   bool starts_ranks = false; // it is no rank, and its command names a job launcher
   bool pretends = false;     // `plan` or --dry-run: take nothing and never wait
   bool inherits = false;     // an ancestor has leased the job's allowed GPUs
+  bool through_scheduler = false; // the ranks that it starts get their GPUs from a scheduler
+  std::string root = {};          // see `Invocation::root`
 };
 
 // Cuts the job down to GPUs that are leased for it, or fails. Returns false if it leaves the lease
