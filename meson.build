@@ -9,6 +9,7 @@ project(
     'warning_level=2',
     'buildtype=release',
     'optimization=2',
+    'pkgconfig.relocatable=true',
     'libdir=lib', # users type the shim's path, so it is the same on every system
   ],
 )
@@ -19,10 +20,25 @@ add_project_arguments('-ffunction-sections', '-fdata-sections', language: 'cpp')
 if cpp.get_id() == 'gcc'
   add_project_arguments('-fno-ipa-icf', language: 'cpp')
 endif
+# GCC 11 warns of string_view's searches in branches that are never taken.
+if cpp.get_id() == 'gcc' and cpp.version().version_compare('<12')
+  add_project_arguments('-Wno-stringop-overread', language: 'cpp')
+endif
+# RHEL 8's headers are older than these calls, whose numbers are the same on every architecture.
+foreach name, number : {'SYS_pidfd_send_signal': 424, 'SYS_pidfd_open': 434, 'SYS_close_range': 436}
+  if not cpp.has_header_symbol('sys/syscall.h', name)
+    add_project_arguments(f'-D@name@=@number@', language: 'cpp')
+  endif
+endforeach
 if get_option('fuzz')
   add_project_arguments('-fsanitize=fuzzer-no-link', language: 'cpp')
 endif
 dl = cpp.find_library('dl', required: false)
+
+# pip puts a wheel's data at the top of the environment, and its libraries out of the shim's reach.
+wheel = get_option('wheel')
+library_dir = wheel ? get_option('datadir') / 'lib' : get_option('libdir')
+private_dir = library_dir / 'gpubind'
 
 subdir('launcher/base')
 subdir('shim')

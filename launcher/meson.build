@@ -11,6 +11,7 @@ subdir('effects/inspect')
 subdir('effects/lease')
 subdir('effects/report')
 subdir('commands')
+launcher_sources += files('packaging/installed.cpp')
 
 # The planner: values only. It is built apart, so that it cannot come to need the rest.
 core_library = static_library('core', core_sources, dependencies: base_headers, cpp_pch: 'pch/standard.hpp')
@@ -36,13 +37,18 @@ launcher_code = declare_dependency(
 )
 
 # Loading libstdc++ would double the cost of a launch.
-static_runtime = get_option('b_sanitize') == 'none' ? ['-static-libstdc++', '-static-libgcc'] : []
+own_runtime = get_option('b_sanitize') == 'none' ? ['-static-libstdc++', '-static-libgcc'] : []
+own_runtime += '-Wl,--gc-sections,-z,noseparate-code'
 gpubind = executable(
   'gpubind',
   'main.cpp',
   dependencies: launcher_code,
-  link_args: static_runtime + ['-Wl,--gc-sections,-z,noseparate-code'],
+  link_args: own_runtime,
   install: true,
 )
 
-subdir('data')
+subdir('selftest')
+if not wheel
+  subdir('data')
+endif
+install_data(get_option('bundle'), install_dir: private_dir)

@@ -17,24 +17,12 @@ unit = executable(
 )
 test('unit', unit, suite: 'unit', timeout: 300)
 
-foreach check : ['doctor', 'launch', 'fold', 'follow', 'runtime', 'own-gpus', 'steer', 'default-device', 'peer']
-  test(
-    check,
-    find_program('gpu/check'),
-    args: [check, meson.project_build_root()],
-    depends: [gpubind, shim, client, runtime_user, physics],
-    suite: 'gpu',
-    is_parallel: false,
-    timeout: 300,
-  )
-endforeach
-
 benchmarks = [
   executable('time_commands', 'bench/time_commands.cpp', kwargs: quiet),
   executable('time_calls', 'bench/time_calls.cpp', include_directories: 'fixtures', kwargs: quiet),
   shared_module('empty', 'bench/empty.cpp', link_language: 'c', build_by_default: false),
 ]
-alias_target('test-programs', fixtures, benchmarks, unit, gpubind, shim)
+alias_target('test-programs', fixtures, benchmarks, unit, gpubind, shim, selftest)
 
 if get_option('fuzz')
   executable(

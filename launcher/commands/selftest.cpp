@@ -1,11 +1,24 @@
-// `gpubind selftest`.
+// `gpubind selftest`: hands over to the program that is installed for it.
 
 #include "commands/commands.hpp"
+#include "effects/apply/exec.hpp"
+#include "packaging/installed.hpp"
+#include "system/files.hpp"
 
 namespace gpubind {
 
-int selftest_command(Invocation& /*call*/) {
-  fail("this build has no `gpubind selftest`; use a later one");
+int selftest_command(Invocation& call) {
+  const std::string self = read_link("/proc/self/exe");
+  std::string path = private_file("selftest");
+  if (path.empty()) // as in a build directory
+    path = real_path(directory_of(self) + "/selftest/selftest");
+  if (path.empty())
+    fail("lib/gpubind/selftest is not installed with ", self, "; install the whole of gpubind");
+  // The selftest is no rank, even in a job, and must see the node without the shim.
+  Environment environment = call.inherited;
+  environment.set("GPUBIND_DISABLE", "1");
+  become(path, {path, call.request.json ? "json" : "text", self, cat(call.request.timeout)},
+         environment);
 }
 
 } // namespace gpubind

@@ -1,0 +1,27 @@
+// A library that opens device 0 whatever its program has chosen, as some physics engines do.
+// The shim steers by the caller's file name, so this cannot be part of the probe.
+
+#include <dlfcn.h>
+
+namespace {
+
+template <class... Arguments>
+int call(const char* function, Arguments... arguments) {
+  constexpr int not_found = 500;
+  void* found = dlsym(dlopen("libcuda.so.1", RTLD_LAZY), function);
+  return found != nullptr ? reinterpret_cast<int (*)(Arguments...)>(found)(arguments...)
+                          : not_found;
+}
+
+} // namespace
+
+// Writes the address of the GPU that it ends up on. Returns 0 or the driver's error.
+extern "C" int engine_open(char* address, int size) {
+  void* context = nullptr;
+  int device = 0;
+  int error = call("cuInit", 0U);
+  error = error != 0 ? error : call("cuDevicePrimaryCtxRetain", &context, 0);
+  error = error != 0 ? error : call("cuCtxSetCurrent", context);
+  error = error != 0 ? error : call("cuCtxGetDevice", &device);
+  return error != 0 ? error : call("cuDeviceGetPCIBusId", address, size, device);
+}
