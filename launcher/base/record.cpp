@@ -17,11 +17,14 @@ void for_each_field(R& record, Visit visit) {
   visit("memory", record.memory);
   visit("gpus", record.gpus);
   visit("uuids", record.uuids);
+  visit("names", record.names);
+  visit("taken", record.taken);
   visit("unset-memory", record.drops_memory_policy);
   visit("defaults", record.defaults);
   visit("view", record.view);
   visit("visible", record.visible);
   visit("count", record.visible_count);
+  visit("hip", record.hip_count);
   visit("home", record.home);
   visit("fold", record.fold_below);
   visit("near", record.near);
@@ -29,6 +32,7 @@ void for_each_field(R& record, Visit visit) {
   visit("peer", record.peer);
   visit("render", record.render);
   visit("follow", record.follow);
+  visit("follow-memory", record.follow_memory);
   visit("strict", record.strict);
   visit("verbose", record.verbose);
 }
@@ -62,10 +66,9 @@ void write_record(Writer& out, const Record& record) {
   });
 }
 
-std::optional<Record> parse_record(std::string_view text) {
+bool parse_record(std::string_view text, Record& record) {
   if (take_field(text, ';') != version || text.empty())
-    return std::nullopt;
-  Record record;
+    return false;
   bool valid = true;
   while (valid && !text.empty()) {
     std::string_view value = take_field(text, ';');
@@ -79,9 +82,12 @@ std::optional<Record> parse_record(std::string_view text) {
         field = *parsed;
     });
   }
-  if (!valid || record.home < 0 || record.visible_count < 0)
-    return std::nullopt;
-  return record;
+  return valid && record.home >= 0 && record.visible_count >= 0;
+}
+
+std::optional<Record> parse_record(std::string_view text) {
+  Record record;
+  return parse_record(text, record) ? std::optional(record) : std::nullopt;
 }
 
 std::optional<CpuSet> cpus_near(const Record& record, std::string_view pci) {

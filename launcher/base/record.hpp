@@ -35,12 +35,15 @@ struct Record {
   bool drops_memory_policy = false; // the inherited one was ours, and none takes its place
   std::string_view gpus;            // PCI addresses
   std::string_view uuids;           // of the same GPUs; empty if any is unknown
+  std::string_view names;           // of the same GPUs, as the visible list spells them
+  std::string_view taken;           // PCI addresses of the other ranks' GPUs
   std::string_view defaults;        // `NAME:fingerprint` of each variable that an inner rank drops
 
   // What it sees.
   View view = View::own;
   uint64_t visible = 0;  // `visible_fingerprint` as the launcher left it
   int visible_count = 0; // 0: no CUDA device is this process's own
+  int hip_count = 0;     // the same for HIP
   int home = 0;          // the ordinal of its first GPU
   int fold_below = 0;    // the ordinals that a program may take for its own
 
@@ -50,12 +53,16 @@ struct Record {
   PeerMode peer = PeerMode::lazy;
   RenderMode render = RenderMode::off;
   bool follow = false;
+  bool follow_memory = true; // false under --memory none
   bool strict = false;
   bool verbose = false;
 };
 
 void write_record(Writer& out, const Record& record);
 std::optional<Record> parse_record(std::string_view text);
+
+// The same into a fresh record, which spares the stack two copies.
+bool parse_record(std::string_view text, Record& record);
 
 // The CPUs next to a GPU, or nothing if the record does not list the GPU.
 std::optional<CpuSet> cpus_near(const Record& record, std::string_view pci);

@@ -19,6 +19,17 @@ std::string near_table(const Machine& machine) {
   return domain != nullptr ? cat(table, "=", *domain) : "";
 }
 
+// With no known size, the ranks above this one may not exist.
+std::string others_gpus(const Job& job, const Plan& plan) {
+  std::vector<std::string> taken;
+  for (const Placement& other : plan.ranks)
+    if (job.rank && other.rank && other.rank != job.rank && (job.size > 0 || other.rank < job.rank))
+      for (const GrantedGpu& granted : other.gpus)
+        if (granted.gpu != nullptr && std::ranges::count(taken, identify(granted)) == 0)
+          taken.push_back(identify(granted));
+  return join(taken, ",");
+}
+
 template <class Write>
 std::string written(Write write) {
   // Static, so that the heap need not grow and only the pages in use are touched.
@@ -44,6 +55,9 @@ std::string record_text(const Machine& machine, const Job& job, const Request& r
   const auto uuid_of = [](const GrantedGpu& granted) { return granted.gpu->uuid; };
   const bool named = located && std::ranges::count(own.gpus, "", uuid_of) == 0;
   const std::string uuids = named ? join(own.gpus, ",", uuid_of) : "";
+  const std::string names = join(own.gpus, ",", &GrantedGpu::name);
+  const std::string taken = others_gpus(job, plan);
+  const bool hip = job.gpus.vendor != nullptr && job.gpus.vendor->name == "amd";
   const std::string near = near_table(machine);
   const Record record{
       .launcher = job.launcher,
@@ -57,10 +71,13 @@ std::string record_text(const Machine& machine, const Job& job, const Request& r
       .drops_memory_policy = inheritance.had_our_policy && plan.memory == MemoryMode::none,
       .gpus = gpus,
       .uuids = uuids,
+      .names = names,
+      .taken = taken,
       .defaults = inheritance.defaults,
       .view = plan.view,
       .visible = visible_fingerprint(environment.variables()),
       .visible_count = cuda && job.rank ? own.visible_count : 0,
+      .hip_count = hip && job.rank ? own.visible_count : 0,
       .home = static_cast<int>(own.home),
       .fold_below =
           job.rank ? std::max({job.size, plan.gpu_count, static_cast<int>(*job.rank) + 1}) : 0,
@@ -69,6 +86,7 @@ std::string record_text(const Machine& machine, const Job& job, const Request& r
       .peer = request.peer,
       .render = request.render,
       .follow = plan.follow,
+      .follow_memory = request.memory != MemoryMode::none,
       .strict = request.strict,
       .verbose = request.verbose,
   };
