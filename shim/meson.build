@@ -31,4 +31,5 @@ shim = shared_library(
   link_depends: 'exports.map',
   gnu_symbol_visibility: 'hidden',
   install: true,
+  install_dir: library_dir,
 )

@@ -132,10 +132,10 @@ __attribute__((constructor)) void start(int argc, char** argv, char** envp) {
   static constexpr std::array<const char*, 2> off{"GPUBIND_DISABLE=1", nullptr};
   read_switches(getauxval(AT_SECURE) != 0 ? Variables(off.data()) : variables);
   if (!is_disabled()) {
-    leave_parents_domain();
+    const Words command(argv, static_cast<size_t>(argc));
+    leave_parents_domain(variables, command);
     const std::string_view text = variables.text(record_variable);
     const Record* record = text.empty() ? nullptr : adopt_record(text);
-    const Words command(argv, static_cast<size_t>(argc));
     const Start action = decide_start(variables, command, record);
     if (action == Start::bind && is_preloaded())
       bind_rank(find_rank(variables, record != nullptr ? record->seen : ""), command, envp);
