@@ -1,1 +1,1 @@
-shim_sources += files()
+shim_sources += files('egl.cpp', 'hooks.cpp', 'rule.cpp', 'vulkan.cpp')

@@ -1,0 +1,173 @@
+// EGL: a display on the default device, or on a guessed one, is made on the process's own GPU.
+
+#include "render/egl.hpp"
+
+#include "process/pages.hpp"
+#include "process/state.hpp"
+#include "render/hooks.hpp"
+#include "render/rule.hpp"
+
+#include <unistd.h>
+
+namespace gpubind::egl {
+namespace {
+
+using render::Match;
+
+std::atomic<bool> program_chooses;
+constinit render::Moves moves;
+void* const default_device = &moves; // its name in `moves`
+
+// The functions of the libEGL that holds `neighbour`, past the shim's hooks.
+class Library {
+public:
+  explicit Library(const void* neighbour)
+      : lookup_(reinterpret_cast<GetProcAddress*>(render::beside(neighbour, "eglGetProcAddress"))),
+        initialize_(reinterpret_cast<Initialize*>(render::beside(neighbour, "eglInitialize"))) {}
+
+  explicit operator bool() const {
+    return initialize_ != nullptr && display_ != nullptr && list_ != nullptr && string_ != nullptr;
+  }
+
+  [[nodiscard]] std::span<Device> list(std::span<Device> room) const {
+    Int count = 0;
+    return room.first(list_(static_cast<Int>(room.size()), room.data(), &count) != 0 ? count : 0);
+  }
+
+  // It asks only what the device can answer, since errors reach the program's debug callback. The
+  // CUDA ordinal is no use: the driver would start CUDA for it, which spoils a later fork.
+  [[nodiscard]] render::Device describe(const Record& record, Device device) const {
+    const char* names = string_(device, extensions);
+    const auto has = [&](std::string_view name) {
+      return names != nullptr && has_field(names, name, ' ');
+    };
+    const auto has_own_node = [&](std::string_view extension, Int question) {
+      return has(extension) && render::is_own_drm_node(record, string_(device, question));
+    };
+    render::Uuid uuid{};
+    Int size = 0;
+    if (has("EGL_EXT_device_persistent_id") && binary_ != nullptr &&
+        binary_(device, device_uuid, uuid.size(), uuid.data(), &size) != 0 &&
+        render::is_own_uuid(record, uuid))
+      return {device, Match::uuid, false};
+    if (has_own_node("EGL_EXT_device_drm", drm_device_file) ||
+        has_own_node("EGL_EXT_device_drm_render_node", drm_render_node_file))
+      return {device, Match::address, false};
+    return {device, Match::none, has("EGL_MESA_device_software")};
+  }
+
+  [[nodiscard]] Display display(Device device, const Int* attributes) const {
+    return display_(platform_device, device, attributes);
+  }
+
+  // Only this shows that a device works. The display stays initialized: the program's own call is
+  // then free, and terminating it could pull it from under another thread.
+  [[nodiscard]] bool works(Device device, const Int* attributes) const {
+    Display made = display(device, attributes);
+    return made != nullptr && initialize_(made, nullptr, nullptr) != 0;
+  }
+
+private:
+  template <class Function>
+  Function* find(const char* name) const {
+    return lookup_ != nullptr ? reinterpret_cast<Function*>(lookup_(name)) : nullptr;
+  }
+
+  GetProcAddress* lookup_;
+  Initialize* initialize_;
+  GetPlatformDisplayExt* display_ = find<GetPlatformDisplayExt>("eglGetPlatformDisplayEXT");
+  QueryDevices* list_ = find<QueryDevices>("eglQueryDevicesEXT");
+  QueryDeviceString* string_ = find<QueryDeviceString>("eglQueryDeviceStringEXT");
+  QueryDeviceBinary* binary_ = find<QueryDeviceBinary>("eglQueryDeviceBinaryEXT");
+};
+
+Device find_own(const Record& record, const Library& library, Device taken, const Int* attributes) {
+  const Pages<Device> handles(render::max_devices);
+  const Pages<render::Device> room(render::max_devices);
+  if (!handles || !room)
+    return nullptr;
+  size_t count = 0;
+  for (Device device : library.list(handles.items()))
+    room.items()[count++] = library.describe(record, device);
+  const render::Devices devices = room.items().first(count);
+  const Match match = render::match_to_move_to(record, "EGL", devices, taken);
+  if (match == Match::none)
+    return nullptr;
+  for (const render::Device& device : devices)
+    if (device.match == match && library.works(device.handle, attributes))
+      return device.handle;
+  render::warn_not_moved(record, "EGL", "its display does not initialize");
+  return nullptr;
+}
+
+// The display to give in place of one on `taken`, which is null for the default device; or null.
+// The caller's next EGL call, or the last one here, leaves the error that the program expects.
+Display moved_display(const void* real, Device taken, const Int* attributes = nullptr) {
+  Device name = taken != nullptr ? taken : default_device;
+  Device own = moves.find(name);
+  const Record* record = own == nullptr && !program_chooses ? render::render_record() : nullptr;
+  if (own == nullptr && record == nullptr)
+    return nullptr;
+  const Library library(real);
+  if (!library)
+    return nullptr;
+  if (own == nullptr) {
+    own = find_own(*record, library, taken, attributes);
+    if (own == nullptr)
+      return nullptr;
+    moves.add(name, own);
+    explain("this EGL display is made on the own GPU, ", record->gpus);
+  }
+  return library.display(own, attributes);
+}
+
+template <class Function, class Attribute>
+Display platform_display(Function* real, Enum platform, void* native, const Attribute* attributes) {
+  // Any other attribute names a device, or holds for one device only.
+  const bool tracks = attributes != nullptr && attributes[0] == track_references;
+  const bool plain = attributes == nullptr || attributes[tracks ? 2 : 0] == none;
+  const std::array<Int, 3> same{track_references, tracks ? static_cast<Int>(attributes[1]) : 0,
+                                none};
+  if (plain &&
+      (platform == platform_device || (platform == platform_surfaceless && native == nullptr)))
+    if (Display moved =
+            moved_display(reinterpret_cast<void*>(real), native, tracks ? same.data() : nullptr))
+      return moved;
+  return real(platform, native, attributes);
+}
+
+} // namespace
+
+Display get_display(GetDisplay* real, void* native) {
+  // This call leaves the platform open, so it may be for a window.
+  const std::string_view platform = Variables(environ).text("EGL_PLATFORM");
+  if (platform.empty() ? !render::has_display_server() : has_field("device,surfaceless", platform))
+    if (Display moved = moved_display(reinterpret_cast<void*>(real), native))
+      return moved;
+  return real(native);
+}
+
+Display get_platform_display(GetPlatformDisplay* real, Enum platform, void* native,
+                             const Attrib* attributes) {
+  return platform_display(real, platform, native, attributes);
+}
+
+Display get_platform_display(GetPlatformDisplayExt* real, Enum platform, void* native,
+                             const Int* attributes) {
+  return platform_display(real, platform, native, attributes);
+}
+
+Device before_question(Device device, Int question) {
+  if (Device own = moves.find(device))
+    return own;
+  if (question != extensions)
+    stand_back();
+  return device;
+}
+
+void stand_back() {
+  if (!program_chooses.exchange(true) && render::may_move())
+    explain("the program chooses its EGL device itself");
+}
+
+} // namespace gpubind::egl

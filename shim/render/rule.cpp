@@ -1,0 +1,165 @@
+#include "render/rule.hpp"
+
+#include "process/pages.hpp"
+#include "process/state.hpp"
+
+#include <climits>
+#include <unistd.h>
+
+namespace gpubind::render {
+namespace {
+
+bool owns_one_gpu(const Record& record) {
+  // A lone rank that sees several GPUs may be driving them all.
+  const bool lone = record.size == 1 && record.view != View::own && record.fold_below > 1;
+  return record.render == RenderMode::automatic && !record.gpus.empty() &&
+         record.gpus.find(',') == std::string_view::npos && !lone;
+}
+
+// A program that has rewritten CUDA_VISIBLE_DEVICES may compute elsewhere than planned. One that
+// hides all GPUs from CUDA, as the workers of a simulator do, still belongs on its own.
+bool is_still_own(const Record& record) {
+  const Variables variables(environ);
+  if (visible_fingerprint(variables) == record.visible)
+    return true;
+  const auto list = variables.get("CUDA_VISIBLE_DEVICES");
+  if (!list)
+    return false;
+  const std::string_view entry = trim(*list);
+  return entry.empty() || entry == "-1" || entry == record.names ||
+         (entry.size() > 4 && record.uuids.starts_with(entry));
+}
+
+bool any_is_set(std::string_view names) {
+  while (!names.empty())
+    if (const auto value = Variables(environ).text(take_field(names, ','));
+        parse_switch(value).value_or(true))
+      return true;
+  return false;
+}
+
+// By these, the user has said which device comes first, or that the default one is software.
+bool user_chose_device(bool is_default) {
+  return !Variables(environ).text("DRI_PRIME").empty() ||
+         any_is_set("MESA_VK_DEVICE_SELECT,VK_LOADER_DEVICE_SELECT") ||
+         (is_default && any_is_set("LIBGL_ALWAYS_SOFTWARE,GALLIUM_DRIVER"));
+}
+
+bool user_chose_driver() {
+  return any_is_set("LIBGL_ALWAYS_SOFTWARE,GALLIUM_DRIVER,__EGL_VENDOR_LIBRARY_FILENAMES,"
+                    "__EGL_VENDOR_LIBRARY_DIRS,VK_DRIVER_FILES,VK_ICD_FILENAMES,"
+                    "VK_LOADER_DRIVERS_SELECT");
+}
+
+// The numbers that programs take for their GPU's: 0, the rank, the CUDA ordinal, and the GPU's or
+// the first entry of CUDA_VISIBLE_DEVICES.
+bool is_guess(const Record& record, int index) {
+  const Variables variables(environ);
+  std::string_view visible = variables.text("CUDA_VISIBLE_DEVICES");
+  return index == 0 || index == record.rank || index == record.home ||
+         parse_number(variables.text("LOCAL_RANK")) == index ||
+         parse_number(record.names) == index || parse_number(take_field(visible, ',')) == index;
+}
+
+} // namespace
+
+bool may_move() {
+  const Record* record = known_record();
+  return !is_disabled() && (record == nullptr || owns_one_gpu(*record));
+}
+
+const Record* render_record() {
+  if (!may_move())
+    return nullptr;
+  const Record& record = current_record();
+  return owns_one_gpu(record) && is_still_own(record) ? &record : nullptr;
+}
+
+bool is_own_uuid(const Record& record, const Uuid& uuid) {
+  std::string_view text = record.uuids;
+  take_field(text, '-'); // GPU or MIG
+  for (const uint8_t byte : uuid) {
+    if (text.starts_with('-'))
+      text.remove_prefix(1);
+    if (text.size() < 2 || parse_number<uint8_t>({text.data(), 2}, 16) != byte)
+      return false;
+    text.remove_prefix(2);
+  }
+  return text.empty();
+}
+
+bool is_own_address(const Record& record, const std::array<uint32_t, 4>& numbers) {
+  std::string_view text = record.gpus;
+  return std::ranges::all_of(numbers, [&, separator = "::.,"](uint32_t number) mutable {
+    return parse_number<uint32_t>(take_field(text, *separator++), 16) == number;
+  });
+}
+
+bool is_own_drm_node(const Record& record, const char* path) {
+  const Pages<char> buffer(PATH_MAX);
+  if (path == nullptr || base_name(path).empty() || !buffer)
+    return false;
+  Writer entry(buffer.items());
+  entry << Variables(environ).text("GPUBIND_SYSROOT") << "/sys/bus/pci/devices/" << record.gpus
+        << "/drm/" << base_name(path);
+  return access(entry.c_str(), F_OK) == 0;
+}
+
+bool has_display_server() {
+  const Variables variables(environ);
+  return !variables.text("DISPLAY").empty() || !variables.text("WAYLAND_DISPLAY").empty() ||
+         !variables.text("WAYLAND_SOCKET").empty();
+}
+
+Match match_to_move_to(const Record& record, std::string_view api, Devices devices,
+                       const void* taken) {
+  const auto device =
+      taken != nullptr ? std::ranges::find(devices, taken, &Device::handle) : devices.begin();
+  if (device == devices.end() || user_chose_device(taken == nullptr))
+    return Match::none;
+  const int index = static_cast<int>(device - devices.begin());
+  const Match best = std::ranges::max(devices, {}, &Device::match).match;
+  const auto is_foreign = [&](const Device& one) {
+    return !one.software && one.match == Match::none;
+  };
+  // There is no telling which GPU the default device is on, unless only one is listed.
+  if (best != Match::none &&
+      (taken != nullptr ? device->match == best : std::ranges::none_of(devices, is_foreign))) {
+    explain(api, " device ", index, " is the own GPU, ", record.gpus);
+    return Match::none;
+  }
+  if (!is_guess(record, index)) {
+    explain(api, " device ", index, " is the program's own choice");
+    return Match::none;
+  }
+  // A container without the graphics driver falls to software, which nobody has chosen.
+  if (best == Match::none && !(device->software && user_chose_driver()))
+    warn_not_moved(record, api, "no driver lists it");
+  return device->software ? Match::none : best;
+}
+
+void warn_not_moved(const Record& record, std::string_view api, std::string_view cause) {
+  static constinit std::atomic<bool> warned;
+  if (!warned.exchange(true))
+    say("warning", api, " cannot render on this process's GPU ", record.gpus, " (", cause,
+        "), so the program keeps the device that it took; --render off silences this");
+}
+
+void Moves::add(void* taken, void* own) {
+  own_ = own;
+  for (std::atomic<void*>& slot : taken_)
+    if (void* held = nullptr; slot.compare_exchange_strong(held, taken) || held == taken)
+      return;
+}
+
+void Moves::clear() {
+  for (std::atomic<void*>& slot : taken_)
+    slot = nullptr;
+}
+
+void* Moves::find(const void* taken) const {
+  const auto holds = [&](const std::atomic<void*>& slot) { return slot == taken; };
+  return taken != nullptr && std::ranges::any_of(taken_, holds) ? own_.load() : nullptr;
+}
+
+} // namespace gpubind::render

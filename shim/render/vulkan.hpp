@@ -1,0 +1,22 @@
+// What the Vulkan hooks do. Each takes the real function first.
+#pragma once
+
+#include "render/vulkan_api.hpp"
+
+namespace gpubind::vulkan {
+
+Result create_instance(CreateInstance* real, const InstanceCreateInfo* info, const void* allocator,
+                       Instance* instance);
+void destroy_instance(DestroyInstance* real, Instance instance, const void* allocator);
+Result create_device(CreateDevice* real, PhysicalDevice taken, const DeviceCreateInfo* info,
+                     const void* allocator, void** device);
+
+// The device to put the program's question about `device` to.
+PhysicalDevice before_question(PhysicalDevice device, bool tells_devices_apart);
+
+bool asks_identity(const Properties2* question);
+
+// From now on the program gets the devices that it names.
+void stand_back();
+
+} // namespace gpubind::vulkan
