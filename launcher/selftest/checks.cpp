@@ -1,6 +1,7 @@
 // The checks: one for each claim of docs/shim.md.
 
 #include "selftest/check.hpp"
+#include "selftest/render.hpp"
 #include "system/files.hpp"
 
 #include <set>
@@ -145,6 +146,7 @@ constexpr std::array table{
   Check{"stray-contexts", 1, check_stray_contexts},
   Check{"lazy-peers", 2, [](const Node& node) { return check_peers(node, "lazy"); }},
   Check{"deferred-peers", 2, [](const Node& node) { return check_peers(node, "defer"); }},
+  Check{"rendering", 1, check_rendering},
   Check{"torch", 1, [](const Node& node) { return check_framework(node, "torch"); }, true},
   Check{"jax", 1, [](const Node& node) { return check_framework(node, "jax"); }, true},
   Check{"cupy", 1, [](const Node& node) { return check_framework(node, "cupy"); }, true},

@@ -5,6 +5,7 @@
 #include "core/pci.hpp"
 #include "selftest/driver.hpp"
 #include "selftest/program.hpp"
+#include "selftest/render.hpp"
 #include "system/files.hpp"
 
 #include <map>
@@ -172,6 +173,8 @@ const std::map<std::string_view, std::string (*)(Argument)> questions{
   {"disable", [](Argument) { return cat(driver().attempt("cuCtxDisablePeerAccess", pair[1])); }},
   {"try-runtime", try_runtime},
   {"engine", open_engine},
+  {"renderers", list_renderers},
+  {"render", render_frame},
 };
 
 const std::map<std::string_view, void (*)(Argument)> actions{
