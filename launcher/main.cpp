@@ -14,6 +14,8 @@ int dispatch(std::span<char* const> argv) {
     print(command == Command::help ? help_text() : cat("gpubind ", version, "\n"));
     return 0;
   }
+  if (command == Command::resume)
+    return resume_command(std::move(arguments));
   Invocation call(std::move(arguments), Environment(environ));
   switch (command) {
   case Command::plan:

@@ -10,6 +10,7 @@ subdir('effects/apply')
 subdir('effects/inspect')
 subdir('effects/lease')
 subdir('effects/report')
+subdir('binding')
 subdir('commands')
 launcher_sources += files('packaging/installed.cpp')
 

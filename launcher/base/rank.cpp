@@ -3,7 +3,7 @@
 namespace gpubind {
 namespace {
 
-// Innermost first: each can run inside those below it, and inherits their variables.
+// Where no ancestor tells which of them started a process, the earlier row wins.
 constexpr std::array<JobLauncher, 9> launchers{{
     {LauncherKind::manual, "manual", "GPUBIND_LOCAL_RANK", "GPUBIND_LOCAL_SIZE", "", ""},
     {LauncherKind::torch, "torchrun", "LOCAL_RANK", "LOCAL_WORLD_SIZE,LOCAL_SIZE",
@@ -12,7 +12,8 @@ constexpr std::array<JobLauncher, 9> launchers{{
      "PMIX_NAMESPACE", "jsmd"},
     {LauncherKind::open_mpi, "openmpi", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE",
      "PMIX_NAMESPACE", "orted,orterun,prted,prterun,mpirun,mpiexec,mpirun.openmpi,mpiexec.openmpi"},
-    {LauncherKind::pals, "pals", "PALS_LOCAL_RANKID", "PALS_LOCAL_SIZE", "PALS_APID", "palsd"},
+    {LauncherKind::pals, "pals", "PALS_LOCAL_RANKID", "PALS_LOCAL_SIZE,PMI_LOCAL_SIZE", "PALS_APID",
+     "palsd"},
     {LauncherKind::hydra, "hydra", "MPI_LOCALRANKID", "MPI_LOCALNRANKS", "", "hydra_pmi_proxy"},
     {LauncherKind::mvapich, "mvapich", "MV2_COMM_WORLD_LOCAL_RANK", "MV2_COMM_WORLD_LOCAL_SIZE", "",
      "mpispawn"},
@@ -22,18 +23,17 @@ constexpr std::array<JobLauncher, 9> launchers{{
      "SLURM_JOB_ID,SLURM_STEP_ID", "slurmstepd"},
 }};
 
-constexpr std::string_view launcher_commands =
-    "torchrun,deepspeed,accelerate,srun,salloc,sbatch,flux,jsrun,aprun,mpirun_rsh,"
-    "hydra_bstrap_proxy";
-constexpr std::string_view launcher_modules =
-    "torch.distributed.run,torch.distributed.launch,deepspeed.launcher.launch,"
-    "deepspeed.launcher.runner,accelerate.commands.launch";
-
 std::string_view first_set(Variables variables, std::string_view names) {
   while (!names.empty())
     if (const auto name = take_field(names, ','); !variables.text(name).empty())
       return name;
   return {};
+}
+
+bool is_numeral(std::string_view text) {
+  if (text.starts_with('-'))
+    text.remove_prefix(1);
+  return !text.empty() && std::ranges::all_of(text, is_digit);
 }
 
 // A batch shell has SLURM_LOCALID too, so the step id decides. The ids from 0xfffffff0 up belong
@@ -56,9 +56,7 @@ int unmask_torch_rank(Variables variables, int size) {
 void read_size(Rank& rank, Variables variables) {
   const LauncherKind kind = rank.launcher->kind;
   rank.size_variable = first_set(variables, rank.launcher->size_variables);
-  // Flux tells the size of the job only, which is the node's when there is one node.
-  if (rank.size_variable.empty() ||
-      (kind == LauncherKind::flux && variables.text("FLUX_JOB_NNODES") != "1"))
+  if (rank.size_variable.empty())
     return;
   const std::string_view text = variables.text(rank.size_variable);
   std::optional<int> size = parse_number(text);
@@ -69,11 +67,39 @@ void read_size(Rank& rank, Variables variables) {
       return;
     }
     size = tasks_on_node(text, *node);
+  } else if (const auto nodes = variables.text("FLUX_JOB_NNODES");
+             kind == LauncherKind::flux && nodes != "1") {
+    // Flux tells the size of the whole job only.
+    if (nodes != text)
+      return;
+    size = 1;
   }
   if (size > 0 && size <= max_ranks)
     rank.size = *size;
+  else if (rank.lone && !is_numeral(text))
+    rank.ignored_variable = rank.size_variable;
   else
     rank.bad_variable = rank.size_variable;
+}
+
+// Wrappers and scripts export LOCAL_RANK from their MPI or Slurm rank. That starts no new job.
+bool copies_outer_rank(const Rank& rank, Variables variables) {
+  if (!rank.lone || !rank.bad_variable.empty())
+    return false;
+  return std::ranges::any_of(launchers, [&](const JobLauncher& launcher) {
+    const Rank outer = &launcher == rank.launcher ? Rank{} : read_rank(launcher, variables);
+    return outer && outer.local == rank.local && (rank.size == 0 || rank.size == outer.size);
+  });
+}
+
+void write_mark(Writer& out, const Rank& rank) {
+  out << rank.launcher->name << ":" << rank.local << ":" << rank.size << ":" << rank.job;
+}
+
+} // namespace
+
+std::span<const JobLauncher> job_launchers() {
+  return launchers;
 }
 
 Rank read_rank(const JobLauncher& launcher, Variables variables) {
@@ -83,6 +109,13 @@ Rank read_rank(const JobLauncher& launcher, Variables variables) {
       (launcher.kind == LauncherKind::slurm && !in_slurm_step(variables)))
     return {};
   Rank rank;
+  rank.lone =
+      launcher.kind == LauncherKind::torch && first_set(variables, launcher.job_variables).empty();
+  // These names are so plain that other programs use them, for other things.
+  if (rank.lone && !is_numeral(text)) {
+    rank.ignored_variable = launcher.rank_variable;
+    return rank;
+  }
   rank.launcher = &launcher;
   rank.job = fingerprint(launcher.name);
   for (std::string_view names = launcher.job_variables; !names.empty();)
@@ -97,45 +130,21 @@ Rank read_rank(const JobLauncher& launcher, Variables variables) {
   return rank;
 }
 
-// Wrappers and scripts export LOCAL_RANK from their MPI or Slurm rank. That starts no new job.
-bool copies_outer_rank(const Rank& rank, Variables variables) {
-  if (rank.launcher->kind != LauncherKind::torch || !rank.bad_variable.empty() ||
-      !first_set(variables, rank.launcher->job_variables).empty())
+bool is_new_rank(const Rank& rank, Variables variables, std::string_view seen,
+                 std::string_view also_seen) {
+  if (!rank || copies_outer_rank(rank, variables))
     return false;
-  return std::ranges::any_of(launchers, [&](const JobLauncher& launcher) {
-    const Rank outer = &launcher == rank.launcher ? Rank{} : read_rank(launcher, variables);
-    return outer && outer.local == rank.local && (rank.size == 0 || rank.size == outer.size);
-  });
+  std::array<char, 64> buffer{};
+  Writer mark(buffer);
+  write_mark(mark, rank);
+  return !has_field(seen, mark.text()) && !has_field(also_seen, mark.text());
 }
 
-void write_mark(Writer& out, const Rank& rank) {
-  out << rank.launcher->name << ":" << rank.local << ":" << rank.size << ":" << rank.job;
-}
-
-bool is_launcher_name(std::string_view name) {
-  return has_field(launcher_commands, name) || name.starts_with("mpirun.") ||
-         name.starts_with("mpiexec.") ||
-         std::ranges::any_of(launchers,
-                             [&](const JobLauncher& row) { return has_field(row.daemons, name); });
-}
-
-} // namespace
-
-std::span<const JobLauncher> job_launchers() {
-  return launchers;
-}
-
-Rank find_rank(Variables variables, std::string_view seen) {
-  for (const JobLauncher& launcher : launchers) {
-    const Rank rank = read_rank(launcher, variables);
-    if (!rank || copies_outer_rank(rank, variables))
-      continue;
-    std::array<char, 64> buffer{};
-    Writer mark(buffer);
-    write_mark(mark, rank);
-    if (!has_field(seen, mark.text()))
+Rank find_rank(Variables variables, std::string_view seen, std::string_view also_seen) {
+  for (const JobLauncher& launcher : launchers)
+    if (const Rank rank = read_rank(launcher, variables);
+        is_new_rank(rank, variables, seen, also_seen))
       return rank;
-  }
   return {};
 }
 
@@ -164,33 +173,6 @@ std::optional<int> tasks_on_node(std::string_view list, int position) {
     position -= *nodes;
   }
   return std::nullopt;
-}
-
-bool is_python(std::string_view program) {
-  std::string_view name = base_name(program);
-  while (!name.empty() && (is_digit(name.back()) || name.back() == '.'))
-    name.remove_suffix(1);
-  return has_field("python,pypy,ipython", name);
-}
-
-bool is_job_launcher(std::span<const char* const> command) {
-  // `#!/usr/bin/env python` and `env NAME=value torchrun` put env in front.
-  if (!command.empty() && base_name(command[0]) == "env")
-    do
-      command = command.subspan(1);
-    while (!command.empty() && std::string_view(command[0]).find('=') != std::string_view::npos);
-  if (command.empty())
-    return false;
-  if (!is_python(command[0]))
-    return is_launcher_name(base_name(command[0]));
-  for (size_t i = 1; i < command.size(); ++i) {
-    const std::string_view word = command[i];
-    if (word == "-m")
-      return i + 1 < command.size() && has_field(launcher_modules, command[i + 1]);
-    if (!word.starts_with('-'))
-      return is_launcher_name(base_name(word));
-  }
-  return false;
 }
 
 } // namespace gpubind

@@ -26,26 +26,30 @@ struct Rank {
   uint64_t job = 0;
   std::string_view bad_variable; // if not empty, the numbers mean nothing
   std::string_view size_variable;
+  std::string_view ignored_variable; // its value is no number, so it is taken for another program's
+  bool lone = false;                 // a LOCAL_RANK with no sign of a launcher beside it
 
   explicit operator bool() const { return launcher != nullptr; }
 };
 
-// Innermost first.
 std::span<const JobLauncher> job_launchers();
 
-// The rank that the innermost launcher gave. Launchers listed in `seen`, with the same numbers as
-// now, are passed over: they started an ancestor that is bound already.
-Rank find_rank(Variables variables, std::string_view seen = {});
+// What one launcher's variables say.
+Rank read_rank(const JobLauncher& launcher, Variables variables);
+
+// False for a rank that a `seen` list has with the same numbers: gpubind has dealt with it in an
+// ancestor. False too for a LOCAL_RANK that only repeats another launcher's number.
+bool is_new_rank(const Rank& rank, Variables variables, std::string_view seen,
+                 std::string_view also_seen = {});
+
+// The first new rank in the order of the table. If there are several, the launcher looks at the
+// ancestors to tell which is this process's.
+Rank find_rank(Variables variables, std::string_view seen = {}, std::string_view also_seen = {});
 
 // Lists the launchers present, in the form that `find_rank` takes as `seen`.
 void write_seen(Writer& out, Variables variables);
 
 // The number of tasks that a Slurm list such as `2(x3),1` gives to the node at `position`.
 std::optional<int> tasks_on_node(std::string_view list, int position);
-
-// Whether the command starts ranks (mpirun, torchrun, ...) and so is none itself.
-bool is_job_launcher(std::span<const char* const> command);
-
-bool is_python(std::string_view program);
 
 } // namespace gpubind

@@ -1,42 +1,22 @@
-// `gpubind -- command`, and the same decisions on behalf of the shim.
+// `gpubind -- command`, and `gpubind resume`, by which the shim has a program placed that the
+// first plan did not foresee.
 
+#include "binding/handoff.hpp"
 #include "commands/commands.hpp"
 #include "effects/apply/exec.hpp"
-#include "effects/apply/handoff.hpp"
+#include "effects/apply/forward.hpp"
 #include "effects/apply/preload.hpp"
-#include "effects/lease/job_lease.hpp"
 #include "sources/job/program.hpp"
-#include "sources/job/read.hpp"
-#include "sources/request/settings.hpp"
 #include "system/files.hpp"
 
 namespace gpubind {
 namespace {
 
-Job read_own_job(const Invocation& call, const Machine& machine, const std::string& program,
-                 pid_t process) {
-  Job job = read_job(machine, call.environment, call.request, call.rank, call.outer);
-  job.program.counts_devices =
-      job.program.counts_devices || runs_python(call.arguments.operands, program);
-  if (call.request.free_gpus)
-    lease_gpus(job, call.request, machine,
-               {.process = process, .job = call.rank.job, .pretends = call.request.dry_run});
-  return job;
-}
-
-// Every rank makes the same remarks on the node, so only the first says them.
-Remarks own_remarks(const Plan& plan, const Request& request) {
-  const Placement& own = plan.own();
-  Remarks remarks;
-  for (const Remark& remark : plan.remarks)
-    if (plan.own_row == 0 || request.strict || request.verbose)
-      remarks.add(remark);
-  remarks.add_all(own.remarks);
-  remarks.add(Severity::reason, Code{"placed"}, "GPUs ",
-              own.gpus.empty() ? "none" : join(own.gpus, ",", identify), ", CPUs ", own.cpus,
-              ", memory ", word_for(plan.memory), " ", own.memory_nodes);
-  return remarks;
-}
+struct Launch {
+  std::string path;
+  std::vector<std::string> command;
+  Environment environment;
+};
 
 void print_as_is(const Invocation& call, std::string_view what) {
   if (call.request.json)
@@ -45,109 +25,162 @@ void print_as_is(const Invocation& call, std::string_view what) {
     print(cat(what, "\n"));
 }
 
-// The command starts the ranks, and the shim binds each.
-int pass_to_launcher(const Invocation& call, const std::string& path,
-                     const std::vector<std::string>& command) {
-  Environment environment = call.environment;
-  export_flags(environment, call.settings);
-  Remarks remarks;
-  const std::string what = cat(base_name(path), " starts the ranks, which the shim binds");
-  remarks.add(Severity::reason, Code{"job-launcher"}, what);
+// Only the shim can bind the ranks that a launcher starts.
+void prepare_launcher(Launch& launch, const Invocation& call, Remarks& remarks) {
+  const std::string_view name = base_name(launch.path);
+  remarks.add(Severity::reason, Code{"job-launcher"}, name, " starts ranks, which the shim binds");
   if (call.request.no_shim)
     remarks.add(Severity::degraded, Code{"nothing-binds"},
-                "with --no-shim nothing binds the ranks that ", base_name(path),
+                "with --no-shim nothing binds the ranks that ", name,
                 " starts; put gpubind after it, as in `mpirun gpubind -- ./a.out`");
   else
-    preload_shim(environment, Severity::degraded, remarks);
-  // The ranks could only warn of a bad file, and by then the job would be running.
-  if (!call.request.topology.empty())
-    load_machine(call, {.ask_drivers = false});
-  call.report(remarks);
-  if (!call.request.dry_run)
-    become(path, forward_variables(command, path, environment), environment);
-  print_as_is(call, what);
-  return 0;
+    preload_shim(launch.environment, Severity::degraded, remarks);
+  forward_variables(launch.command, launch.path, launch.environment);
 }
 
-int pass_through_bound(const Invocation& call, const Record& record, const std::string& path,
-                       const std::vector<std::string>& command) {
+// Binds this process, and fills in the launch. Under --dry-run it only prints.
+Remarks prepare(Launch& launch, const Invocation& call, const Occasion& occasion) {
+  const Request& request = call.request;
+  const std::optional<Decision> decision = decide(call, occasion);
+  const Facts facts = decision ? decision->facts : facts_of(call, occasion);
+  Remarks remarks = decision ? own_remarks(*decision) : Remarks{};
+  // The ranks could only warn of a bad file, and by then the job would be running.
+  if (!decision && !request.topology.empty())
+    load_machine(call, {.ask_drivers = false});
+  launch.environment =
+      decision ? bound_environment(call, *decision) : passing_environment(call, facts);
+  if (!decision || facts.has(Fact::starts_ranks))
+    prepare_launcher(launch, call, remarks);
+  else if (!request.no_shim)
+    preload_shim(launch.environment, Severity::note, remarks);
+
+  if (request.dry_run) {
+    call.report(remarks);
+    if (decision)
+      print_own_placement(call, decision->plan);
+    else
+      print_as_is(call, cat(base_name(launch.path), " starts the ranks, which the shim binds"));
+  } else if (decision) {
+    if (decision->had_our_policy && decision->plan.memory == MemoryMode::none)
+      unbind_this_process(decision->plan.own().cpus, true);
+    bind_this_process(decision->plan, decision->request, remarks);
+  } else if (call.heritage.undone) {
+    const Given given = call.heritage.given_state();
+    unbind_this_process(given.cpus, given.our_policy && !call.heritage.outer);
+  }
+  return remarks;
+}
+
+std::vector<const Setting*> new_flags(const Invocation& call) {
+  Environment asked = call.inherited;
+  export_flags(asked, call.settings);
+  std::vector<const Setting*> found;
+  for (const Setting& flag : call.arguments.flags)
+    if (const std::string name = flag.option->variable();
+        asked.text(name) != call.inherited.text(name))
+      found.push_back(&flag);
+  return found;
+}
+
+// Whether this process belongs to a bound rank whose plan stands.
+bool stays_bound(const Invocation& call, const Occasion& occasion) {
+  const Heritage& heritage = call.heritage;
+  if (heritage.standing != Standing::same || !heritage.record || heritage.record->rank < 0)
+    return false;
+  if (!heritage.undone) // an older gpubind left no way back
+    return !facts_of(call, occasion).has(Fact::starts_ranks);
+  return !call.request.dry_run && new_flags(call).empty() &&
+         (facts_of(call, occasion) & heritage.undone->awaited).empty();
+}
+
+int pass_through_bound(const Invocation& call, const Record& record, Launch launch) {
   Remarks remarks;
   const std::string what = cat("rank ", record.rank, " is bound already, to CPUs ", record.cpus);
   remarks.add(Severity::reason, Code{"bound-already"}, what);
-  Environment asked = call.inherited;
-  export_flags(asked, call.settings);
-  for (const Setting& flag : call.arguments.flags)
-    if (const std::string name = flag.option->variable();
-        asked.text(name) != call.inherited.text(name) &&
-        !has_field("--verbose,--strict,--no-shim", flag.origin))
-      remarks.add(Severity::degraded, Code{"option-too-late"}, flag.origin, " comes too late, as ",
-                  what, "; give it to the first gpubind, or export ", name);
+  for (const Setting* flag : new_flags(call))
+    if (!has_field("--verbose,--strict,--no-shim", flag->origin))
+      remarks.add(Severity::degraded, Code{"option-too-late"}, flag->origin, " comes too late, as ",
+                  what, "; give it to the first gpubind, or export ", flag->option->variable());
   call.report(remarks);
   if (!call.request.dry_run)
-    become(path, command, call.inherited);
+    become(launch.path, std::move(launch.command), call.inherited);
   print_as_is(call, what);
   return 0;
 }
 
 } // namespace
 
-int run_command(Invocation& call) {
-  const Request& request = call.request;
-  const std::vector<std::string> command(call.arguments.operands.begin(),
-                                         call.arguments.operands.end());
-  if (command.empty() && !request.dry_run)
-    fail("no command to run; write `gpubind [options] -- command`, or see `gpubind --help`");
-  const std::string path = command.empty() ? "" : find_program(command[0], call.environment);
-  if (is_job_launcher(call.arguments.operands))
-    return pass_to_launcher(call, path, command);
-  if (call.outer && call.is_bound())
-    return pass_through_bound(call, *call.outer, path, command);
-
-  const Machine machine = load_machine(call, {.nic_ports = request.nic || request.dry_run});
-  const Job job = read_own_job(call, machine, path, getpid());
-  const Plan plan = place(machine, job, request);
-  Remarks remarks = own_remarks(plan, request);
-  if (request.dry_run) {
-    call.report(remarks);
-    print_own_placement(call, plan);
-    return 0;
-  }
-  Environment environment = bound_environment(machine, job, request, call.settings, plan);
-  if (!request.no_shim)
-    preload_shim(environment, Severity::note, remarks);
-  bind_this_process(plan, request, remarks);
-  call.report(remarks);
-  become(path, command, environment);
+Remarks own_remarks(const Decision& decision) {
+  const Plan& plan = decision.plan;
+  const Placement& own = plan.own();
+  Remarks remarks;
+  if (plan.own_row == 0 || decision.request.strict || decision.request.verbose)
+    remarks = plan.remarks;
+  remarks.add_all(own.remarks);
+  remarks.add(Severity::reason, Code{"placed"}, "GPUs ",
+              own.gpus.empty() ? "none" : join(own.gpus, ",", identify), ", CPUs ", own.cpus,
+              ", memory ", word_for(plan.memory), " ", own.memory_nodes);
+  return remarks;
 }
 
-int record_command(Invocation& call) {
-  // A process that is no rank asks while it runs, and is to learn only which CPUs are next to
-  // which GPU. Options that pick a share are meant for ranks.
-  if (!call.rank) {
-    std::erase_if(call.settings, [](const Setting& s) { return s.option->reach == Reach::spent; });
-    call.request = make_request(call.settings);
-  }
+bool must_be_met(const Invocation& call) {
+  const bool named = std::ranges::any_of(call.settings, [](const Setting& setting) {
+    return setting.option->reach == Reach::spent && setting.option != find_option("map");
+  });
+  return call.request.strict || call.request.free_gpus || (named && call.heritage.commanded);
+}
+
+int run_command(Invocation& call) {
+  const std::vector<const char*>& words = call.arguments.operands;
+  if (words.empty() && !call.request.dry_run)
+    fail("no command to run; write `gpubind [options] -- command`, or see `gpubind --help`");
+  Launch launch{words.empty() ? "" : find_program(words[0], call.environment),
+                {words.begin(), words.end()},
+                {}};
+  const Occasion occasion{.command = words, .path = launch.path, .pretends = call.request.dry_run};
+  if (const auto& record = call.heritage.record; record && stays_bound(call, occasion))
+    return pass_through_bound(call, *record, std::move(launch));
+  const Remarks remarks = prepare(launch, call, occasion);
+  if (call.request.dry_run)
+    return 0;
+  call.report(remarks);
+  become(launch.path, std::move(launch.command), launch.environment);
+}
+
+int resume_command(Arguments arguments) {
+  const std::vector<const char*> words = arguments.operands;
+  if (words.size() < 2)
+    fail("`gpubind resume` is for the shim to call; write `gpubind -- command`");
+  const Words command = Words(words).subspan(1);
+  // The shim found the program by this path, so it must not be searched for.
+  const Launch as_it_came{cat(contains(words[0], "/") ? "" : "./", words[0]),
+                          {command.begin(), command.end()},
+                          Environment(environ)};
+  Launch launch = as_it_came;
+  bool stops = false;
   try {
-    const Machine machine = load_machine(call, {.nic_ports = call.request.nic});
-    const Job job = read_own_job(call, machine, "", getppid());
-    const Plan plan = place(machine, job, call.request);
-    if (call.rank)
-      call.report(own_remarks(plan, call.request));
-    const Environment bound = bound_environment(machine, job, call.request, call.settings, plan);
-    std::string changes;
-    for (std::string_view entry : call.inherited.entries())
-      if (const std::string_view name = take_field(entry, '='); !name.empty() && !bound.get(name))
-        changes += cat(name, '\0');
-    for (const char* entry : bound.entries())
-      if (std::ranges::count(call.inherited.entries(), entry) == 0)
-        changes += cat(entry, '\0');
-    print(changes + '\0');
-  } catch (const Error&) {
-    if (call.request.strict)
-      print(stop_answer);
-    throw;
+    const Invocation call(std::move(arguments), as_it_came.environment);
+    stops = must_be_met(call);
+    const Occasion occasion{.command = command, .path = launch.path};
+    // If the shim has seen something that is not seen here, it would come back for ever.
+    const std::optional<Grant>& earlier = call.heritage.undone;
+    if (!call.heritage.moved &&
+        (!earlier || (facts_of(call, occasion) & earlier->awaited).empty())) {
+      launch.environment.unset(grant_variable);
+      become(launch.path, std::move(launch.command), launch.environment);
+    }
+    const Remarks remarks = prepare(launch, call, occasion);
+    // The first plan has said the like already.
+    if (call.request.strict || call.request.verbose)
+      call.report(remarks);
+  } catch (const Error& error) {
+    if (stops)
+      throw;
+    write_message(-1, "warning", cat(error.what(), " (the program runs as it is)"));
+    launch = as_it_came;
+    launch.environment.unset(grant_variable);
   }
-  return 0;
+  become(launch.path, std::move(launch.command), launch.environment);
 }
 
 } // namespace gpubind

@@ -66,6 +66,8 @@ struct Job {
   std::vector<Task> tasks;
   // The GPUs that the tasks hold between them, one task to each. Empty: not known.
   GpuList dealt_gpus;
+  // Nothing tells whether `gpus` are this task's own, or those of all the tasks.
+  bool gpus_may_be_own = false;
   // A scheduler keeps other jobs off the tasks' CPUs.
   bool cpus_granted = false;
   // How many CPUs' worth of time the job's cgroup allows. 0: there is no limit.

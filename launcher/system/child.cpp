@@ -99,4 +99,31 @@ ChildResult run_in_child(const std::function<void(const Send&)>& work,
   return result;
 }
 
+std::string read_output(std::vector<std::string> words, const Environment& environment,
+                        std::chrono::milliseconds limit) {
+  std::vector<char*> argv(words.size() + 1);
+  std::ranges::transform(words, argv.begin(), [](std::string& word) { return word.data(); });
+  std::array<int, 2> ends{-1, -1};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0)
+    return "";
+  const Descriptor pipe(ends[0]);
+  const pid_t child = fork();
+  if (child == 0) {
+    dup2(ends[1], STDOUT_FILENO);
+    fcntl(STDOUT_FILENO, F_SETFD, 0);
+    detach_descriptors({STDOUT_FILENO});
+    execve(argv[0], argv.data(), environment.array());
+    _exit(exit_not_found);
+  }
+  close(ends[1]);
+  std::string output;
+  if (child > 0 && !collect(pipe.get(), limit, output)) {
+    kill(child, SIGKILL);
+    output.clear();
+  }
+  while (child > 0 && waitpid(child, nullptr, 0) < 0 && errno == EINTR) {
+  }
+  return output;
+}
+
 } // namespace gpubind

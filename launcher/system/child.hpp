@@ -2,6 +2,8 @@
 // out of the way of the program that gpubind is about to become.
 #pragma once
 
+#include "core/environment.hpp"
+
 #include <chrono>
 #include <functional>
 #include <string>
@@ -23,6 +25,10 @@ using Send = std::function<void(std::string_view)>;
 // The child's stdout and stderr are discarded.
 ChildResult run_in_child(const std::function<void(const Send&)>& work,
                          std::chrono::milliseconds limit);
+
+// What a program prints; empty if it takes too long. `words[0]` is its path.
+std::string read_output(std::vector<std::string> words, const Environment& environment,
+                        std::chrono::milliseconds limit);
 
 // Points the standard descriptors at /dev/null and closes all others but those in `keep`.
 void detach_descriptors(const std::vector<int>& keep);

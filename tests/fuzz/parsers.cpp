@@ -6,6 +6,7 @@
 #include "effects/inspect/survey.hpp"
 #include "effects/report/picture.hpp"
 #include "sources/job/pbs.hpp"
+#include "sources/job/program.hpp"
 #include "sources/job/read.hpp"
 #include "sources/job/slurm.hpp"
 #include "sources/machine/hwloc.hpp"
@@ -45,7 +46,7 @@ void fuzz_arguments(std::string_view text) {
   for (std::string& word : words)
     argv.push_back(word.data());
   const Arguments arguments = parse_arguments(argv);
-  is_job_launcher(arguments.operands);
+  facts_of_words(arguments.operands, "");
   plan_with(example_machine(), make_request(arguments.flags));
 }
 
@@ -55,7 +56,8 @@ void fuzz_variables(std::string_view text) {
   environment.unset("PBS_GPUFILE");
   Request request;
   request.topology = "fuzzed";
-  const Rank rank = read_rank(environment, request, std::nullopt);
+  Lineage none({}, false);
+  const Rank rank = read_rank(environment, request, "", none);
   const Machine machine = example_machine();
   if (rank.size > 64)
     return;

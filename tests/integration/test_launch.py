@@ -102,11 +102,17 @@ def test_running_it_twice_changes_nothing(node):
         assert (double.stdout, double.stderr) == (single.stdout, single.stderr)
 
 
-def test_flags_for_a_rank_that_is_bound_come_too_late(node):
-    assert (
-        "--smt comes too late"
-        in run(GPUBIND, "--", GPUBIND, "--smt", 1, "--", "true", env=node.env | rank(0, 2)).stderr
-    )
+def test_a_second_gpubind_in_a_rank_adds_its_flags(node):
+    twice = [GPUBIND, "--", "sh", "-c", f"{GPUBIND} --gpus 1,0 -- {PROBE}"]
+    result = run(*twice, env=node.env | rank(0, 2))
+    assert (placements(result.stdout), result.stderr) == ([("1", f"{A}")], "")
+
+
+def test_flags_come_too_late_for_a_rank_that_an_earlier_release_bound(node):
+    earlier = [GPUBIND, "--", "env", "-u", "GPUBIND_JOB"]
+    result = run(*earlier, GPUBIND, "--smt", 1, "--", PROBE, env=node.env | rank(0, 2))
+    assert placements(result.stdout) == [("0", f"{B}")]
+    assert "--smt comes too late" in result.stderr
 
 
 @pytest.mark.parametrize("inner", [[GPUBIND, "--"], []], ids=["launcher", "shim"])

@@ -1,3 +1,4 @@
+#include "base/programs.hpp"
 #include "nodes.hpp"
 
 using namespace gpubind;
@@ -11,15 +12,14 @@ std::string rank_in(std::string_view variables, std::string_view flags = "",
   std::array<char, 512> buffer{};
   Writer seen(buffer);
   write_seen(seen, environment_of(bound_as).variables());
-  Record outer;
-  outer.seen = seen.text();
+  Lineage none({}, false);
   Environment environment = environment_of(variables);
-  const Rank rank = read_rank(environment, request_of(flags), outer);
+  const Rank rank = read_rank(environment, request_of(flags), seen.text(), none);
   return rank ? cat(rank.launcher->name, " ", rank.local, "/", rank.size) : "none";
 }
 
 bool starts_ranks(std::initializer_list<const char*> command) {
-  return is_job_launcher({command.begin(), command.size()});
+  return facts_of_command({command.begin(), command.size()}, "").has(Fact::starts_ranks);
 }
 
 constexpr std::string_view srun = "SLURM_LOCALID=1 SLURM_STEP_ID=0 SLURM_STEP_TASKS_PER_NODE=2";
@@ -81,11 +81,19 @@ TEST_CASE("flags override what the launcher says") {
 }
 
 TEST_CASE("a malformed rank names its variable") {
-  for (const char* value : {"x", "1.5", "-2", "99999999999", "8192"})
+  for (const char* value : {"-2", "99999999999", "8192"})
     CHECK_THROWS_WITH(rank_in(cat("LOCAL_RANK=", value)), Contains("LOCAL_RANK="));
+  CHECK_THROWS_WITH(rank_in("LOCAL_RANK=x TORCHELASTIC_RUN_ID=a"), Contains("LOCAL_RANK="));
   CHECK_THROWS_WITH(rank_in("MPI_LOCALRANKID=0 MPI_LOCALNRANKS=0"), Contains("MPI_LOCALNRANKS"));
   CHECK_THROWS_WITH(rank_in("LOCAL_RANK=2 LOCAL_WORLD_SIZE=2"), Contains("not below"));
   CHECK(rank_in("LOCAL_RANK=\t1\r LOCAL_WORLD_SIZE=2") == "torchrun 1/2");
+}
+
+TEST_CASE("a lone LOCAL_RANK or LOCAL_SIZE that is no number is another program's") {
+  for (const char* value : {"None", "1.5", "$RANK"})
+    CHECK(rank_in(cat("LOCAL_RANK=", value)) == "none");
+  CHECK(rank_in(cat(srun, " LOCAL_RANK=None")) == "srun 1/2");
+  CHECK(rank_in("LOCAL_RANK=1 LOCAL_SIZE=10G") == "torchrun 1/0");
 }
 
 TEST_CASE("with an unknown size each rank takes the next GPU and its whole slice") {
@@ -100,7 +108,11 @@ TEST_CASE("with an unknown size each rank takes the next GPU and its whole slice
 TEST_CASE("programs that start ranks are known however they are called") {
   CHECK(starts_ranks({"/usr/bin/mpirun.openmpi", "-n", "2"}));
   CHECK(starts_ranks({"/opt/bin/python3.11", "/opt/bin/torchrun", "train.py"}));
-  CHECK(starts_ranks({"env", "A=1", "python", "-u", "-m", "torch.distributed.run"}));
+  CHECK(starts_ranks({"python", "-W", "ignore", "-u", "-m", "torch.distributed.run"}));
   CHECK_FALSE(starts_ranks({"python", "train.py", "--launcher", "torchrun"}));
-  CHECK_FALSE(starts_ranks({"env"}));
+  CHECK(starts_ranks({"/bin/sh", "/opt/intel/bin/mpirun", "-n", "2"}));
+  CHECK(starts_ranks({"flux", "run", "-n2", "a.out"}));
+  CHECK_FALSE(starts_ranks({"./flux", "input.txt"}));
+  CHECK_FALSE(starts_ranks({"python", "-c", "torchrun"}));
+  CHECK_FALSE(starts_ranks({"accelerate", "config"}));
 }

@@ -1,10 +1,10 @@
 #include "effects/apply/exec.hpp"
 
 #include "base/kernel.hpp"
-#include "system/files.hpp"
 
 #include <cerrno>
 #include <cstring>
+#include <unistd.h>
 
 namespace gpubind {
 
@@ -21,32 +21,11 @@ void bind_this_process(const Plan& plan, const Request& request, Remarks& remark
                 std::strerror(error), "); give the container CAP_SYS_NICE, or pass --memory none");
 }
 
-std::vector<std::string> forward_variables(std::vector<std::string> command,
-                                           const std::string& path,
-                                           const Environment& environment) {
-  const std::string real = real_path(path);
-  const std::string_view name = base_name(real);
-  const bool open_mpi =
-      name == "orterun" || (name == "mpirun" && exists(directory_of(real) + "/ompi_info"));
-  // It refuses -x beside this way of naming variables.
-  if (!open_mpi || environment.has("OMPI_MCA_mca_base_env_list") ||
-      std::ranges::count(command, "mca_base_env_list") > 0)
-    return command;
-  std::vector<std::string> flags;
-  for (std::string_view entry : environment.entries()) {
-    const std::string variable(take_field(entry, '='));
-    if (variable.starts_with("GPUBIND_") || variable == "LD_PRELOAD")
-      flags.insert(flags.end(), {"-x", variable});
-  }
-  // A -x holds for one program only, and a colon starts the next.
-  std::vector<std::string> forwarded;
-  for (std::string& word : command) {
-    const bool starts_program = forwarded.empty() || word == ":";
-    forwarded.push_back(std::move(word));
-    if (starts_program)
-      forwarded.insert(forwarded.end(), flags.begin(), flags.end());
-  }
-  return forwarded;
+void unbind_this_process(const CpuSet& cpus, bool our_policy) {
+  if (cpus != get_affinity())
+    set_affinity(cpus);
+  if (our_policy)
+    clear_memory_policy();
 }
 
 void become(const std::string& path, std::vector<std::string> command,

@@ -9,10 +9,8 @@ namespace gpubind {
 // What the kernel refuses becomes a remark: the program can run all the same.
 void bind_this_process(const Plan& plan, const Request& request, Remarks& remarks);
 
-// Open MPI passes only its own variables on to other nodes. If `path` is its mpirun, this names
-// ours with `-x`.
-std::vector<std::string> forward_variables(std::vector<std::string> command,
-                                           const std::string& path, const Environment& environment);
+// Gives this process back the CPUs and the default memory policy that it had before a binding.
+void unbind_this_process(const CpuSet& cpus, bool our_policy);
 
 [[noreturn]] void become(const std::string& path, std::vector<std::string> command,
                          const Environment& environment);

@@ -1,6 +1,6 @@
 launcher_sources += files(
   'exec.cpp',
-  'handoff.cpp',
+  'forward.cpp',
   'preload.cpp',
   'record_text.cpp',
 )

@@ -1,6 +1,5 @@
 #include "sources/job/program.hpp"
 
-#include "base/rank.hpp"
 #include "core/error.hpp"
 #include "system/files.hpp"
 
@@ -8,6 +7,33 @@
 #include <sys/stat.h>
 
 namespace gpubind {
+namespace {
+
+// The start of a `#!` script; empty for any other file.
+std::string read_script(const std::string& path, size_t size) {
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  std::string text(size, '\0');
+  text.resize(file ? std::max<ssize_t>(read(file.get(), text.data(), size), 0) : 0);
+  return text.starts_with("#!") ? text : "";
+}
+
+} // namespace
+
+Facts facts_of_words(Words command, std::string_view added) {
+  Facts facts;
+  for (size_t i = 1; i < command.size(); ++i) {
+    const std::string_view word = command[i];
+    const std::string_view before = command[i - 1];
+    // A word after `--option` is taken for its value.
+    if (before.starts_with("--") && before != "--" && !contains(before, "="))
+      continue;
+    if (word.ends_with(".py"))
+      facts = facts | Facts{Fact::counts_devices};
+    else if (i + 1 < command.size() && !word.starts_with('-'))
+      facts = facts | facts_of_command(command.subspan(i), added);
+  }
+  return facts;
+}
 
 ProgramFile search_program(std::string_view name, const Environment& environment) {
   const bool is_path = contains(name, "/");
@@ -41,16 +67,39 @@ std::string find_program(std::string_view name, const Environment& environment) 
               exit_not_found);
 }
 
-bool runs_python(std::span<const char* const> command, const std::string& path) {
-  if (std::ranges::any_of(command, [](const char* word) { return is_python(word); }))
-    return true;
-  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  std::array<char, 256> start{};
-  if (!file || read(file.get(), start.data(), start.size() - 1) < 0)
-    return false;
-  std::string_view text = start.data();
-  return text.starts_with("#!") &&
-         std::ranges::any_of(split(trim(take_field(text, '\n').substr(2)), ' '), is_python);
+Facts foresee_facts(Words command, const std::string& path, std::string_view added) {
+  const std::string script = read_script(path, 256);
+  const std::string_view line = std::string_view(script).substr(0, script.find('\n'));
+  const bool python =
+      !line.empty() && std::ranges::any_of(split(trim(line.substr(2)), ' '), is_python);
+  return (facts_of_words(command, added) & Facts{Fact::counts_devices, Fact::sets_threads}) |
+         (python ? Facts{Fact::counts_devices} : Facts{});
+}
+
+bool script_names_launcher(const std::string& path, std::string_view added) {
+  std::string text = read_script(path, size_t{64} * 1024);
+  std::ranges::replace_if(
+      text,
+      [](char c) {
+        return is_space(c) || contains("\"'(;", {&c, 1});
+      },
+      '\0');
+  std::vector<const char*> words;
+  for (const std::string_view word : split(text, '\0'))
+    if (!word.empty())
+      words.push_back(word.data());
+  return facts_of_words(words, added).has(Fact::starts_ranks);
+}
+
+bool is_interactive(Words shell) {
+  bool asked = false;
+  for (const std::string_view word : shell.subspan(1)) {
+    const bool letters = word.starts_with('-') && !word.starts_with("--");
+    if (!word.starts_with('-') || (letters && contains(word, "c")))
+      return false;
+    asked = asked || (letters && contains(word, "i"));
+  }
+  return asked || isatty(STDIN_FILENO) != 0;
 }
 
 } // namespace gpubind

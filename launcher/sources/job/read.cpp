@@ -1,19 +1,22 @@
 #include "sources/job/read.hpp"
 
 #include "base/kernel.hpp"
-#include "sources/job/ancestry.hpp"
+#include "sources/job/daemon.hpp"
+#include "sources/job/flux.hpp"
 #include "sources/job/slurm.hpp"
+#include "sources/job/task_table.hpp"
 #include "sources/job/visible.hpp"
+
+#include <unistd.h>
 
 namespace gpubind {
 namespace {
 
-MemoryAllowance read_memory(const Request& request, const std::optional<Record>& outer) {
+MemoryAllowance read_memory(const Request& request, const Given& given) {
   MemoryAllowance memory{get_allowed_nodes(), false, !request.topology.empty()};
   const MemoryPolicy policy = get_memory_policy();
-  const bool ours = outer && outer->memory == policy.mode && outer->nodes == policy.nodes;
-  memory.user_policy = policy.mode != MemoryMode::none && !ours;
-  if (policy.mode == MemoryMode::bind && !policy.nodes.empty())
+  memory.user_policy = policy.mode != MemoryMode::none && !given.our_policy;
+  if (policy.mode == MemoryMode::bind && !policy.nodes.empty() && given.policy_limits)
     memory.nodes = policy.nodes;
   return memory;
 }
@@ -28,8 +31,69 @@ void keep_outer_share(GpuAllowance& gpus, const Record& outer) {
       }) > 0;
 }
 
-bool has_torch_rank(const Environment& environment) {
-  return parse_number(environment.text("LOCAL_RANK")) >= 0;
+bool in_allocation(const Environment& environment) {
+  return std::ranges::any_of(std::array{"SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_URI"},
+                             [&](const char* name) { return environment.has(name); });
+}
+
+// A launcher that does not tell how many tasks it started may have started this one alone.
+void keep_what_was_given(Job& job, LauncherKind kind) {
+  if (kind == LauncherKind::manual || kind == LauncherKind::torch)
+    return; // whoever sets these by hand means one rank for each GPU
+  job.own_task().pinned = true;
+  job.gpus_may_be_own = true;
+  job.remarks.add(Severity::note, Code{"size-unknown"}, job.launcher, " does not tell how many ",
+                  "ranks this node has, so each keeps its CPUs and GPUs; pass --local-size");
+}
+
+void read_tasks(Job& job, const Evidence& evidence) {
+  const LauncherKind kind = evidence.rank.launcher->kind;
+  if (read_task_table(job, evidence.machine))
+    return;
+  if (kind == LauncherKind::slurm) {
+    read_slurm_step(job, evidence.machine);
+  } else if (kind == LauncherKind::flux) {
+    read_flux_job(job, evidence);
+  } else {
+    read_daemon_cpus(job, evidence);
+    // Where jsrun binds each task, it gives it GPUs to match.
+    if (kind == LauncherKind::jsrun && job.gpus.listed && !job.tasks.empty())
+      keep_gpus(job, {});
+    else
+      read_daemon_gpus(job, evidence);
+  }
+  if (job.size == 0)
+    keep_what_was_given(job, kind);
+}
+
+void keep_within_cpuset(Job& job) {
+  CpuSet all = job.cpus;
+  for (const Task& task : job.tasks)
+    all |= task.cpus.value_or(CpuSet{});
+  const CpuSet allowed = within_cpuset(all);
+  job.cpus = job.cpus.meets(allowed) ? job.cpus & allowed : allowed;
+  for (Task& task : job.tasks)
+    if (task.cpus)
+      *task.cpus &= allowed;
+}
+
+void note_ignored_variables(Job& job) {
+  for (const JobLauncher& launcher : job_launchers())
+    if (const auto name = read_rank(launcher, job.environment.variables()).ignored_variable;
+        !name.empty())
+      job.remarks.add(Severity::note, Code{"variable-ignored"}, name, "=",
+                      quote(job.environment.text(name)),
+                      " is no number, so it is ignored; unset it");
+}
+
+// The rank may lack a size that its launcher can be asked for.
+int size_of(const Rank& rank, const Environment& environment) {
+  if (rank.size > 0)
+    return rank.size;
+  int size = count_listed_tasks(environment, rank.launcher->name);
+  if (size == 0 && rank.launcher->kind == LauncherKind::flux)
+    size = ask_flux_for_share(environment).value_or(FluxShare{}).tasks;
+  return size > rank.local ? size : 0;
 }
 
 } // namespace
@@ -44,16 +108,12 @@ CpuSet within_cpuset(const CpuSet& wanted) {
   return granted;
 }
 
-Rank read_rank(Environment& environment, const Request& request,
-               const std::optional<Record>& outer) {
-  const std::string_view seen = outer ? outer->seen : "";
-  environment.unset("GPUBIND_LOCAL_RANK");
-  const Rank started_as = find_rank(environment.variables(), seen);
+Rank settle_rank(Rank started_as, Environment& environment, const Request& request) {
   if (request.local_rank)
     environment.set("GPUBIND_LOCAL_RANK", cat(*request.local_rank));
   if (request.local_size > 0)
     environment.set("GPUBIND_LOCAL_SIZE", cat(request.local_size));
-  Rank rank = request.local_rank ? find_rank(environment.variables(), seen) : started_as;
+  Rank rank = request.local_rank ? find_rank(environment.variables()) : started_as;
   if (request.local_size > 0) {
     if (rank.bad_variable == rank.size_variable)
       rank.bad_variable = {};
@@ -74,52 +134,85 @@ Rank read_rank(Environment& environment, const Request& request,
   return rank;
 }
 
+Rank read_rank(Environment& environment, const Request& request, std::string_view seen,
+               Lineage& lineage) {
+  environment.unset("GPUBIND_LOCAL_RANK");
+  return settle_rank(choose_rank(environment, seen, lineage), environment, request);
+}
+
+Given read_given_state() {
+  return {.cpus = get_affinity(), .chosen_cpus = {}, .cpus_of = [](const Ancestor& ancestor) {
+            return get_affinity(ancestor.process.pid);
+          }};
+}
+
 Job read_job(const Machine& machine, const Environment& environment, const Request& request,
-             const Rank& rank, const std::optional<Record>& outer) {
+             const JobSource& source) {
+  const Rank& rank = source.rank;
+  const bool here = !source.imagined_ranks || request.topology.empty();
   Job job;
   job.environment = environment;
-  job.program.counts_devices = has_torch_rank(environment);
-  job.cpus = get_affinity();
-  job.memory = read_memory(request, outer);
-  if (rank) {
+  job.cpus = here ? source.given.cpus : machine.cpus();
+  job.cpus_granted = in_allocation(environment) && !machine.cpus().within(job.cpus);
+  if (here)
+    job.memory = read_memory(request, source.given);
+  note_ignored_variables(job);
+  if (source.imagined_ranks) {
     job.rank = LocalRank{rank.local};
-    job.size = rank.size;
+    job.size = *source.imagined_ranks;
+  } else if (rank) {
+    job.rank = LocalRank{rank.local};
+    job.size = size_of(rank, environment);
     job.launcher = rank.launcher->name;
     job.remarks.add(Severity::reason, Code{"rank"}, "local rank ", rank.local, " of ",
-                    rank.size > 0 ? cat(rank.size) : "an unknown number", ", from ",
+                    job.size > 0 ? cat(job.size) : "an unknown number", ", from ",
                     rank.launcher->rank_variable, " (", job.launcher, ")");
   }
-  job.gpus = read_gpu_allowance(machine, environment, request, job.size, job.remarks);
-  if (outer)
-    keep_outer_share(job.gpus, *outer);
-  if (rank && rank.launcher->kind == LauncherKind::slurm)
-    read_slurm_step(job, machine);
-  else if (rank)
-    read_ancestry(job, machine, *rank.launcher);
-  CpuSet all = job.cpus;
-  for (const Task& task : job.tasks)
-    all |= task.cpus.value_or(CpuSet{});
-  const CpuSet allowed = within_cpuset(all);
-  job.cpus = job.cpus.meets(allowed) ? job.cpus & allowed : allowed;
-  for (Task& task : job.tasks)
-    if (task.cpus)
-      *task.cpus &= allowed;
+  job.gpus = read_gpu_allowance(machine, environment, request,
+                                source.imagined_ranks == 0 ? max_gpus : job.size, job.remarks);
+  if (source.imagined_ranks) {
+    if (rank && rank.launcher->kind == LauncherKind::slurm)
+      read_slurm_step(job, machine);
+    return job;
+  }
+  if (source.outer)
+    keep_outer_share(job.gpus, *source.outer);
+  if (rank)
+    read_tasks(job, {machine, request, rank, source.lineage, source.given.cpus_of});
+  if (source.given.chosen_cpus) {
+    job.cpus = *source.given.chosen_cpus;
+    keep_cpus(job, "they were chosen after gpubind had bound it");
+  }
+  keep_within_cpuset(job);
   return job;
+}
+
+Job read_job(const Machine& machine, const Environment& environment, const Request& request,
+             const Rank& rank, const std::optional<Record>& outer) {
+  Lineage lineage = Lineage::starting_at(getppid());
+  return read_job(machine, environment, request, {rank, outer, read_given_state(), lineage});
 }
 
 Job imagine_job(const Machine& machine, const Environment& environment, const Request& request,
                 int ranks) {
-  Job job;
-  job.environment = environment;
-  job.program.counts_devices = has_torch_rank(environment);
-  job.rank = LocalRank{0};
-  job.size = ranks;
-  job.cpus = request.topology.empty() ? get_affinity() : machine.cpus();
-  if (request.topology.empty())
-    job.memory = read_memory(request, std::nullopt);
-  job.gpus =
-      read_gpu_allowance(machine, environment, request, ranks > 0 ? ranks : max_gpus, job.remarks);
+  Lineage none({}, false);
+  Job job = read_job(machine, environment, request, {{}, {}, read_given_state(), none, ranks});
+  job.program.counts_devices = expects_local_rank(job, {}, none);
   return job;
+}
+
+bool expects_local_rank(const Job& job, const Rank& rank, Lineage& lineage) {
+  const auto number = parse_number(job.environment.text("LOCAL_RANK"));
+  if (!(number >= 0))
+    return false;
+  if (!rank || rank.launcher->kind == LauncherKind::torch ||
+      rank.launcher->kind == LauncherKind::manual)
+    return true;
+  // Another launcher's rank has it from a wrapper, or else from the shell that started the job.
+  const auto starter = number == rank.local ? find_starter(rank, lineage) : std::nullopt;
+  const Ancestor* daemon = starter ? lineage.at(starter->depth) : nullptr;
+  return number == rank.local &&
+         (daemon == nullptr || !daemon->environment || !daemon->environment->has("LOCAL_RANK"));
 }
 
 } // namespace gpubind

@@ -124,15 +124,19 @@ bool read_task_gpus(Job& job, LocalRank me, const Machine& machine,
 
 } // namespace
 
-std::optional<TaskMasks> read_task_masks(const Environment& environment) {
+std::optional<TaskMasks> read_task_masks(const Environment& environment, const Machine& machine) {
   const std::string_view type = environment.text("SLURM_CPU_BIND_TYPE");
   const std::string_view list = environment.text("SLURM_CPU_BIND_LIST");
   if (list.empty() || contains(type, "ldom") || std::ranges::count(list, ',') >= max_ranks)
     return std::nullopt;
   const bool map = contains(type, "map_cpu");
-  // Slurm writes its own masks with `0x`, and strips that from those that the user gave.
-  TaskMasks tasks{{}, !map && list.starts_with("0x")};
+  // Slurm writes its own masks with `0x` and a digit for every four CPUs of the node. It strips the
+  // `0x` from those that the user gave, unless cores are set aside with --core-spec.
+  const bool set_aside = environment.has("SLURM_CORE_SPEC") || environment.has("SLURM_THREAD_SPEC");
+  const size_t width = std::min(list.find(','), list.size());
+  TaskMasks tasks{{}, !map && !set_aside && 4 * width >= 8 + machine.cores.size()};
   for (const std::string_view entry : split(list, ',')) {
+    tasks.automatic = tasks.automatic && entry.starts_with("0x") && entry.size() == width;
     const auto mask = map ? CpuSet::parse(entry) : parse_hex_mask(entry);
     if (!mask || mask->empty())
       return std::nullopt;
@@ -143,7 +147,7 @@ std::optional<TaskMasks> read_task_masks(const Environment& environment) {
 
 void read_slurm_step(Job& job, const Machine& machine) {
   const LocalRank me = job.rank.value_or(LocalRank{});
-  const std::optional<TaskMasks> tasks = read_task_masks(job.environment);
+  const std::optional<TaskMasks> tasks = read_task_masks(job.environment, machine);
   const bool can_redivide = read_task_gpus(job, me, machine, tasks);
   if (!tasks) {
     const std::string_view type = job.environment.text("SLURM_CPU_BIND_TYPE");

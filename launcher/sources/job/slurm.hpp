@@ -17,7 +17,7 @@ struct TaskMasks {
 };
 
 // Nothing if the step is unbound or is bound in terms other than CPUs.
-std::optional<TaskMasks> read_task_masks(const Environment& environment);
+std::optional<TaskMasks> read_task_masks(const Environment& environment, const Machine& machine);
 
 // Fills in the job's tasks. `job.cpus` comes in as the inherited mask.
 void read_slurm_step(Job& job, const Machine& machine);

@@ -1,5 +1,6 @@
 #include "sources/request/arguments.hpp"
 
+#include "base/programs.hpp"
 #include "core/error.hpp"
 
 #include <getopt.h>
@@ -23,7 +24,7 @@ std::vector<option> getopt_table() {
 std::optional<Command> find_command(std::string_view word) {
   for (const Command command :
        {Command::plan, Command::status, Command::fix, Command::doctor, Command::selftest,
-        Command::bandwidth, Command::record, Command::help})
+        Command::bandwidth, Command::record, Command::resume, Command::help})
     if (word == name_of(command))
       return command;
   return std::nullopt;
@@ -38,10 +39,14 @@ std::optional<Command> find_command(std::string_view word) {
 
 void add_flag(std::vector<Setting>& flags, const Option& option, const char* value) {
   std::string text = value != nullptr ? value : "1";
+  if (option.separator == "\n")
+    text = replace_all(text, "\n", "{newline}");
   const auto earlier = std::ranges::find(flags, &option, &Setting::option);
   if (earlier != flags.end()) {
     if (option.name == std::string_view("steer")) // each use adds a library
       text = cat(earlier->value, ",", text);
+    else if (!option.separator.empty())
+      text = cat(earlier->value, option.separator, text);
     flags.erase(earlier);
   }
   flags.push_back({&option, text, Setting::Source::flag, cat("--", option.name)});
@@ -54,6 +59,18 @@ void add_table_flag(std::vector<Setting>& flags, const Option& option, std::stri
   if (optarg != nullptr && optarg == std::string_view("--"))
     fail("--", option.name, " needs a value; give ", option.value);
   add_flag(flags, option, optarg);
+}
+
+// `--nic` is a switch that may take a list. The next word is one only if it cannot be the command.
+bool has_port_list(std::span<char* const> rest, Command command) {
+  if (rest.empty() || rest[0][0] == '-' || find_command(rest[0]))
+    return false;
+  const auto is_end = [](std::string_view word) { return word == "--"; };
+  const bool options_follow = rest.size() > 1 && std::string_view(rest[1]).starts_with("--");
+  const bool is_port =
+      std::string_view(rest[0]).find_first_of("0123456789*") != std::string_view::npos;
+  return is_port && !is_python(rest[0]) && !contains(rest[0], "/") &&
+         (command == Command::plan || (options_follow && std::ranges::any_of(rest, is_end)));
 }
 
 void check(const Arguments& arguments) {
@@ -84,12 +101,18 @@ Arguments parse_arguments(std::span<char* const> argv) {
       return {found == 'h' ? Command::help : Command::version, {}, {}};
     if (found == ':')
       fail(word, " needs a value; see `gpubind --help`");
+    // `deepspeed --no_python` puts this after the program's name, and sets LOCAL_RANK as well.
+    if (found == '?' && number_after(word, "--local_rank="))
+      continue;
     if (found == '?')
       reject(word);
     if (found == 'v') {
       add_flag(arguments.flags, *find_option("verbose"), nullptr);
     } else if (found >= table_option) {
-      add_table_flag(arguments.flags, options()[found - table_option], word);
+      const Option& option = options()[found - table_option];
+      if (word == "--nic" && has_port_list(argv.subspan(optind), arguments.command))
+        optarg = argv[optind++];
+      add_table_flag(arguments.flags, option, word);
     } else if (const auto command = find_command(word);
                command && arguments.command == Command::run) {
       arguments.command = *command;

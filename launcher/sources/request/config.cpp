@@ -53,6 +53,22 @@ private:
          "true or false, or a list of these");
   }
 
+  // For an option that gathers values: a list of them, or a table of `NAME = value`.
+  [[nodiscard]] std::string gathered(const toml::node& node, std::string_view separator) const {
+    const auto item = [&](const toml::node& value) {
+      return replace_all(text_of(value), "\n", separator == "\n" ? "{newline}" : separator);
+    };
+    if (const auto* list = node.as_array())
+      return join(*list, separator, item);
+    const auto* table = node.as_table();
+    if (table == nullptr)
+      return text_of(node);
+    std::vector<std::string> entries;
+    for (const auto& [name, value] : *table)
+      entries.push_back(cat(name.str(), "=", item(value)));
+    return join(entries, separator);
+  }
+
   [[nodiscard]] std::string map_entry(const toml::node& node) const {
     const toml::table& entry = *node.as_table();
     for (const auto& [key, value] : entry)
@@ -75,7 +91,8 @@ private:
       const Setting setting{
           option,
           is_map ? join(*value.as_array(), ";", [&](const auto& rank) { return map_entry(rank); })
-                 : text_of(value),
+          : option->separator.empty() ? text_of(value)
+                                      : gathered(value, option->separator),
           Setting::Source::config, cat(where(value), ": ", key.str())};
       Request scratch;
       setting.apply(scratch);

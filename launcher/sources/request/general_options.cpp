@@ -1,5 +1,6 @@
 // The options that steer the shim and gpubind itself.
 
+#include "base/programs.hpp"
 #include "sources/request/values.hpp"
 
 namespace gpubind {
@@ -9,14 +10,36 @@ namespace {
 using namespace values;
 
 void parse_steer(Request& request, std::string_view text) {
-  request.steer = Request{}.steer;
   for (const std::string& item : list_items(text)) {
-    const std::string name = to_lower(base_name(item));
+    // A whole path names its file, wherever the loader finds it; `package/_module` stays as it is.
+    const bool is_path = item.starts_with('/') || item.starts_with('.');
+    const std::string name = to_lower(is_path ? base_name(item) : item);
     if (name.empty() ||
-        name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_.+-") != std::string::npos)
+        name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_.+-/") != std::string::npos)
       fail(quote(item), " is no library name; give a part of its file name, such as libphysics");
-    request.steer = name == "none" ? "" : cat(request.steer, ",", name);
+    request.steers_known = request.steers_known && name != "none";
+    request.steer =
+        name == "none" ? "" : cat(request.steer, request.steer.empty() ? "" : ",", name);
   }
+}
+
+// `solver=sets-threads+counts-devices, runner=starts-ranks`
+void parse_programs(Request& request, std::string_view text) {
+  std::string name;
+  for (const std::string& item :
+       list_items(replace_all(replace_all(replace_all(text, "+", ","), " =", "="), "=", "=,"))) {
+    if (item.ends_with('=')) {
+      name = item.size() > 1 ? std::string(base_name(item.substr(0, item.size() - 1))) : name;
+      continue;
+    }
+    const auto fact = parse_mode<Fact>(replace_all(item, "_", "-"));
+    if (name.empty() || !fact)
+      fail(quote(item), " is not a fact of a program; write NAME=FACT, with one of ",
+           replace_all(words_of(Fact{}), "|", ", "));
+    request.programs += cat(request.programs.empty() ? "" : ",", name, "=", word_for(*fact));
+  }
+  if (request.programs.empty() || trim(text).ends_with('='))
+    fail("a fact is missing; write NAME=FACT, as in solver=sets-threads");
 }
 
 // clang-format off
@@ -35,6 +58,8 @@ constexpr std::array job{
          "this process's rank on its node"},
   Option{"local-size", "N", placing, Reach::spent, number<&Request::local_size, max_ranks>,
          "the number of ranks on this node"},
+  Option{"programs", "NAME=FACT", placing, Reach::inherited, parse_programs,
+         "teach gpubind a program, as in solver=sets-threads", ","},
   Option{"topology", "FILE", every, Reach::inherited, path<&Request::topology>,
          "hwloc XML, or `example`, instead of this machine"},
   Option{"config", "FILE", every, Reach::inherited, path<&Request::config>,

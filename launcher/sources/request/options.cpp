@@ -31,7 +31,7 @@ std::string Option::variable() const {
 }
 
 bool Option::applies_to(Command command) const {
-  if (command == Command::record)
+  if (command == Command::record || command == Command::resume)
     return reach != Reach::command;
   return has_field(commands, name_of(command));
 }
@@ -82,9 +82,9 @@ void Setting::apply(Request& request) const {
 }
 
 std::string_view name_of(Command command) {
-  constexpr std::array<std::string_view, 10> names{"run",    "plan",     "status",    "fix",
+  constexpr std::array<std::string_view, 11> names{"run",    "plan",     "status",    "fix",
                                                    "doctor", "selftest", "bandwidth", "record",
-                                                   "help",   "version"};
+                                                   "resume", "help",     "version"};
   return names[static_cast<size_t>(command)];
 }
 

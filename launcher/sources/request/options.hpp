@@ -19,6 +19,7 @@ struct Option {
   Reach reach;
   void (*parse)(Request& request, std::string_view text);
   std::string_view help;
+  std::string_view separator = {}; // if not empty, its values are gathered, and none overrides
 
   [[nodiscard]] std::string variable() const;
   [[nodiscard]] bool applies_to(Command command) const;

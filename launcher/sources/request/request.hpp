@@ -6,7 +6,19 @@
 
 namespace gpubind {
 
-enum class Command { run, plan, status, fix, doctor, selftest, bandwidth, record, help, version };
+enum class Command {
+  run,
+  plan,
+  status,
+  fix,
+  doctor,
+  selftest,
+  bandwidth,
+  record,
+  resume,
+  help,
+  version
+};
 enum class EmitFormat { slurm, openmpi, sh };
 
 constexpr std::string_view words_of(EmitFormat /*unused*/) {
@@ -21,7 +33,9 @@ struct Request : Policy {
   bool no_shim = false;
   PeerMode peer = PeerMode::lazy;
   RenderMode render = RenderMode::automatic;
-  std::string steer = "taichi,quadrants";
+  std::string steer;
+  bool steers_known = true; // also the libraries of the table of programs
+  std::string programs;     // rows added to that table, as `facts_of_name` takes them
 
   std::optional<int> local_rank;
   int local_size = 0;

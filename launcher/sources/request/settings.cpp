@@ -1,6 +1,7 @@
 #include "sources/request/settings.hpp"
 
 #include "base/build_config.hpp"
+#include "base/programs.hpp"
 #include "core/error.hpp"
 #include "sources/request/config.hpp"
 #include "system/files.hpp"
@@ -33,7 +34,7 @@ std::string user_config(const Environment& environment) {
 } // namespace
 
 std::vector<Setting> collect_settings(const Arguments& arguments, const Environment& environment,
-                                      bool nested) {
+                                      std::string_view spent) {
   std::string_view named_config = environment.text("GPUBIND_CONFIG");
   for (const Setting& flag : arguments.flags)
     if (flag.option == find_option("config"))
@@ -42,8 +43,10 @@ std::vector<Setting> collect_settings(const Arguments& arguments, const Environm
   std::vector<Setting> all;
   read_config(environment.text("GPUBIND_SITE_CONFIG"), site_config_path, all);
   read_config(named_config, user_config(environment), all);
-  if (nested)
-    std::erase_if(all, [](const Setting& s) { return s.option->reach == Reach::spent; });
+  std::erase_if(all, [&](const Setting& s) {
+    return s.option->reach == Reach::spent &&
+           (has_field(spent, all_spent) || has_field(spent, s.option->name));
+  });
   for (const Option& option : options())
     if (std::string name = option.variable(); environment.has(name))
       all.push_back(
@@ -52,7 +55,8 @@ std::vector<Setting> collect_settings(const Arguments& arguments, const Environm
 
   std::vector<Setting> winners;
   for (Setting& setting : all) {
-    std::erase_if(winners, [&](const Setting& other) { return other.option == setting.option; });
+    if (setting.option->separator.empty())
+      std::erase_if(winners, [&](const Setting& other) { return other.option == setting.option; });
     if (setting.option->applies_to(arguments.command))
       winners.push_back(std::move(setting));
   }
@@ -63,6 +67,14 @@ Request make_request(const std::vector<Setting>& settings) {
   Request request;
   for (const Setting& setting : settings)
     setting.apply(request);
+  if (request.steers_known)
+    for (const KnownProgram& row : known_programs())
+      if (row.facts.has(Fact::opens_device_0))
+        request.steer += cat(request.steer.empty() ? "" : ",", row.names);
+  for (std::string_view row : split(request.programs, ','))
+    if (const auto name = take_field(row, '=');
+        request.steers_known && has_field(row, word_for(Fact::opens_device_0), '+'))
+      request.steer += cat(",", to_lower(name));
   return request;
 }
 

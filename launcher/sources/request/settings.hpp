@@ -7,10 +7,13 @@
 
 namespace gpubind {
 
-// The winning setting of each option. In a process whose ancestor is bound (`nested`), the config
-// files' picks from the allowance have been made already and are left out.
+// Stands for every option that picks a share.
+constexpr std::string_view all_spent = "*";
+
+// The winning setting of each option, or all the settings of one that gathers them. `spent` lists
+// the options whose values in the config files an outer rank has applied already.
 std::vector<Setting> collect_settings(const Arguments& arguments, const Environment& environment,
-                                      bool nested);
+                                      std::string_view spent);
 
 Request make_request(const std::vector<Setting>& settings);
 

@@ -1,7 +1,7 @@
 // What every command starts from: the arguments, the environment and the merged options.
 #pragma once
 
-#include "base/record.hpp"
+#include "binding/heritage.hpp"
 #include "core/plan/plan.hpp"
 #include "sources/request/arguments.hpp"
 
@@ -10,16 +10,14 @@ namespace gpubind {
 struct Invocation {
   Arguments arguments;
   Environment inherited;
-  std::optional<Record> outer; // of a bound ancestor
-  Environment environment;     // `inherited`, less what was set for that ancestor alone
+  Heritage heritage;
+  Environment environment; // as it was given, less what was set for an outer rank alone
   std::vector<Setting> settings;
   Request request;
+  mutable Lineage lineage;
   Rank rank;
 
   Invocation(Arguments parsed, Environment from);
-
-  // Whether this process belongs to a rank that is bound already.
-  [[nodiscard]] bool is_bound() const { return outer && outer->rank >= 0 && !rank; }
 
   // In front of the paths of devices and drivers; tests point it at a made-up node.
   [[nodiscard]] std::string root() const;
@@ -31,6 +29,7 @@ struct Invocation {
 struct MachineNeeds {
   bool ask_drivers = true;
   bool nic_ports = false;
+  bool links = false; // even if the plan needs none
   bool cache = true;
 };
 

@@ -1,0 +1,18 @@
+// What a program inherits: its variables, the record for its shim, and the grant for whatever
+// starts beneath it.
+#pragma once
+
+#include "binding/decision.hpp"
+
+namespace gpubind {
+
+// Turns flags into variables, for the ranks that the program starts.
+void export_flags(Environment& environment, const std::vector<Setting>& settings);
+
+// The job's environment with this process's row of the plan written in.
+Environment bound_environment(const Invocation& call, const Decision& decision);
+
+// For a command that is left as it was given, and only passes the options on to its ranks.
+Environment passing_environment(const Invocation& call, Facts facts);
+
+} // namespace gpubind

@@ -1,0 +1,98 @@
+#include "sources/job/lineage.hpp"
+
+#include "base/programs.hpp"
+#include "system/files.hpp"
+
+namespace gpubind {
+namespace {
+
+constexpr size_t max_depth = 64;
+
+bool is_daemon_of(const Rank& rank, const Ancestor& ancestor) {
+  return has_field(rank.launcher->daemons, ancestor.process.name);
+}
+
+bool lacks(const Rank& rank, const Ancestor& ancestor) {
+  if (!ancestor.environment)
+    return false;
+  const Rank own = read_rank(*rank.launcher, ancestor.environment->variables());
+  return !own || own.local != rank.local || own.job != rank.job;
+}
+
+} // namespace
+
+Lineage::Lineage(std::vector<Ancestor> ancestors, bool whole)
+    : known_(std::move_iterator(ancestors.begin()), std::move_iterator(ancestors.end())),
+      whole_(whole) {}
+
+Lineage Lineage::starting_at(pid_t parent) {
+  Lineage lineage;
+  lineage.next_ = parent;
+  return lineage;
+}
+
+const Ancestor* Lineage::at(size_t depth) {
+  while (known_.size() <= std::min(depth, max_depth) && next_ > 0) {
+    const auto process = read_process(next_);
+    if (!process) // `hidepid` hides other users' processes
+      whole_ = false;
+    else
+      known_.push_back({*process, read_environment(next_)});
+    next_ = process ? process->parent : 0;
+  }
+  return depth < known_.size() ? &known_[depth] : nullptr;
+}
+
+bool Lineage::is_whole() const {
+  // The kernel gives its first PID namespace a fixed number.
+  return whole_ ? *whole_ : read_link("/proc/self/ns/pid") == "pid:[4026531836]";
+}
+
+std::optional<Starter> find_starter(const Rank& rank, Lineage& lineage) {
+  std::optional<Starter> unnamed;
+  for (size_t depth = 0; const Ancestor* ancestor = lineage.at(depth); ++depth) {
+    if (is_daemon_of(rank, *ancestor) && !rank.lone &&
+        (!unnamed || rank.launcher->kind != LauncherKind::torch))
+      return Starter{depth, true};
+    if (!unnamed && lacks(rank, *ancestor))
+      unnamed = Starter{depth, false};
+    if (unnamed && rank.launcher->kind == LauncherKind::torch)
+      break; // its launchers are Python programs, of any name
+  }
+  return unnamed;
+}
+
+Rank choose_rank(const Environment& environment, std::string_view seen, Lineage& lineage) {
+  const Variables variables = environment.variables();
+  std::vector<Rank> ranks;
+  for (const JobLauncher& launcher : job_launchers())
+    if (const Rank rank = read_rank(launcher, variables); is_new_rank(rank, variables, seen))
+      ranks.push_back(rank);
+  if (ranks.empty())
+    return {};
+  if (ranks.size() == 1 || ranks[0].launcher->kind == LauncherKind::manual)
+    return ranks[0];
+  for (size_t depth = 0; const Ancestor* ancestor = lineage.at(depth); ++depth) {
+    for (const Rank& rank : ranks)
+      if (!rank.lone && is_daemon_of(rank, *ancestor))
+        return rank;
+    for (const Rank& rank : ranks)
+      if (lacks(rank, *ancestor))
+        return rank;
+  }
+  return ranks[0];
+}
+
+bool has_no_launcher(const Rank& rank, Lineage& lineage) {
+  if (rank.launcher->kind == LauncherKind::manual)
+    return false;
+  const auto starter = find_starter(rank, lineage);
+  if (rank.lone || !starter)
+    return rank.lone;
+  // DeepSpeed and `python -m torch.distributed.run` go by the name of the interpreter.
+  const Process& process = lineage.at(starter->depth)->process;
+  const bool may_be_one = rank.launcher->kind == LauncherKind::torch && is_python(process.name);
+  return !starter->named && !may_be_one && lineage.is_whole();
+}
+
+} // namespace gpubind
