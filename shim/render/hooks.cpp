@@ -9,6 +9,7 @@
 #include "render/vulkan.hpp"
 
 #include <dlfcn.h>
+#include <link.h>
 
 // Each row has the symbol, its result, what that is where the process holds no such library, its
 // parameters, and what to do with the `real` function. Libraries export no extension's functions,
@@ -66,13 +67,30 @@ std::array<std::atomic<void*>, hook_count> targets;
 
 void* after_lookup(const char* name, void* found, const void* lookup);
 
-// These calls are rare, so each finds the definition that its own caller was linked with. After a
-// tail call the return address does not tell, and the last one stands in.
-void* linked_target(Id id, const char* name, const void* caller) {
-  static constinit std::array<std::atomic<void*>, hook_count> last{};
+// An address in the first loaded library whose name begins with one of `names`, or null.
+const void* find_loaded(std::string_view names) {
+  std::pair<std::string_view, uintptr_t> search(names, 0);
+  dl_iterate_phdr(
+      [](dl_phdr_info* info, size_t, void* data) {
+        auto& [prefixes, found] = *static_cast<decltype(search)*>(data);
+        for (std::string_view rest = prefixes; !rest.empty();)
+          if (base_name(info->dlpi_name).starts_with(take_field(rest, ',')))
+            for (const auto& segment : std::span(info->dlpi_phdr, info->dlpi_phnum))
+              if (segment.p_type == PT_LOAD)
+                found = info->dlpi_addr + segment.p_vaddr;
+        return found != 0 ? 1 : 0;
+      },
+      &search);
+  return reinterpret_cast<const void*>(search.second); // NOLINT(performance-no-int-to-ptr)
+}
+
+// These calls are rare, so each finds the definition that its own caller was linked with. There is
+// none after a tail call, or if the Vulkan loader has handed the export out as its own function.
+void* linked_target(const char* name, const void* caller) {
   if (void* real = resolve_for_call(name, caller))
-    return last[id] = real;
-  return last[id] != nullptr ? last[id] : targets[id];
+    return real;
+  const void* library = find_loaded((name[0] == 'e' ? egl_backend : vulkan_backend).libraries);
+  return library != nullptr ? beside(library, name) : nullptr;
 }
 
 } // namespace
@@ -89,8 +107,8 @@ void* linked_target(Id id, const char* name, const void* caller) {
 #define GPUBIND_BOTH(symbol, Result, missing, parameters, ...)                                     \
   GPUBIND_FOUND(symbol, Result, missing, parameters, __VA_ARGS__)                                  \
   GPUBIND_EXPORT Result symbol parameters GPUBIND_BODY(                                            \
-      linked_target(symbol##_id, #symbol, __builtin_return_address(0)), Result, missing,           \
-      parameters, __VA_ARGS__)
+      linked_target(#symbol, __builtin_return_address(0)), Result, missing, parameters,            \
+      __VA_ARGS__)
 
 GPUBIND_RENDER_HOOKS(GPUBIND_BOTH, GPUBIND_FOUND)
 
@@ -143,7 +161,7 @@ void* after_lookup(const char* name, void* found, const void* lookup) {
   if (name == nullptr || found == nullptr || !hooks(name))
     return found;
   // The Vulkan loader takes its own functions' addresses through the dynamic linker, and so answers
-  // with the shim's exports. Those could not find a loader that was opened privately.
+  // with the shim's exports, which do not know which loader it was.
   if (const auto hook = find_hook([&](const Hook& one) { return one.exported == found; })) {
     void* real = beside(lookup, hook->name);
     if (real == nullptr)

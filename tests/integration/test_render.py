@@ -187,6 +187,7 @@ def test_the_list_and_its_other_numbers_keep_their_meaning(node, api):
 
 
 @both_apis
+@every_road
 @pytest.mark.parametrize(
     ("flags", "env"),
     [
@@ -201,8 +202,8 @@ def test_the_list_and_its_other_numbers_keep_their_meaning(node, api):
         ([], RANK_1 | {"MESA_VK_DEVICE_SELECT": "10de:2330"}),
     ],
 )
-def test_several_gpus_or_the_users_word_leave_a_program_alone(node, api, flags, env):
-    assert node.unchanged([*client(api), "device:0"], env, flags) == node.listed[0]
+def test_several_gpus_or_the_users_word_leave_a_program_alone(node, api, road, flags, env):
+    assert node.unchanged([*client(api, road), "device:0"], env, flags) == node.listed[0]
 
 
 @both_apis
