@@ -15,6 +15,9 @@ struct CpuTerm {
   [[nodiscard]] bool is_per_rank() const { return domain == Domain::gpu && !number; }
 };
 
+// A list, or a hexadecimal mask as taskset, hwloc or the kernel prints one.
+CpuSet parse_cpu_list(std::string_view text);
+
 std::vector<CpuTerm> parse_cpu_expression(std::string_view text);
 
 } // namespace gpubind

@@ -1,11 +1,14 @@
 #include "core/links.hpp"
 
-#include <map>
 #include <numeric>
+#include <set>
 #include <utility>
 
 namespace gpubind {
 namespace {
+
+constexpr int64_t weakest_direct = 1 << 10;
+constexpr int64_t max_bandwidth = 1 << 22;
 
 // The dies of an MI250 or MI250X are PCI devices of their own, which follow each other on the bus.
 // Nothing else that a user can read pairs them: some drivers give all xGMI links one bandwidth.
@@ -15,10 +18,31 @@ bool has_two_dies(const Gpu& gpu) {
 
 } // namespace
 
+void add_links(Machine& machine, const Wires& wires, LinkKind kind) {
+  std::set<PciAddress> cards;
+  for (const Gpu& gpu : machine.gpus)
+    cards.insert(gpu.pci.address);
+  std::map<PciAddress, int64_t> switched;
+  for (const auto& [ends, bandwidth] : wires) {
+    const auto& [from, to] = ends;
+    if (!cards.contains(from))
+      continue;
+    if (cards.contains(to) && from < to)
+      machine.links.push_back({from, to, kind, bandwidth});
+    else if (!cards.contains(to) && kind == LinkKind::nvlink)
+      switched[from] += bandwidth;
+  }
+  for (const auto& [first, up] : switched)
+    for (const auto& [second, down] : switched)
+      if (first < second && !wires.contains({first, second}))
+        machine.links.push_back({first, second, LinkKind::nvswitch,
+                                 static_cast<int>(std::min({up, down, max_bandwidth}))});
+}
+
 bool on_one_card(const Machine& machine, const Gpu& a, const Gpu& b) {
   if (a.pci.address == b.pci.address)
     return true;
-  if (!has_two_dies(a) || !has_two_dies(b) || a.pci.near != b.pci.near)
+  if (!has_two_dies(a) || !has_two_dies(b))
     return false;
   const auto card_of = [&](const Gpu& die) {
     const auto is_earlier = [&](const Gpu& gpu) {
@@ -26,11 +50,11 @@ bool on_one_card(const Machine& machine, const Gpu& a, const Gpu& b) {
     };
     return std::ranges::count_if(machine.gpus, is_earlier) / 2;
   };
-  return card_of(a) == card_of(b);
+  return card_of(a) == card_of(b) && machine.nodes_of(a.pci.near) == machine.nodes_of(b.pci.near);
 }
 
 bool on_one_switch(const Gpu& a, const Gpu& b) {
-  constexpr int down_to_a_switch = 3; // the host bridge, a root port, the switch's upstream port
+  constexpr int down_to_a_switch = 2; // the host bridge, and a root port: only a switch forks one
   return shared_bridges(a.pci, b.pci) >= down_to_a_switch;
 }
 
@@ -39,11 +63,10 @@ Bonds::Bonds(const Machine& machine, const GpuList& gpus)
   // Each step is wide enough that no sum of weaker bonds in a real machine reaches the next.
   constexpr int64_t one_card = int64_t{1} << 42;
   constexpr int64_t for_each_megabyte = 1 << 16;
-  constexpr int max_bandwidth = 1 << 22;
   constexpr int one_domain = 8;
-  std::map<std::pair<PciAddress, PciAddress>, int> bandwidths;
+  Wires bandwidths;
   for (const Link& link : machine.links)
-    bandwidths[{link.first, link.second}] = std::clamp(link.bandwidth, 1, max_bandwidth);
+    bandwidths[{link.first, link.second}] = std::clamp<int>(link.bandwidth, 1, max_bandwidth);
   const auto measure = [&](const Gpu& a, const Gpu& b, const CpuSet& socket) -> int64_t {
     if (on_one_card(machine, a, b))
       return one_card;
@@ -64,11 +87,15 @@ Bonds::Bonds(const Machine& machine, const GpuList& gpus)
   }
 }
 
-int64_t Bonds::within(const std::vector<size_t>& group) const {
+int64_t Bonds::direct(size_t a, size_t b) const {
+  return between(a, b) < weakest_direct ? 0 : between(a, b);
+}
+
+int64_t Bonds::direct_within(const std::vector<size_t>& group) const {
   int64_t total = 0;
   for (size_t i = 0; i < group.size(); ++i)
     for (size_t j = 0; j < i; ++j)
-      total += between(group[i], group[j]);
+      total += direct(group[i], group[j]);
   return total;
 }
 
@@ -78,8 +105,8 @@ std::vector<size_t> Bonds::best(const std::vector<size_t>& among, size_t count) 
   constexpr size_t max_seeds = 64;
   if (count >= among.size())
     return among;
-  std::vector<size_t> best(among.begin(), among.begin() + static_cast<long>(count));
-  int64_t best_total = within(best);
+  std::vector<size_t> best;
+  int64_t best_total = -1;
   for (size_t seed = 0; seed < std::min(among.size(), max_seeds); ++seed) {
     std::vector<int64_t> pull(among.size()); // negative once it is in the set
     std::vector<size_t> group;

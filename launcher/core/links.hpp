@@ -3,7 +3,15 @@
 
 #include "core/job.hpp"
 
+#include <map>
+
 namespace gpubind {
+
+// The bandwidth from each card to what its links end at.
+using Wires = std::map<std::pair<PciAddress, PciAddress>, int>;
+
+// An NVLink end that is no GPU is a switch, which joins all the cards that lead to any.
+void add_links(Machine& machine, const Wires& wires, LinkKind kind);
 
 // Whether the two are parts of one card: its dies, tiles or partitions.
 bool on_one_card(const Machine& machine, const Gpu& a, const Gpu& b);
@@ -15,14 +23,14 @@ bool on_one_switch(const Gpu& a, const Gpu& b);
 // link (by its bandwidth), a PCIe switch, one NUMA domain, one socket. A null GPU has none.
 class Bonds {
 public:
-  // Bonds below this one are mere nearness: the traffic still crosses the CPU.
-  static constexpr int64_t weakest_direct = 1 << 10;
-
   Bonds(const Machine& machine, const GpuList& gpus);
 
   // GPUs are named by their positions in the list.
   [[nodiscard]] int64_t between(size_t a, size_t b) const { return strengths_[a * size_ + b]; }
-  [[nodiscard]] int64_t within(const std::vector<size_t>& group) const;
+
+  // These leave out mere nearness, where the traffic still crosses the CPU.
+  [[nodiscard]] int64_t direct(size_t a, size_t b) const;
+  [[nodiscard]] int64_t direct_within(const std::vector<size_t>& group) const;
 
   // The best-connected `count` of `among`, in ascending order; of equally good sets, the earliest.
   [[nodiscard]] std::vector<size_t> best(const std::vector<size_t>& among, size_t count) const;

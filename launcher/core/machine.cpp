@@ -7,6 +7,28 @@
 #include <tuple>
 
 namespace gpubind {
+namespace {
+
+// A card with display outputs is of the VGA class, and one without is not. Big cards have outputs
+// too, so the class tells only where one such card stands beside several without.
+void mark_auxiliary(std::vector<Gpu>& gpus) {
+  constexpr unsigned vga = 0x0300;
+  const bool any_large =
+      std::ranges::any_of(gpus, [](const Gpu& gpu) { return !is_small_gpu(gpu.pci); });
+  for (Gpu& gpu : gpus) {
+    const auto cards = [&](bool with_outputs) {
+      return std::ranges::count_if(gpus, [&](const Gpu& other) {
+        return other.vendor == gpu.vendor && other.partition == 0 && !is_small_gpu(other.pci) &&
+               (other.pci.class_id == vga) == with_outputs;
+      });
+    };
+    gpu.auxiliary = is_small_gpu(gpu.pci)
+                        ? any_large
+                        : gpu.pci.class_id == vga && cards(true) == 1 && cards(false) > 1;
+  }
+}
+
+} // namespace
 
 CpuSet Machine::cpus() const {
   CpuSet all;
@@ -73,6 +95,7 @@ void Machine::arrange() {
   }
   for (Nic& nic : nics)
     localise(nic.pci);
+  mark_auxiliary(gpus);
 }
 
 Distances::Distances(const Machine& machine)
@@ -116,6 +139,25 @@ std::optional<Fabric> fabric_of(const PciDevice& device) {
   if (device.vendor == cray)
     return Fabric::slingshot;
   return device.vendor == amazon ? Fabric::efa : Fabric::verbs;
+}
+
+bool is_small_gpu(const PciDevice& device) {
+  const unsigned model = device.model;
+  if (device.vendor == 0x8086) // a virtual machine may put an Arc, Flex or Max card there too
+    return device.address == PciAddress{0, 0, 2, 0} && model >> 8 != 0x56 && model >> 8 != 0xe2 &&
+           model >> 8 != 0x0b;
+  if (device.vendor == 0x1002) // its APUs; cards are numbered from 0x6600 to 0x75ff
+    return (model >= 0x1100 && model < 0x2000) || model >> 8 == 0x98;
+  // The smallest chips from Fermi to Turing: GK107, GF119, GK208, GM107, GP107 and GP108, TU117.
+  constexpr std::array<std::pair<unsigned, unsigned>, 6> chips{{{0x0fc0, 0x0fff},
+                                                                {0x1040, 0x107f},
+                                                                {0x1280, 0x12bf},
+                                                                {0x1380, 0x13bf},
+                                                                {0x1c80, 0x1d7f},
+                                                                {0x1f80, 0x1fff}}};
+  return device.vendor == 0x10de && std::ranges::any_of(chips, [&](const auto& chip) {
+           return model >= chip.first && model <= chip.second;
+         });
 }
 
 int tiles_of(const PciDevice& device) {

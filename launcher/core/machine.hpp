@@ -51,6 +51,8 @@ struct Gpu {
   bool operator==(const Gpu&) const = default;
 };
 
+constexpr unsigned ethernet_class = 0x0200;
+
 enum class Fabric { verbs, efa, slingshot };
 
 struct Nic {

@@ -25,6 +25,7 @@ constexpr std::array<Vendor, 5> table{{
     {.name = "cambricon",
      .pci_vendor = 0xcabc,
      .variable = "MLU_VISIBLE_DEVICES",
+     .preferred_variable = "CN_VISIBLE_DEVICES",
      .any_class = true},
     {.name = "mthreads", .pci_vendor = 0x1ed5, .variable = "MUSA_VISIBLE_DEVICES"},
     {.name = "intel",

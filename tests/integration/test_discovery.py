@@ -63,7 +63,8 @@ def test_other_vendors_with_and_without_a_hidden_gpu(tmp_path, pci_id, variable,
         node.write(f"sys/bus/pci/devices/{pci}/drm/renderD{128 + position}/dev")
     node.write(device)
     (row,) = plan(env=node.live)["ranks"]
-    assert (row["gpus"][0]["pci"], row["env"][variable], row["cpus"]) == (node.gpus[1], "0", [A])
+    assert (row["gpus"][0]["pci"], row["cpus"]) == (node.gpus[1], [A])
+    assert variable not in row["env"]
 
 
 def test_a_port_that_goes_down_is_skipped_at_once(node):
@@ -73,7 +74,7 @@ def test_a_port_that_goes_down_is_skipped_at_once(node):
             f"sys/bus/pci/devices/0000:4{number}:00.0/infiniband/mlx5_{number}/ports/1/state",
             "4: ACTIVE\n",
         )
-    assert column(plan("--nic", env=node.live), "NCCL_IB_HCA") == ["=mlx5_0:1", "=mlx5_1:1"]
+    assert column(plan("--nic", env=node.live), "NCCL_IB_HCA") == ["=mlx5_0:1,mlx5_1:1"] * 2
     state.write_text("1: DOWN\n")
     assert [row["nic"] for row in plan(env=node.live)["ranks"]] == ["mlx5_0", "mlx5_0"]
     show = [

@@ -36,28 +36,31 @@ def ranks_of(name, *flags, env=None):
     return plan("--topology", path_of(name), *flags, env=env)["ranks"]
 
 
-def read_file(name):
-    """The CPUs of each core, and those next to each PCI device, straight from the XML."""
+def read_file(name, reach="Any"):
+    """The CPUs of each core, and those next to each PCI device, straight from the XML. With
+    `reach` at "Package", a device is next to its whole socket."""
     cores, near = [], {}
 
-    def visit(element, cpus):
+    def visit(element, cpus, socket):
         if element.get("cpuset"):
             words = element.get("cpuset").split(",")
             mask = int("".join(word[2:].zfill(8) for word in words), 16)
             cpus = {cpu for cpu in range(mask.bit_length()) if mask >> cpu & 1}
+        if element.get("type") == reach:
+            socket = cpus
         if element.get("type") == "Core":
             cores.append(cpus)
         if element.get("type") == "PCIDev":
-            near[element.get("pci_busid")] = cpus
+            near[element.get("pci_busid")] = socket or cpus
         for child in element.findall("object"):
-            visit(child, cpus)
+            visit(child, cpus, socket)
 
-    visit(ElementTree.parse(path_of(name)).getroot(), set())
+    visit(ElementTree.parse(path_of(name)).getroot(), set(), None)
     return cores, near
 
 
-def check_near_and_disjoint(name, ranks):
-    cores, near = read_file(name)
+def check_near_and_disjoint(name, ranks, reach):
+    cores, near = read_file(name, reach)
     for row in ranks:
         assert row["cpus"]
         if row["gpus"]:
@@ -66,17 +69,18 @@ def check_near_and_disjoint(name, ranks):
         assert all(sum(not core.isdisjoint(row["cpus"]) for row in ranks) <= 1 for core in cores)
 
 
+@pytest.mark.parametrize(("scope", "reach"), [("auto", "Package"), ("slice", "Any")])
 @pytest.mark.parametrize("name", WITH_GPUS)
-def test_rank_r_has_gpu_r_and_no_near_core_is_idle(name):
-    ranks = ranks_of(name)
+def test_rank_r_has_gpu_r_and_no_core_within_reach_is_idle(name, scope, reach):
+    ranks = ranks_of(name, "--cpu-scope", scope)
     assert [[gpu["index"] for gpu in row["gpus"]] for row in ranks] == [
         [r] for r in range(GPU_COUNTS[name])
     ]
     assert [row["gpus"][0]["pci"] for row in ranks] == sorted(
         row["gpus"][0]["pci"] for row in ranks
     )
-    check_near_and_disjoint(name, ranks)
-    cores, near = read_file(name)
+    check_near_and_disjoint(name, ranks, reach)
+    cores, near = read_file(name, reach)
     expected = set().union(*(near[row["gpus"][0]["pci"]] for row in ranks)) & set().union(*cores)
     assert {cpu for row in ranks for cpu in row["cpus"]} == expected
 
@@ -87,23 +91,28 @@ def test_one_three_and_two_ranks_for_each_gpu(name):
     for size in (1, 3, max(2, 2 * count)):
         ranks = ranks_of(name, "--ranks", size)
         assert len(ranks) == size
-        check_near_and_disjoint(name, ranks)
+        check_near_and_disjoint(name, ranks, "Package")
         used = [gpu["index"] for row in ranks for gpu in row["gpus"]]
         assert set(used) == set(range(count)) and len(used) == (max(count, size) if count else 0)
 
 
 @pytest.mark.parametrize("name", WITH_GPUS)
 def test_shuffled_and_partial_visible_lists(name):
-    whole = ranks_of(name)
+    whole = ranks_of(name, "--cpu-scope", "slice")
     variable = {"nvidia": "CUDA_VISIBLE_DEVICES", "amd": "ROCR_VISIBLE_DEVICES"}[
         whole[0]["gpus"][0]["vendor"]
     ]
     shuffle = random.Random(name)
     for length in (len(whole), (len(whole) + 1) // 2):
         chosen = shuffle.sample(whole, length)
-        ranks = ranks_of(name, env={variable: ",".join(row["env"][variable] for row in chosen)})
+        ranks = ranks_of(
+            name,
+            "--cpu-scope",
+            "slice",
+            env={variable: ",".join(row["env"].get(variable, "0") for row in chosen)},
+        )
         assert [row["gpus"] for row in ranks] == [row["gpus"] for row in chosen]
-        check_near_and_disjoint(name, ranks)
+        check_near_and_disjoint(name, ranks, "Any")
         if len(read_file(name)[0]) >= len(whole):  # the DGX-2's file was cut down to four cores
             assert [row["cpus"] for row in ranks] == [row["cpus"] for row in chosen]
 
@@ -133,9 +142,38 @@ def test_nics_are_the_nearest_that_are_up():
     assert [row["nic"] for row in ranks_of("eas-tioga")] == [f"hsi{r // 2}" for r in range(8)]
     assert ranks_of("eas-tioga", "--nic")[7]["env"]["FI_CXI_DEVICE_NAME"] == "cxi3"
     ipa = plan("--topology", path_of("ipa20"), "--nic")
-    assert [row["memory_nodes"] for row in ipa["ranks"]] == [[3], [1], [7], [5]]
+    assert [row["memory_nodes"] for row in ipa["ranks"]] == [[2, 3], [0, 1], [6, 7], [4, 5]]
     assert ipa["ranks"][0]["nic"] == "mlx5_0"
     assert any("mlx5_2 is nearer but down" in warning for warning in ipa["warnings"])
+
+
+def gpus_of(name, *flags):
+    return [[gpu["index"] for gpu in row["gpus"]] for row in ranks_of(name, *flags)]
+
+
+def test_no_card_is_split_among_ranks_that_do_not_divide_the_gpus():
+    assert gpus_of("eas-tioga", "--ranks", 3) == [[0, 1], [2, 3], [4, 5, 6, 7]]
+    assert gpus_of("eas-tioga", "--ranks", 3, "--cpu-scope", "slice")[1] == [2, 3, 4]
+
+
+@pytest.mark.parametrize(
+    ("name", "lines"),
+    [
+        ("ipa20", ["NVLink, 150 GB/s: GPUs 0-3"]),
+        ("eas-tioga", ["one card: GPUs 0-1; 2-3; 4-5; 6-7", "xGMI, 100 GB/s: GPUs 0-7"]),
+        ("tuo.CPX", ["one card: GPUs 0-5; 6-11; 12-17; 18-23", "xGMI, 100 GB/s: GPUs 0-23"]),
+        (
+            "nvidiaDGX2-v3",
+            ["NVSwitch, 150 GB/s: GPUs 0-15", "PCIe switch: GPUs 0-3; 4-7; 8-11; 12-15"],
+        ),
+    ],
+)
+def test_the_links_are_shown(name, lines, tmp_path):
+    command = [GPUBIND, "plan", "--topology", path_of(name)]
+    expected = [f"Links: {line}" for line in lines]
+    assert [line for line in out(*command).splitlines() if line.startswith("Links")] == expected
+    out(*command, "--svg", tmp_path / "plan.svg")
+    assert set(expected) <= {text.text for text in ElementTree.parse(tmp_path / "plan.svg").iter()}
 
 
 def test_the_user_chooses_on_a_mixed_node():

@@ -91,9 +91,12 @@ TEST_CASE("indexes of unlike GPUs are trusted only in PCI order") {
   CHECK(
       cpus_of(plan_for(machine, {1, "", "CUDA_VISIBLE_DEVICES=1 CUDA_DEVICE_ORDER=PCI_BUS_ID"})) ==
       Texts{"8-15"});
-  CHECK(variable_of(plan_for(machine, {2}), "CUDA_VISIBLE_DEVICES")[1] == "GPU-ab11cdef-0000");
+  CHECK(variable_of(plan_for(machine, {2}), "CUDA_VISIBLE_DEVICES") == Texts{"0", "1"});
+  CHECK(variable_of(plan_for(machine, {2}), "CUDA_DEVICE_ORDER")[1] == "PCI_BUS_ID");
+  CHECK(variable_of(plan_for(machine, {2, "view=all"}), "CUDA_VISIBLE_DEVICES")[1] == "unset");
+  CHECK(variable_of(plan_for(machine, {2, "view=all"}), "CUDA_DEVICE_ORDER")[1] == "PCI_BUS_ID");
   // A lone rank must keep the fastest GPU as its device 0.
-  CHECK(variable_of(plan_for(machine, {1}), "CUDA_VISIBLE_DEVICES") == Texts{"0,1"});
+  CHECK(variable_of(plan_for(machine, {1}), "CUDA_VISIBLE_DEVICES") == Texts{"unset"});
   CHECK(variable_of(plan_for(machine, {1}), "CUDA_DEVICE_ORDER") == Texts{"unset"});
 }
 

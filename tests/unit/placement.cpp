@@ -33,7 +33,7 @@ TEST_CASE("fewer ranks share the GPUs out and more ranks share with their neighb
 TEST_CASE("each view shows the GPUs in its own way") {
   const Machine machine = make_machine();
   CHECK(variable_of(plan_for(machine, {2, "view=own-first"}), "CUDA_VISIBLE_DEVICES") ==
-        Texts{"0,1,2,3", "2,3,0,1"});
+        Texts{"unset", "2,3,0,1"});
   const Plan all = plan_for(machine, {6, "view=all gpus=3,0,1,2"});
   CHECK(gpus_of(all) == Texts{"3", "0", "1", "2", "3", "0"});
   CHECK(variable_of(all, "CUDA_VISIBLE_DEVICES")[5] == "3,0,1,2");
@@ -82,7 +82,7 @@ TEST_CASE("memory stays within the cpuset's nodes") {
   const Machine machine = make_machine({.nodes = 4, .gpu_nodes = {3}});
   Job job = imagine_job(machine, {}, request_of(""), 1);
   job.memory.nodes = NodeSet{0, 2};
-  const Plan plan = place(machine, job, {});
+  const Plan plan = place(machine, job, request_of("cpu-scope=slice"));
   CHECK(cat(plan.own().memory_nodes) == "2");
   CHECK_THAT(warnings_of(plan), Contains("cpuset.mems"));
 }
@@ -166,29 +166,4 @@ TEST_CASE("a fixed map is used where it lies within the allowance") {
   CHECK(gpus_of(outside) == Texts{"1"});
   CHECK_THAT(warnings_of(outside), Contains("placement is automatic"));
   CHECK(gpus_of(plan_for(machine, {1, cat(map, " gpus=2")})) == Texts{"2"});
-}
-
-TEST_CASE("ranks take turns on equally near ports and skip those that are down") {
-  Machine machine = make_machine();
-  for (const int node : {0, 0, 1, 1}) {
-    const auto number = static_cast<unsigned>(machine.nics.size());
-    machine.nics.push_back(
-        {{{0, 0x40 + number, 0, 0}, 0x15b3, 1, 0x0207, machine.cpus_of_node(node), ""},
-         Fabric::verbs,
-         cat("mlx5_", number)});
-  }
-  const auto devices = [&](std::string_view flags, std::string_view variables = "") {
-    return variable_of(plan_for(machine, {4, flags, variables}), "UCX_NET_DEVICES");
-  };
-  CHECK(devices("nic") == Texts{"mlx5_0:1", "mlx5_1:1", "mlx5_2:1", "mlx5_3:1"});
-  CHECK(devices("")[0] == "unset");
-  CHECK(devices("nic", "UCX_NET_DEVICES=all")[0] == "unset");
-  CHECK(variable_of(plan_for(machine, {4, "nic"}), "NCCL_IB_HCA")[1] == "=mlx5_1:1");
-  machine.gpus[0].pci.bridges = machine.nics[1].pci.bridges = "root/switch";
-  CHECK(devices("nic")[0] == "mlx5_1:1");
-  machine.nics[2].up = false;
-  CHECK(devices("nic")[2] == "mlx5_3:1");
-  machine.nics[3].fabric = Fabric::slingshot;
-  machine.nics[3].fabric_name = "cxi3";
-  CHECK(variable_of(plan_for(machine, {4, "nic"}), "FI_CXI_DEVICE_NAME")[3] == "cxi3");
 }

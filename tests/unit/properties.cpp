@@ -32,7 +32,12 @@ public:
       restrict_allowance();
   }
 
-  [[nodiscard]] bool owns_pool() const { return job.cpus != machine.cpus(); }
+  // A pool that lacks only a core, or an eighth of the node, may be other jobs' too.
+  [[nodiscard]] bool owns_pool() const {
+    const CpuSet missing = machine.cpus() - job.cpus;
+    return 8 * missing.count() > machine.cpus().count() &&
+           cores_within(machine, missing).size() > 1;
+  }
 
   Machine machine;
   std::vector<int> allowed;

@@ -1,4 +1,25 @@
+// Divides a pool of cores among ranks. Every core has one owner at a time, and the passes below
+// run in this order; each takes only what it says.
+//
+//  1. Whole domains. On a socket whose GPUs are all the job's, and where some NUMA domain has none
+//     of them, each GPU gets whole domains if those divide evenly: its own first.
+//  2. Slices. The cores next to the same GPUs are cut into one even slice for each, other jobs'
+//     GPUs included, so that jobs which know nothing of each other stay apart. The slices of the
+//     job's spare GPUs go to their neighbours. Ranks that share a GPU split what it got.
+//  3. The rest. What is left of those sockets, or of a pool that is the job's own, goes to the
+//     ranks with the fewest cores, each taking the nearest.
+//  4. Top-up. A rank whose GPU had no core next to it, or that has under half of an even share of
+//     the job's own pool, takes cores from the idle ones or from the richest ranks. Ranks with no
+//     GPU then split what is idle. With --cpus-per-rank, 3 and 4 become one pass, which trims or
+//     tops up each rank to that number.
+//  5. Sharing. Ranks that still have no core join the nearest and least crowded one.
+//
+// Whenever a rank takes one more core, it prefers in turn: one that is not another job's, a near
+// one, an idle one, one of the richest rank, and a fast one if it is idle but a slow one if not.
+
 #include "core/plan/cores.hpp"
+
+#include "core/plan/slices.hpp"
 
 #include <map>
 #include <numeric>
@@ -7,8 +28,6 @@
 
 namespace gpubind {
 namespace {
-
-using CoreList = std::vector<size_t>; // positions in the pool
 
 class Divider {
 public:
@@ -24,6 +43,8 @@ public:
   }
 
   CoreDivision divide() {
+    for (const CpuSet& socket : demand_.sockets)
+      give_whole_domains(socket);
     for (const Domain& domain : domains())
       slice(domain);
     if (demand_.per_rank > 0)
@@ -72,23 +93,8 @@ private:
     return list;
   }
 
-  // Parts differ by one core at most. The larger ones go where that ends a part on an L3 border.
   [[nodiscard]] std::vector<CoreList> split(const CoreList& cores, size_t count) const {
-    const auto is_border = [&](size_t at) {
-      return at > 0 && at < cores.size() &&
-             demand_.cores[cores[at - 1]].cache != demand_.cores[cores[at]].cache;
-    };
-    std::vector<CoreList> parts;
-    size_t start = 0;
-    for (size_t left = count; left > 0; --left) {
-      size_t end = start + (cores.size() - start) / left;
-      if ((cores.size() - start) % left != 0 && (end == start || !is_border(end)))
-        ++end;
-      const auto part = std::span(cores).subspan(start, end - start);
-      parts.emplace_back(part.begin(), part.end());
-      start = end;
-    }
-    return parts;
+    return split_cores(demand_.cores, cores, count);
   }
 
   void give(size_t core, int owner) {
@@ -106,7 +112,23 @@ private:
         give(core, static_cast<int>(ranks[i]));
   }
 
-  // Slicing by all of a domain's GPUs keeps jobs apart that know nothing of each other.
+  void give_whole_domains(const CpuSet& socket) {
+    GpuList gpus;
+    for (const auto& [gpu, ranks] : ranks_on_)
+      if (gpu->pci.near.meets(socket))
+        gpus.push_back(gpu);
+    const auto slices = deal_domains(machine_, demand_.cores, unowned_cores(&socket), gpus);
+    // A rank that asks for less than it would get here is better off next to its GPU.
+    for (size_t i = 0; i < slices.size(); ++i)
+      if (demand_.per_rank > 0 && demand_.per_rank < slices[i].size() / ranks_on_[gpus[i]].size())
+        return;
+    for (size_t i = 0; i < slices.size(); ++i) {
+      split_among(slices[i], ranks_on_[gpus[i]]);
+      for (const size_t rank : ranks_on_[gpus[i]])
+        shares_[rank].spread = true;
+    }
+  }
+
   void slice(const Domain& domain) {
     std::vector<const Gpu*> used;
     std::ranges::copy_if(domain.gpus, std::back_inserter(used),
@@ -166,7 +188,7 @@ private:
       return;
     const std::vector<int> distance = distances_from(rank);
     while (held_[rank].size() < target) {
-      std::optional<std::tuple<Remoteness, bool, long, long, size_t>> best;
+      std::optional<std::tuple<Remoteness, bool, long, bool, long, size_t>> best;
       for (size_t core = 0; core < owner_.size(); ++core) {
         const int owner = owner_[core];
         const size_t wealth = owner >= 0 ? held_[owner].size() : 0;
@@ -174,7 +196,8 @@ private:
           continue;
         const auto position = static_cast<long>(core);
         const std::tuple key(remoteness(rank, distance, core), owner >= 0,
-                             -static_cast<long>(wealth), owner >= 0 ? -position : position, core);
+                             -static_cast<long>(wealth), demand_.cores[core].slow != (owner >= 0),
+                             owner >= 0 ? -position : position, core);
         best = best ? std::min(*best, key) : key;
       }
       if (!best)
@@ -186,14 +209,22 @@ private:
   }
 
   // The poorest ranks get the most, and each gets them from the nodes nearest to it.
-  void hand_out_unowned() {
+  void hand_out(const CpuSet* socket) {
+    std::vector<size_t> ranks = gpu_ranks_;
+    const auto is_on_socket = [&](const Gpu* gpu) { return gpu->pci.near.meets(*socket); };
+    if (socket != nullptr)
+      std::erase_if(ranks, [&](size_t rank) {
+        return std::ranges::none_of(demand_.ranks[rank], is_on_socket);
+      });
+    if (ranks.empty())
+      return;
     std::map<int, CoreList> by_node;
     std::vector<size_t> due(held_.size());
     using Wealth = std::pair<size_t, size_t>;
     std::priority_queue<Wealth, std::vector<Wealth>, std::greater<>> poorest;
-    for (const size_t rank : gpu_ranks_)
+    for (const size_t rank : ranks)
       poorest.emplace(held_[rank].size(), rank);
-    for (const size_t core : unowned_cores()) {
+    for (const size_t core : unowned_cores(socket)) {
       by_node[demand_.cores[core].node].push_back(core);
       const auto [count, rank] = poorest.top();
       poorest.pop();
@@ -201,7 +232,7 @@ private:
       ++due[rank];
     }
     std::vector<std::tuple<int, size_t, int>> routes;
-    for (const size_t rank : gpu_ranks_)
+    for (const size_t rank : ranks)
       if (due[rank] > 0)
         for (const std::vector<int> distance = distances_from(rank); const auto& node : by_node)
           routes.emplace_back(distance[node.first], rank, node.first);
@@ -216,8 +247,10 @@ private:
     std::vector<size_t> stranded;
     std::ranges::copy_if(gpu_ranks_, std::back_inserter(stranded),
                          [&](size_t rank) { return held_[rank].empty(); });
+    for (const CpuSet& socket : demand_.sockets)
+      hand_out(&socket);
     if (demand_.hand_out_all && cpu_ranks_.empty())
-      hand_out_unowned();
+      hand_out(nullptr);
     const size_t ours = std::ranges::count_if(
         owner_, [&](int owner) { return owner >= 0 || demand_.hand_out_all; });
     const size_t even = std::max<size_t>(1, ours / held_.size());

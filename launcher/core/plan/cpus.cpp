@@ -9,9 +9,20 @@
 namespace gpubind {
 namespace {
 
+// isolcpus or a container keeps a few CPUs from every job alike.
+bool is_nearly_whole(const Machine& machine, const CpuSet& cpus) {
+  const CpuSet all = machine.cpus();
+  const CpuSet missing = all - cpus;
+  return 8 * missing.count() <= all.count() ||
+         (machine.cores.size() >= 4 && cores_within(machine, missing).size() == 1);
+}
+
 // Whether no other job draws on the pool, so that all of it can be handed out.
-bool owns_pool(const Machine& machine, const Job& job, const Team& team, const Policy& policy) {
-  return job.cpus_granted || team.pinned || !machine.cpus().within(team.cpus) ||
+bool owns_pool(const Machine& machine, const Job& job, const Team& team, const Policy& policy,
+               bool other_jobs) {
+  const bool shared =
+      other_jobs ? is_nearly_whole(machine, team.cpus) : machine.cpus().within(team.cpus);
+  return job.cpus_granted || team.pinned || !shared ||
          !std::ranges::all_of(policy.cpus, &CpuTerm::is_per_rank);
 }
 
@@ -62,19 +73,30 @@ void add_unclaimed_gpus(CoreDemand& demand, const Machine& machine, const Job& j
   std::set<const Gpu*> claimed;
   for (const auto& rank : demand.ranks)
     claimed.insert(rank.begin(), rank.end());
-  if (demand.hand_out_all || claimed.empty())
+  if (claimed.empty())
     return;
-  for (const Gpu* gpu : machine.gpus_of(job.gpus.vendor)) {
-    // Where tiles are not devices of their own, they go with their card.
-    const bool unseen_tile =
-        gpu->usable && gpu->partition > 0 && std::ranges::count(job.gpus.reachable, gpu) == 0 &&
-        std::ranges::any_of(
-            claimed, [&](const Gpu* card) { return card->pci.address == gpu->pci.address; }) &&
-        !gpu->vendor->hierarchy_variable.empty();
-    const bool ours = unseen_tile || std::ranges::count(gpus, gpu, &GrantedGpu::gpu) > 0;
-    if (!claimed.contains(gpu))
-      (ours ? demand.spare : demand.foreign).push_back(gpu);
-  }
+  const GpuList ours = parts_of(machine, job, gpus);
+  for (const Gpu* gpu : machine.gpus_of(job.gpus.vendor))
+    if (!claimed.contains(gpu) && !gpu->auxiliary)
+      (std::ranges::count(ours, gpu) > 0 ? demand.spare : demand.foreign).push_back(gpu);
+}
+
+// The sockets that no other job has a reason to use.
+std::vector<CpuSet> held_sockets(const Machine& machine, const Job& job, const CoreDemand& demand) {
+  CpuSet contested;
+  for (const Gpu& gpu : machine.gpus)
+    if (!gpu.auxiliary &&
+        (gpu.vendor != job.gpus.vendor || std::ranges::count(demand.foreign, &gpu) > 0))
+      contested |= gpu.pci.near;
+  std::map<int, CpuSet> packages;
+  for (const Core& core : machine.cores)
+    for (const int cpu : core.cpus)
+      packages[core.package].add(cpu);
+  std::vector<CpuSet> sockets;
+  for (const auto& [package, cpus] : packages)
+    if (!cpus.meets(contested))
+      sockets.push_back(cpus);
+  return sockets;
 }
 
 void take_shares(Placement& rank, const CoreDivision& division, const std::vector<size_t>& claims) {
@@ -83,6 +105,7 @@ void take_shares(Placement& rank, const CoreDivision& division, const std::vecto
   for (const size_t claim : claims) {
     const CoreShare& share = division.shares[claim];
     rank.cpus |= share.cpus;
+    rank.spread = rank.spread || share.spread;
     borrowed = borrowed || share.borrowed;
     for (const size_t core : share.cores)
       ++own_claims[core];
@@ -126,10 +149,19 @@ void apply_expression(Plan& plan, const Machine& machine, const Job& job, const 
 void assign_cpus(Plan& plan, const Machine& machine, const Job& job, const Policy& policy,
                  const std::vector<GrantedGpu>& gpus) {
   CoreDemand demand{cores_within(machine, plan.pool), {}};
-  demand.hand_out_all =
-      policy.cpu_scope == CpuScope::all || owns_pool(machine, job, plan.team, policy);
+  for (Core& core : demand.cores)
+    core.slow = is_slow(core, policy);
   const auto claims = state_claims(demand, plan, job, gpus);
   add_unclaimed_gpus(demand, machine, job, gpus);
+  const bool per_rank_expression = std::ranges::any_of(policy.cpus, &CpuTerm::is_per_rank);
+  // Ranks with no GPU live on the cores that are next to none.
+  if (policy.cpu_scope == CpuScope::automatic && !per_rank_expression &&
+      std::ranges::none_of(demand.ranks, &GpuList::empty))
+    demand.sockets = held_sockets(machine, job, demand);
+  demand.hand_out_all = policy.cpu_scope == CpuScope::all ||
+                        owns_pool(machine, job, plan.team, policy, !demand.foreign.empty());
+  if (demand.hand_out_all)
+    demand.spare = demand.foreign = {};
   const size_t per_rank = policy.cpus_per_rank;
   demand.per_rank = (per_rank + claims[0].size() - 1) / claims[0].size();
   if (demand.per_rank * demand.ranks.size() > demand.cores.size())
@@ -137,14 +169,15 @@ void assign_cpus(Plan& plan, const Machine& machine, const Job& job, const Polic
          " needs more than the ", count_of(demand.cores.size(), "core"),
          " that the job has here; ask for fewer");
   plan.remarks.add(Severity::reason, Code{"pool"}, "the pool is CPUs ", plan.pool,
-                   demand.hand_out_all ? "; all are handed out, nearest first"
-                                       : ", the whole node, so each GPU owns a slice of it");
+                   demand.hand_out_all
+                       ? "; all are handed out, nearest first"
+                       : ", which other jobs may share, so each GPU owns a slice of it");
 
   const CoreDivision division = divide_cores(machine, demand);
   for (size_t row = 0; row < plan.ranks.size(); ++row)
     take_shares(plan.ranks[row], division, claims[row]);
 
-  if (std::ranges::any_of(policy.cpus, &CpuTerm::is_per_rank))
+  if (per_rank_expression)
     return apply_expression(plan, machine, job, policy);
   if (policy.cpu_scope == CpuScope::numa)
     for (Placement& rank : plan.ranks)
@@ -164,39 +197,15 @@ void check_nearness(Placement& rank, const Job& job, const Team& team) {
   else if (rank.cpus.meets(near))
     rank.remarks.add(Severity::reason, Code{"some-far-cpus"}, "CPUs ", rank.cpus - near,
                      " are not next to GPU ", gpus, ", but are the job's to use");
+  else if (rank.spread)
+    rank.remarks.add(Severity::reason, Code{"socket-cpus"}, "its CPUs are on the socket of GPU ",
+                     gpus, ", whose own NUMA domain another rank has");
   else
     rank.remarks.add(Severity::degraded, Code{"far-cpus"}, "no CPU next to GPU ", gpus,
                      " is open to this rank, so ", "it runs on ", rank.cpus, "; ",
                      team.pinned
                          ? cat("change or turn off the binding that ", job.launcher, " applied")
                          : cat("ask for cores among ", near));
-}
-
-void assign_memory(Plan& plan, const Machine& machine, const Job& job) {
-  std::vector<int> node_of(std::ranges::max(machine.cpus() | plan.pool) + 1);
-  for (const Core& core : machine.cores)
-    for (const int cpu : core.cpus)
-      node_of[cpu] = core.node;
-  const NodeSet known = machine.nodes_of(machine.cpus());
-  const NodeSet allowed = job.memory.nodes.value_or(known);
-  for (Placement& rank : plan.ranks) {
-    NodeSet local;
-    for (const int cpu : rank.cpus)
-      local.add(node_of[cpu]);
-    rank.memory_nodes = local & allowed;
-    if (!rank.memory_nodes.empty())
-      continue;
-    const Distances distances(machine);
-    rank.memory_nodes = allowed;
-    if (const NodeSet choice = allowed & known; !choice.empty())
-      rank.memory_nodes = {*std::ranges::min_element(
-          choice, {}, [&](int node) { return distances.between(local, node); })};
-    const bool matters = !job.memory.other_machine && plan.memory != MemoryMode::none;
-    rank.remarks.add(matters ? Severity::degraded : Severity::reason, Code{"far-memory"},
-                     "the job has no memory on ", "NUMA node ", local,
-                     ", next to this rank, so it uses node ", rank.memory_nodes,
-                     "; add that node to the job's cpuset.mems");
-  }
 }
 
 } // namespace gpubind

@@ -1,4 +1,4 @@
-// Gives ranks that have their GPUs the CPUs and the memory to go with them.
+// Gives ranks that have their GPUs the CPUs to go with them.
 #pragma once
 
 #include "core/plan/plan.hpp"
@@ -11,7 +11,5 @@ void assign_cpus(Plan& plan, const Machine& machine, const Job& job, const Polic
 
 // Remarks on a rank whose CPUs are not next to its GPUs.
 void check_nearness(Placement& rank, const Job& job, const Team& team);
-
-void assign_memory(Plan& plan, const Machine& machine, const Job& job);
 
 } // namespace gpubind

@@ -1,19 +1,40 @@
 #include "core/plan/gpus.hpp"
 
+#include <set>
+
 namespace gpubind {
 namespace {
 
 enum class Counting { visible, physical };
 
+// Intel's `card.tile`, whichever way the runtime counts. Cards are counted among the job's.
+std::vector<GrantedGpu> find_tile(const Machine& machine, const Job& job, size_t card, int tile) {
+  std::vector<GrantedGpu> tiles = job.gpus.allowed;
+  split_cards(tiles, machine, job);
+  std::set<PciAddress> cards;
+  std::erase_if(tiles, [&](const GrantedGpu& granted) {
+    if (granted.gpu == nullptr)
+      return true;
+    cards.insert(granted.gpu->pci.address);
+    return cards.size() != card + 1 || granted.gpu->partition != tile;
+  });
+  return tiles;
+}
+
 // A PCI address names all the partitions of its card; anything else, one device.
-std::vector<GrantedGpu> find_gpus(const std::vector<GrantedGpu>& allowed, const std::string& name,
+std::vector<GrantedGpu> find_gpus(const Machine& machine, const Job& job, const std::string& name,
                                   Counting counting) {
+  std::string_view rest = name;
+  const auto card = parse_number<size_t>(take_field(rest, '.'));
+  if (const auto tile = parse_number(rest);
+      card && tile && job.gpus.vendor != nullptr && !job.gpus.vendor->hierarchy_variable.empty())
+    return find_tile(machine, job, *card, *tile);
   constexpr size_t longest_index = 4;
   const auto index = name.size() <= longest_index ? parse_number(name) : std::nullopt;
   const auto address = PciAddress::parse(name);
   std::vector<GrantedGpu> found;
   int position = 0;
-  for (const GrantedGpu& granted : allowed) {
+  for (const GrantedGpu& granted : job.gpus.allowed) {
     const Gpu* gpu = granted.gpu;
     const int physical = gpu != nullptr ? gpu->index : -1;
     const int number = counting == Counting::visible ? position++ : physical;
@@ -40,18 +61,21 @@ std::string describe_choice(const GpuAllowance& allowance) {
 
 } // namespace
 
-std::vector<GrantedGpu> select_gpus(const Machine& /*machine*/, const Job& job,
-                                    const Policy& policy) {
+std::vector<GrantedGpu> select_gpus(const Machine& machine, const Job& job, const Policy& policy) {
   const GpuAllowance& allowance = job.gpus;
   if (policy.gpus.empty())
     return allowance.allowed;
   std::vector<GrantedGpu> selected;
   for (const std::string& name : policy.gpus) {
-    const auto found = find_gpus(allowance.allowed, name, Counting::visible);
+    const auto found = find_gpus(machine, job, name, Counting::visible);
     if (found.empty())
       fail("--gpus: there is no GPU ", quote(name), "; ", describe_choice(allowance));
     for (const GrantedGpu& granted : found) {
-      if (std::ranges::count(selected, granted.name, &GrantedGpu::name) > 0)
+      const auto overlaps = [&](const GrantedGpu& other) {
+        return other.name == granted.name || other.name.starts_with(granted.name + ".") ||
+               granted.name.starts_with(other.name + ".");
+      };
+      if (std::ranges::any_of(selected, overlaps))
         fail("--gpus: GPU ", quote(name), " is named twice; name it once, and surplus ranks will ",
              "share it");
       selected.push_back(granted);
@@ -60,14 +84,14 @@ std::vector<GrantedGpu> select_gpus(const Machine& /*machine*/, const Job& job,
   return selected;
 }
 
-std::vector<MappedRank> resolve_map(const Job& job, const Policy& policy, const CpuSet& pool,
-                                    size_t ranks, Remarks& remarks) {
+std::vector<MappedRank> resolve_map(const Machine& machine, const Job& job, const Policy& policy,
+                                    const CpuSet& pool, size_t ranks, Remarks& remarks) {
   std::vector<MappedRank> mapped;
   for (const MapEntry& entry : policy.map) {
     MappedRank rank{{}, entry.cpus & pool};
     bool allowed = !rank.cpus.empty();
     for (const std::string& name : entry.gpus) {
-      const auto found = find_gpus(job.gpus.allowed, name, Counting::physical);
+      const auto found = find_gpus(machine, job, name, Counting::physical);
       allowed = allowed && !found.empty();
       rank.gpus.insert(rank.gpus.end(), found.begin(), found.end());
     }
@@ -83,18 +107,40 @@ std::vector<MappedRank> resolve_map(const Job& job, const Policy& policy, const 
   return {};
 }
 
-GpuShare share_gpus(size_t gpus, size_t seats, size_t seat, size_t per_rank, View view) {
-  if (per_rank > gpus || (per_rank > 1 && per_rank * seats > gpus))
-    fail("--gpus-per-rank ", per_rank, " for ", count_of(seats, "rank"), " needs more than the ",
-         count_of(gpus, "GPU"), " that the job has; ask for fewer");
-  if (gpus == 0)
-    return {};
-  if (per_rank > 0 && per_rank * seats <= gpus)
-    return {seat * per_rank, per_rank};
-  if (view == View::all)
-    return {seat % gpus, 1};
-  const size_t first = seat * gpus / seats;
-  return {first, std::max<size_t>(1, (seat + 1) * gpus / seats - first)};
+void set_auxiliary_aside(std::vector<GrantedGpu>& gpus, const Job& job, const Policy& policy,
+                         View view, Remarks& remarks) {
+  const auto is_auxiliary = [](const GrantedGpu& g) {
+    return g.gpu != nullptr && g.gpu->auxiliary;
+  };
+  const auto first = std::ranges::find_if(gpus, is_auxiliary);
+  const auto others = std::ranges::count_if(gpus, std::not_fn(is_auxiliary));
+  if (first == gpus.end() || others == 0 || !policy.gpus.empty() ||
+      (!job.rank && policy.gpus_per_rank == 0))
+    return;
+  const std::string what = cat("GPU ", identify(*first), " is integrated or drives a display");
+  const bool short_of_gpus = job.size - policy.cpu_only_ranks.count() > others;
+  // A program that opens device LOCAL_RANK would fail without the device that it counted on.
+  if (job.gpus.listed || job.gpus.unenforced || (short_of_gpus && view == View::all)) {
+    remarks.add(Severity::note, Code{"auxiliary-gpu-used"}, what,
+                ", but the job counts on it; pick the others with --gpus");
+    return;
+  }
+  remarks.add(short_of_gpus ? Severity::note : Severity::reason, Code{"auxiliary-gpu"}, what,
+              ", so it gets no rank; name it in --gpus to use it");
+  std::erase_if(gpus, is_auxiliary);
+}
+
+void split_cards(std::vector<GrantedGpu>& gpus, const Machine& machine, const Job& job) {
+  std::vector<GrantedGpu> tiles;
+  for (const GrantedGpu& card : gpus) {
+    const GpuList parts = parts_of(machine, job, {card});
+    if (parts.size() < 2)
+      tiles.push_back(card);
+    else
+      for (const Gpu* tile : parts)
+        tiles.push_back({tile, cat(card.name, ".", tile->partition)});
+  }
+  gpus = std::move(tiles);
 }
 
 View choose_view(const Job& job, const Policy& policy, const std::vector<GrantedGpu>& gpus,

@@ -1,4 +1,4 @@
-// Which GPUs the job uses, and which of them each rank gets.
+// Which GPUs the job uses, and which of them a rank sees.
 #pragma once
 
 #include "core/plan/plan.hpp"
@@ -14,17 +14,15 @@ struct MappedRank {
   std::vector<GrantedGpu> gpus;
   CpuSet cpus;
 };
-std::vector<MappedRank> resolve_map(const Job& job, const Policy& policy, const CpuSet& pool,
-                                    size_t ranks, Remarks& remarks);
+std::vector<MappedRank> resolve_map(const Machine& machine, const Job& job, const Policy& policy,
+                                    const CpuSet& pool, size_t ranks, Remarks& remarks);
 
-// Positions in the job's list of GPUs.
-struct GpuShare {
-  size_t first = 0;
-  size_t count = 0;
-};
+// Drops integrated and display GPUs that nobody named, if the job has others.
+void set_auxiliary_aside(std::vector<GrantedGpu>& gpus, const Job& job, const Policy& policy,
+                         View view, Remarks& remarks);
 
-// The share of the `seat`-th of `seats` ranks. `per_rank` is --gpus-per-rank, or 0.
-GpuShare share_gpus(size_t gpus, size_t seats, size_t seat, size_t per_rank, View view);
+// Replaces each card that the runtime shows as one device by its tiles.
+void split_cards(std::vector<GrantedGpu>& gpus, const Machine& machine, const Job& job);
 
 View choose_view(const Job& job, const Policy& policy, const std::vector<GrantedGpu>& gpus,
                  Remarks& remarks);

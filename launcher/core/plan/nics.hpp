@@ -1,4 +1,4 @@
-// Gives each rank the nearest network port that is up.
+// Gives each rank the network ports that are nearest to its GPUs, all on one fabric.
 #pragma once
 
 #include "core/plan/plan.hpp"

@@ -1,19 +1,35 @@
 #include "core/plan/plan.hpp"
 
 #include "core/plan/cpus.hpp"
+#include "core/plan/deal.hpp"
 #include "core/plan/gpus.hpp"
+#include "core/plan/memory.hpp"
 #include "core/plan/nics.hpp"
 #include "core/plan/pool.hpp"
 #include "core/plan/variables.hpp"
+
+#include <utility>
 
 namespace gpubind {
 namespace {
 
 // A fixed map is a default: it gives way to a user who picks GPUs or CPUs.
-bool wants_map(const Plan& plan, const Job& job, const Policy& policy) {
-  return !policy.map.empty() && job.rank && policy.gpus.empty() && !policy.free_gpus &&
-         policy.cpus.empty() && policy.gpus_per_rank == 0 && policy.cpus_per_rank == 0 &&
-         policy.cpu_only_ranks.empty() && policy.cpu_scope <= CpuScope::slice && !plan.team.pinned;
+bool wants_map(Plan& plan, const Job& job, const Policy& policy) {
+  if (policy.map.empty() || !job.rank)
+    return false;
+  for (const auto& [given, what] : {std::pair{!policy.gpus.empty() || policy.free_gpus, "--gpus"},
+                                    {!policy.cpus.empty(), "--cpus"},
+                                    {policy.gpus_per_rank > 0, "--gpus-per-rank"},
+                                    {policy.cpus_per_rank > 0, "--cpus-per-rank"},
+                                    {!policy.cpu_only_ranks.empty(), "--cpu-only-ranks"},
+                                    {policy.cpu_scope > CpuScope::slice, "--cpu-scope"},
+                                    {plan.team.pinned, "the job launcher's binding"}})
+    if (given) {
+      plan.remarks.add(Severity::note, Code{"map-dropped"}, "the fixed map gives way to ", what,
+                       "; leave that out to use the map");
+      return false;
+    }
+  return true;
 }
 
 // A process that is no rank is bound at launch only if it names its share.
@@ -42,7 +58,7 @@ void add_rows(Plan& plan, const Job& job, int usual) {
     plan.ranks[row].rank = ranks[row];
 }
 
-void assign_gpus(Plan& plan, const Job& job, const Policy& policy,
+void assign_gpus(Plan& plan, const Machine& machine, const Job& job, const Policy& policy,
                  const std::vector<GrantedGpu>& gpus) {
   if (job.size > 0 &&
       std::ranges::any_of(policy.cpu_only_ranks, [&](int rank) { return rank >= job.size; }))
@@ -53,14 +69,12 @@ void assign_gpus(Plan& plan, const Job& job, const Policy& policy,
     return !rank.rank || !policy.cpu_only_ranks.has(static_cast<int>(*rank.rank));
   };
   const size_t seats = std::ranges::count_if(plan.ranks, wants_gpu);
+  const std::vector<Hand> hands = deal_gpus(machine, job, policy, gpus, seats, plan.view);
   size_t seat = 0;
-  for (Placement& rank : plan.ranks) {
-    if (!wants_gpu(rank))
-      continue;
-    const GpuShare share = share_gpus(gpus.size(), seats, seat++, policy.gpus_per_rank, plan.view);
-    const auto own = std::span(gpus).subspan(share.first, share.count);
-    rank.gpus.assign(own.begin(), own.end());
-  }
+  for (Placement& rank : plan.ranks)
+    if (wants_gpu(rank))
+      for (const size_t position : hands[seat++])
+        rank.gpus.push_back(gpus[position]);
 }
 
 // The other ranks' CPUs are then not for this process to know.
@@ -73,7 +87,7 @@ void keep_own_row_only(Plan& plan) {
 std::vector<GrantedGpu> place_by_map(Plan& plan, const Machine& machine, const Job& job,
                                      const Policy& policy) {
   const size_t ranks = plan.team.ranks.empty() ? job.size : plan.team.ranks.size();
-  const auto mapped = resolve_map(job, policy, plan.pool, ranks, plan.remarks);
+  const auto mapped = resolve_map(machine, job, policy, plan.pool, ranks, plan.remarks);
   std::vector<GrantedGpu> gpus;
   if (mapped.empty())
     return gpus;
@@ -98,7 +112,8 @@ void place_by_rule(Plan& plan, const Machine& machine, const Job& job, const Pol
                    const std::vector<GrantedGpu>& gpus) {
   add_rows(plan, job,
            plan.gpu_count / std::max(1, policy.gpus_per_rank) + policy.cpu_only_ranks.count());
-  assign_gpus(plan, job, policy, gpus);
+  assign_gpus(plan, machine, job, policy, gpus);
+  check_crowding(plan, job, policy);
   if (plan.team.pinned)
     keep_own_row_only(plan);
   if (job.rank || names_a_share(policy))
@@ -111,13 +126,23 @@ void place_by_rule(Plan& plan, const Machine& machine, const Job& job, const Pol
                    "the shim moves it next to the GPUs that it uses");
 }
 
+// Ranks that see every GPU need no list if they take them in the runtime's own order.
+bool keeps_runtime_order(const Plan& plan, const Job& job, const Policy& policy) {
+  if (plan.gpu_count == 0)
+    return false;
+  const bool unchosen = !job.gpus.listed && !job.gpus.unenforced && policy.gpus.empty() &&
+                        plan.ranks.empty() && policy.cpu_scope != CpuScope::slice;
+  return plan.view == View::all ? unchosen || !job.gpus.vendor->keeps_order
+                                : unchosen && job.size == 1 && policy.gpus_per_rank == 0;
+}
+
 } // namespace
 
 Plan place(const Machine& machine, const Job& job, const Policy& policy) {
   Plan plan;
   plan.remarks = job.remarks;
   plan.team = team_of(job);
-  plan.pool = usable_cpus(machine, plan.team.cpus, policy);
+  plan.pool = usable_cpus(machine, plan.team.cpus, policy, plan.remarks);
   if (!policy.cpus.empty() && std::ranges::none_of(policy.cpus, &CpuTerm::is_per_rank))
     plan.pool = evaluate_cpus(machine, job, policy, plan, nullptr, plan.remarks);
   plan.memory =
@@ -127,12 +152,18 @@ Plan place(const Machine& machine, const Job& job, const Policy& policy) {
                      "the memory policy that the process came with stays");
 
   std::vector<GrantedGpu> gpus = select_gpus(machine, job, policy);
-  plan.gpu_count = static_cast<int>(gpus.size());
   plan.view = choose_view(job, policy, gpus, plan.remarks);
+  set_auxiliary_aside(gpus, job, policy, plan.view, plan.remarks);
+  const int seats =
+      (plan.team.ranks.empty() ? job.size : static_cast<int>(plan.team.ranks.size())) -
+      policy.cpu_only_ranks.count();
+  if (plan.view == View::own && std::cmp_greater(seats, gpus.size()))
+    split_cards(gpus, machine, job);
+  plan.gpu_count = static_cast<int>(gpus.size());
   if (wants_map(plan, job, policy))
     if (auto ordered = place_by_map(plan, machine, job, policy); !ordered.empty())
       gpus = std::move(ordered);
-  if (plan.view == View::all && !gpus.empty() && !job.gpus.vendor->keeps_order)
+  if (keeps_runtime_order(plan, job, policy))
     std::ranges::stable_sort(gpus, {}, [](const GrantedGpu& g) { return parse_number(g.name); });
   if (plan.ranks.empty())
     place_by_rule(plan, machine, job, policy, gpus);
@@ -141,9 +172,10 @@ Plan place(const Machine& machine, const Job& job, const Policy& policy) {
   if (job.rank || names_a_share(policy))
     for (Placement& rank : plan.ranks)
       check_nearness(rank, job, plan.team);
-  assign_memory(plan, machine, job);
+  plan.gpus = std::move(gpus);
+  assign_memory(plan, machine, job, policy);
   assign_nics(plan, machine, job, policy);
-  assign_variables(plan, job, policy, gpus);
+  assign_variables(plan, machine, job, policy);
   return plan;
 }
 
@@ -151,13 +183,13 @@ bool needs_links(const Job& job, const Policy& policy) {
   const bool sees_all =
       policy.view == View::all || (policy.view == View::automatic && job.program.counts_devices);
   const int gpus = static_cast<int>(job.gpus.allowed.size());
-  if (gpus < 3 || policy.gpus_per_rank == 1 || policy.cpu_scope == CpuScope::slice)
+  if (gpus < 3 || (job.rank && sees_all) || policy.gpus_per_rank == 1 ||
+      policy.cpu_scope == CpuScope::slice)
     return false;
   if (policy.gpus_per_rank > 1)
     return true;
   const int seats = job.size - policy.cpu_only_ranks.count();
-  return job.rank && !sees_all && seats > 1 && seats < gpus &&
-         !(job.gpus.listed && gpus % seats == 0);
+  return job.rank && seats > 1 && seats < gpus && !(job.gpus.listed && gpus % seats == 0);
 }
 
 CpuSet near_cpus(const std::vector<GrantedGpu>& gpus) {
@@ -166,6 +198,22 @@ CpuSet near_cpus(const std::vector<GrantedGpu>& gpus) {
     if (granted.gpu != nullptr)
       near |= granted.gpu->pci.near;
   return near;
+}
+
+GpuList parts_of(const Machine& machine, const Job& job, const std::vector<GrantedGpu>& gpus) {
+  GpuList parts;
+  for (const GrantedGpu& granted : gpus) {
+    if (granted.gpu == nullptr)
+      continue;
+    parts.push_back(granted.gpu);
+    if (granted.gpu->vendor->hierarchy_variable.empty() || contains(granted.name, "."))
+      continue;
+    for (const Gpu& tile : machine.gpus)
+      if (tile.pci.address == granted.gpu->pci.address && tile.usable && tile.partition > 0 &&
+          &tile != granted.gpu && std::ranges::count(job.gpus.reachable, &tile) == 0)
+        parts.push_back(&tile);
+  }
+  return parts;
 }
 
 std::string identify(const GrantedGpu& granted) {

@@ -38,6 +38,7 @@ struct Plan {
   MemoryMode memory = MemoryMode::prefer;
   CpuSet pool;
   std::vector<const Nic*> rails; // the ports of all the node's GPUs; the same for every job
+  std::vector<GrantedGpu> gpus;  // in the order in which ranks see them
   int gpu_count = 0;             // that the job uses or sees
   bool follow = false;           // the shim is to move the process to the GPUs that it really uses
   Remarks remarks;               // on the node as a whole
@@ -52,6 +53,9 @@ bool needs_links(const Job& job, const Policy& policy);
 
 // The CPUs next to any of the GPUs; empty if none of them is known.
 CpuSet near_cpus(const std::vector<GrantedGpu>& gpus);
+
+// The known devices behind the GPUs: all the tiles of a card that the runtime shows as one.
+GpuList parts_of(const Machine& machine, const Job& job, const std::vector<GrantedGpu>& gpus);
 
 // A GPU's PCI address, or its name in the visible list where that is all there is.
 std::string identify(const GrantedGpu& granted);

@@ -7,6 +7,10 @@ namespace {
 
 using Domain = CpuTerm::Domain;
 
+bool has_any(const Core& core, const CpuSet& cpus) {
+  return std::ranges::any_of(core.cpus, [&](int cpu) { return cpus.has(cpu); });
+}
+
 // S0 is the first socket that has cores, whatever the firmware calls it; M and C likewise.
 CpuSet numbered_domain(const Machine& machine, const CpuTerm& term, size_t number) {
   int Core::*field = &Core::package;
@@ -89,22 +93,47 @@ std::vector<Core> cores_within(const Machine& machine, const CpuSet& cpus) {
   return cores;
 }
 
-CpuSet usable_cpus(const Machine& machine, const CpuSet& allowed, const Policy& policy) {
-  if (!allowed.meets(machine.cpus()))
+bool is_slow(const Core& core, const Policy& policy) {
+  return policy.fast_cpus.empty() ? core.slow : !has_any(core, policy.fast_cpus);
+}
+
+CpuSet usable_cpus(const Machine& machine, const CpuSet& allowed, const Policy& policy,
+                   Remarks& remarks) {
+  const CpuSet all = machine.cpus();
+  if (!allowed.meets(all))
     fail("the topology has none of the job's CPUs (", allowed,
          "); use a --topology file saved on this kind of node");
+  for (const auto& [option, cpus] :
+       {std::pair{"--reserve-cpus", &policy.reserved_cpus}, {"--fast-cpus", &policy.fast_cpus}})
+    if (!cpus->within(all))
+      remarks.add(Severity::degraded, Code{"cpus-absent"}, option, ": this node has no CPU ",
+                  *cpus - all, "; choose among ", all);
   CpuSet usable;
+  CpuSet fast;
+  std::set<std::pair<int, int>> caches;
   for (const Core& core : machine.cores) {
-    if (std::ranges::any_of(core.cpus, [&](int cpu) { return policy.reserved_cpus.has(cpu); }))
+    // The machine's first, not the job's: a scheduler may have kept that very core back already.
+    const bool first_of_cache =
+        policy.reserves_in_each_l3 && caches.emplace(core.package, core.cache).second;
+    if (first_of_cache || has_any(core, policy.reserved_cpus))
       continue;
     int threads = 0;
     for (const int cpu : core.cpus)
       if (allowed.has(cpu) && (policy.smt == 0 || threads++ < policy.smt))
-        usable.add(cpu);
+        (is_slow(core, policy) ? usable : fast).add(cpu);
   }
+  usable |= fast;
   if (usable.empty())
     fail("--reserve-cpus leaves none of the job's CPUs (", allowed, "); reserve fewer");
-  return usable;
+  if (policy.cores == CoreKinds::all)
+    return usable;
+  if (fast.empty())
+    remarks.add(Severity::degraded, Code{"no-fast-cores"}, "--cores fast: none of the job's CPUs (",
+                usable, ") is fast, so all are used; ask for others, or leave the option out");
+  else if (fast == usable)
+    remarks.add(Severity::reason, Code{"cores-alike"}, "no core of the job is known to be slower ",
+                "than another; --fast-cpus names the fast ones");
+  return fast.empty() ? usable : fast;
 }
 
 CpuSet evaluate_cpus(const Machine& machine, const Job& job, const Policy& policy, const Plan& plan,

@@ -1,12 +1,11 @@
-// The variables that tell a program, and the libraries in it, where it has been placed.
+// The variables that tell a program, and the libraries in it, where it has been placed. None is
+// written whose effect already holds.
 #pragma once
 
 #include "core/plan/plan.hpp"
 
 namespace gpubind {
 
-// `gpus` are all that the job uses or sees.
-void assign_variables(Plan& plan, const Job& job, const Policy& policy,
-                      const std::vector<GrantedGpu>& gpus);
+void assign_variables(Plan& plan, const Machine& machine, const Job& job, const Policy& policy);
 
 } // namespace gpubind

@@ -26,6 +26,10 @@ Check check_gpus(const Machine& machine, const Job& job) {
   for (const Remark& remark : job.remarks)
     if (remark.severity == Severity::degraded)
       return {"gpus", Health::warn, remark.text};
+  if (machine.gpus.empty())
+    return {"gpus", machine.unlocated_gpus > 0 ? Health::ok : Health::skip,
+            cat(count_of(job.gpus.allowed.size(), "GPU"), " allowed, but none is on the PCI bus, ",
+                "as under gVisor or WSL2")};
   const std::string count =
       cat(job.gpus.allowed.size(), " of ", machine.gpus_of(job.gpus.vendor).size(), " ",
           job.gpus.vendor->name, " GPUs are allowed");
@@ -94,7 +98,7 @@ Check check_ipc(const Job& job) {
 } // namespace
 
 std::vector<Check> check_node(const Machine& machine, const Job& job, const std::string& root) {
-  if (job.gpus.vendor == nullptr)
+  if (machine.gpus.empty())
     return {check_gpus(machine, job)};
   return {check_gpus(machine, job), check_device_nodes(machine, job, root),
           check_locality(machine, job), check_cpuset(job), check_ipc(job)};

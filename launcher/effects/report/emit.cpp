@@ -79,13 +79,17 @@ std::string emit_rankfile(const Machine& machine, const Plan& plan, const CpuSet
 }
 
 std::string emit_script(const Plan& plan) {
-  std::string rank;
-  for (const JobLauncher& launcher : job_launchers())
-    rank += cat("${", launcher.rank_variable, ":-");
-  rank += "0" + std::string(job_launchers().size(), '}');
+  const std::string candidates = join(job_launchers(), " ", [](const JobLauncher& launcher) {
+    return cat("\"${", launcher.rank_variable, "-}\"");
+  });
+  // Programs that are not distributed have LOCAL_RANK=-1.
   return cat("#!/bin/sh\n# Binds one rank of ", plan.ranks.size(),
-             " on a node, then runs its arguments. Made by `gpubind plan`.\ncase \"", rank,
-             "\" in\n",
+             " on a node, then runs its arguments. Made by `gpubind plan`.\nfor gpubind_rank in ",
+             candidates, R"( 0; do
+  case $gpubind_rank in '' | *[!0-9]*) ;; *) break ;; esac
+done
+case $gpubind_rank in
+)",
              join(plan.ranks, "", [&](const Placement& r) { return script_case(r, plan.memory); }),
              R"(*)
   echo "gpubind: this script has no place for this rank; make it again with --ranks" >&2

@@ -14,6 +14,7 @@ Json rank_json(const Placement& rank) {
           {"cpus", numbers(rank.cpus)},
           {"memory_nodes", numbers(rank.memory_nodes)},
           {"nic", rank.nic != nullptr ? Json(rank.nic->name) : Json()},
+          {"nics", array_of(rank.nics, [](const Nic* nic) { return nic->name; })},
           {"env", std::move(variables)}};
 }
 

@@ -33,6 +33,21 @@ CoreCell cell_of(const Core& core, const std::vector<CoreCell>& by_cpu) {
   return cell;
 }
 
+std::string describe_domain(const Machine& machine, int id) {
+  CpuSet fast;
+  for (const Core& core : machine.cores)
+    for (const int cpu : core.cpus)
+      if (core.node == id && !core.slow)
+        fast.add(cpu);
+  const NumaNode& node = *std::ranges::find(machine.nodes, id, &NumaNode::id);
+  std::string text = cat("CPUs ", machine.cpus_of_node(id));
+  if (std::ranges::any_of(machine.cores, &Core::slow))
+    text += fast.empty() ? "; none is fast" : cat("; fast: ", fast);
+  if (!node.hbm.empty())
+    text += cat("; HBM: NUMA ", join(node.hbm, ","));
+  return node.has_memory ? text : text + "; no memory";
+}
+
 DeviceLine line_for(std::string name, const PciDevice& device, const RankSet& users,
                     std::string_view otherwise) {
   if (users.empty())
@@ -56,7 +71,7 @@ std::vector<DomainLayout> lay_out(const Machine& machine, const Job& job, const 
     DomainLayout& domain = domains[core.node];
     if (domain.cores.empty()) {
       domain.title = cat("NUMA ", core.node, ", socket ", core.package);
-      domain.cpus = cat("CPUs ", machine.cpus_of_node(core.node));
+      domain.cpus = describe_domain(machine, core.node);
     }
     CoreCell cell = cell_of(core, by_cpu);
     cell.starts_cache =
@@ -67,7 +82,8 @@ std::vector<DomainLayout> lay_out(const Machine& machine, const Job& job, const 
 
   std::map<const void*, RankSet> users;
   for (const Placement& rank : plan.ranks) {
-    users[rank.nic].add(number_of(rank));
+    for (const Nic* nic : rank.nics)
+      users[nic].add(number_of(rank));
     for (const GrantedGpu& granted : rank.gpus)
       users[granted.gpu].add(number_of(rank));
   }
@@ -81,7 +97,8 @@ std::vector<DomainLayout> lay_out(const Machine& machine, const Job& job, const 
     const bool ours = std::ranges::count(job.gpus.allowed, &gpu, &GrantedGpu::gpu) > 0;
     const std::string_view kind = gpu.vendor == job.gpus.vendor ? "GPU" : gpu.vendor->name;
     add(gpu.pci, line_for(cat(kind, " ", gpu.index), gpu.pci, users[&gpu],
-                          ours ? "idle" : "not this job's"));
+                          ours ? (gpu.auxiliary ? "idle (integrated or display)" : "idle")
+                               : "not this job's"));
   }
   for (const Nic& nic : machine.nics)
     add(nic.pci, line_for(cat("NIC ", nic.name, nic.port > 1 ? cat(":", nic.port) : ""), nic.pci,

@@ -2,6 +2,7 @@ launcher_sources += files(
   'emit.cpp',
   'json.cpp',
   'layout.cpp',
+  'link_text.cpp',
   'picture.cpp',
   'status_json.cpp',
   'style.cpp',

@@ -2,6 +2,7 @@
 
 #include "effects/report/emit.hpp"
 #include "effects/report/layout.hpp"
+#include "effects/report/link_text.hpp"
 
 namespace gpubind {
 namespace {
@@ -57,17 +58,21 @@ std::string draw_node(const Machine& machine, const Job& job, const Plan& plan,
     for (const DeviceLine& device : domain.devices)
       text += draw_device(device, style);
   }
-  return cat(text, "+", std::string(line_width - 1, '-'), "\n", legend_for(domains), "\n");
+  text += cat("+", std::string(line_width - 1, '-'), "\n", legend_for(domains), "\n");
+  for (const std::string& line : describe_links(machine))
+    text += hang("Links: ", line);
+  return text;
 }
 
 std::string draw_ranks(const Plan& plan, const Style& style) {
   std::vector<TableRow> rows{{{"RANK", "GPUS", "CORES", "CPUS", "MEMORY", "NIC"}}};
   for (const Placement& rank : plan.ranks)
-    rows.push_back({{rank.rank ? cat(*rank.rank) : "-",
-                     rank.gpus.empty() ? "-" : join(rank.gpus, ",", name_gpu),
-                     rank.cores > 0 ? cat(rank.cores) : "all", cat(rank.cpus),
-                     cat(rank.memory_nodes), rank.nic != nullptr ? rank.nic->name : "-"},
-                    colour_of_rank(static_cast<int>(rank.rank.value_or(LocalRank{})))});
+    rows.push_back(
+        {{rank.rank ? cat(*rank.rank) : "-",
+          rank.gpus.empty() ? "-" : join(rank.gpus, ",", name_gpu),
+          rank.cores > 0 ? cat(rank.cores) : "all", cat(rank.cpus), cat(rank.memory_nodes),
+          rank.nics.empty() ? "-" : join(rank.nics, ",", &Nic::name)},
+         colour_of_rank(static_cast<int>(rank.rank.value_or(LocalRank{})))});
   return draw_table(rows, style);
 }
 

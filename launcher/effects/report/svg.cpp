@@ -1,6 +1,7 @@
 #include "effects/report/svg.hpp"
 
 #include "effects/report/layout.hpp"
+#include "effects/report/link_text.hpp"
 #include "effects/report/style.hpp"
 
 #include <utility>
@@ -107,6 +108,9 @@ std::string draw_svg(const Machine& machine, const Job& job, const Plan& plan) {
     y += height + margin;
   }
   body += text_at(margin, y + 8, legend_for(domains), faint_ink);
+  for (const std::string& links : describe_links(machine))
+    for (const std::string& line : wrap("Links: " + links, 2 * box_characters))
+      body += text_at(margin, (y += line_height) + 8, line, ink);
   const int width = 2 * box_width + 3 * margin;
   const int height = y + 8 + margin;
   return cat(

@@ -1,5 +1,6 @@
 #include "sources/machine/drivers.hpp"
 
+#include "sources/machine/links.hpp"
 #include "sources/machine/nvml.hpp"
 #include "sources/machine/sysfs.hpp"
 #include "system/files.hpp"
@@ -128,6 +129,19 @@ void probe_render_nodes(Machine& machine, const Vendor& vendor, const std::strin
 }
 
 } // namespace
+
+int count_unlocated_gpus(const std::string& root) {
+  // WSL2 has one device node for all its GPUs.
+  if (exists(root + "/dev/dxg"))
+    return nvml_gpu_count();
+  if (!exists(root + "/dev/nvidiactl"))
+    return 0;
+  return static_cast<int>(
+      std::ranges::count_if(list_directory(root + "/dev"), [&](const std::string& name) {
+        return number_after(name, "nvidia") &&
+               access(cat(root, "/dev/", name).c_str(), R_OK | W_OK) == 0;
+      }));
+}
 
 void probe_driver(Machine& machine, const Vendor& vendor, const std::string& root) {
   if (vendor.name == "nvidia")

@@ -9,4 +9,7 @@ namespace gpubind {
 // Adds to the machine's GPUs of this vendor what only their running driver knows.
 void probe_driver(Machine& machine, const Vendor& vendor, const std::string& root);
 
+// The NVIDIA GPUs that work in a sandbox with no PCI devices in sysfs: gVisor or WSL2.
+int count_unlocated_gpus(const std::string& root);
+
 } // namespace gpubind

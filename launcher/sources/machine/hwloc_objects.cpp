@@ -12,10 +12,7 @@ std::string_view text_of(const char* text) {
 }
 
 std::string_view info_of(hwloc_obj_t object, std::string_view name) {
-  for (const hwloc_info_s& info : std::span(object->infos, object->infos_count))
-    if (name == info.name)
-      return info.value;
-  return {};
+  return info_in({object->infos, object->infos_count}, name);
 }
 
 int checked_index(long index, int limit, std::string_view what) {
@@ -66,12 +63,13 @@ std::string bridge_name(hwloc_obj_t bridge) {
 
 class TreeReader {
 public:
-  explicit TreeReader(decltype(hwloc_bitmap_next)* next_bit) : next_bit_(next_bit) {}
+  TreeReader(decltype(hwloc_bitmap_next)* next_bit, const BandwidthOf& bandwidth_of)
+      : next_bit_(next_bit), bandwidth_of_(bandwidth_of) {}
 
   Machine read(hwloc_obj_t root, const hwloc_distances_s* distances) {
     visit(root);
     for (const int node : machine_.nodes_of(machine_.cpus()))
-      machine_.nodes.push_back({node, {}});
+      machine_.nodes.push_back(describe(memory_.at(node)));
     if (distances != nullptr)
       read_distances(*distances);
     forget_shared_uuids();
@@ -87,13 +85,40 @@ private:
     return cpus;
   }
 
+  // Linux tells hwloc that a node is HBM on few machines, but the firmware's bandwidths show it.
+  [[nodiscard]] NumaNode describe(hwloc_obj_t ordinary) const {
+    const auto size_of = [](const auto& entry) {
+      return entry.second->attr->numanode.local_memory;
+    };
+    // A file that was written by hand may give no sizes at all.
+    NumaNode node{static_cast<int>(ordinary->os_index),
+                  {},
+                  ordinary->attr->numanode.local_memory > 0 ||
+                      std::ranges::none_of(memory_, size_of)};
+    const uint64_t usual = bandwidth_of_(ordinary);
+    for (const auto& [id, extra] : memory_) {
+      if (std::ranges::count(machine_.cores, id, &Core::node) > 0 ||
+          !cpus_of(extra).meets(cpus_of(ordinary)))
+        continue;
+      const std::string_view subtype = text_of(extra->subtype);
+      const bool is_hbm =
+          subtype == "HBM" || subtype == "MCDRAM" ||
+          (subtype != "GPUMemory" && usual > 0 && 2 * bandwidth_of_(extra) > 3 * usual);
+      (is_hbm ? node.hbm : node.other).push_back(id);
+    }
+    return node;
+  }
+
   void visit(hwloc_obj_t object) {
+    if (object->type == HWLOC_OBJ_NUMANODE && object->os_index < NodeSet::capacity)
+      memory_[static_cast<int>(object->os_index)] = object;
     if (object->type == HWLOC_OBJ_CORE ||
         (object->type == HWLOC_OBJ_PU && !cpus_of(object).meets(in_cores_)))
       add_core(object);
     if (object->type == HWLOC_OBJ_PCI_DEVICE)
       add_device(object);
-    for (hwloc_obj_t first : {object->first_child, object->io_first_child})
+    for (hwloc_obj_t first :
+         {object->memory_first_child, object->first_child, object->io_first_child})
       for (hwloc_obj_t child = first; child != nullptr; child = child->next_sibling)
         visit(child);
   }
@@ -157,10 +182,17 @@ private:
       machine_.nics.push_back(nic);
       return;
     }
+    nic.ethernet = nic.fabric == Fabric::verbs && nic.pci.class_id == ethernet_class;
     const size_t before = machine_.nics.size();
     for (int port = 1; port <= max_ports; ++port)
-      if (const auto state = info_of(os, cat("Port", port, "State")); !state.empty())
-        machine_.nics.push_back({nic.pci, nic.fabric, nic.name, "", port, state == port_active});
+      if (const auto state = info_of(os, cat("Port", port, "State")); !state.empty()) {
+        // An active InfiniBand port has a LID, whatever the class of its adapter.
+        const std::string_view lid = info_of(os, cat("Port", port, "LID"));
+        const bool up = state == port_active;
+        machine_.nics.push_back(
+            {nic.pci, nic.fabric, nic.name, "", port, up,
+             up && !lid.empty() && nic.fabric == Fabric::verbs ? lid == "0x0" : nic.ethernet});
+      }
     if (machine_.nics.size() == before && os->type == HWLOC_OBJ_OS_DEVICE &&
         os->attr->osdev.type == HWLOC_OBJ_OSDEV_OPENFABRICS)
       machine_.nics.push_back(nic);
@@ -191,6 +223,8 @@ private:
   }
 
   decltype(hwloc_bitmap_next)* next_bit_;
+  const BandwidthOf& bandwidth_of_;
+  std::map<int, hwloc_obj_t> memory_; // every NUMA node, by OS index
   Machine machine_;
   CpuSet in_cores_;
 };
@@ -198,8 +232,22 @@ private:
 } // namespace
 
 Machine read_objects(hwloc_obj_t root, const hwloc_distances_s* distances,
-                     decltype(hwloc_bitmap_next)* next_bit) {
-  return TreeReader(next_bit).read(root, distances);
+                     decltype(hwloc_bitmap_next)* next_bit, const BandwidthOf& bandwidth_of) {
+  return TreeReader(next_bit, bandwidth_of).read(root, distances);
+}
+
+std::string_view model_of(hwloc_obj_t root) {
+  for (hwloc_obj_t object = root; object != nullptr; object = object->first_child)
+    if (const std::string_view model = info_of(object, "CPUModel"); !model.empty())
+      return model;
+  return {};
+}
+
+std::string_view info_in(std::span<const hwloc_info_s> infos, std::string_view name) {
+  for (const hwloc_info_s& info : infos)
+    if (name == info.name)
+      return info.value;
+  return {};
 }
 
 } // namespace gpubind

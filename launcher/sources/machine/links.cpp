@@ -1,11 +1,10 @@
 #include "sources/machine/links.hpp"
 
+#include "core/links.hpp"
 #include "sources/machine/nvml.hpp"
 #include "system/child.hpp"
 #include "system/files.hpp"
 #include "system/library.hpp"
-
-#include <map>
 
 namespace gpubind {
 namespace {
@@ -71,25 +70,14 @@ void add_nvlinks(Machine& machine) {
     for (const PciAddress& card : cards)
       send_lanes(nvml, card, send);
   });
-  std::map<std::pair<PciAddress, PciAddress>, int> direct;
-  std::map<PciAddress, int> switched;
+  // The ends in a switch have no address, and count as the same.
+  const auto address = [](auto text) { return PciAddress::parse(text).value_or(PciAddress{}); };
+  Wires wires;
   for (std::string_view line : split(lines, '\n')) {
-    const PciAddress card = PciAddress::parse(take_field(line, ' ')).value_or(PciAddress{});
-    const auto other = PciAddress::parse(line);
-    // An older NVML does not tell what the other end is. What is no GPU is then a switch.
-    if (other && std::ranges::any_of(machine.gpus,
-                                     [&](const Gpu& gpu) { return gpu.pci.address == *other; }))
-      direct[{card, *other}] += lane_bandwidth;
-    else
-      switched[card] += lane_bandwidth;
+    const PciAddress card = address(take_field(line, ' '));
+    wires[{card, address(line)}] += lane_bandwidth;
   }
-  for (const auto& [ends, bandwidth] : direct)
-    if (ends.first < ends.second)
-      machine.links.push_back({ends.first, ends.second, LinkKind::nvlink, bandwidth});
-  for (const auto& [first, up] : switched)
-    for (const auto& [second, down] : switched)
-      if (first < second && !direct.contains({first, second}))
-        machine.links.push_back({first, second, LinkKind::nvswitch, std::min(up, down)});
+  add_links(machine, wires, LinkKind::nvlink);
 }
 
 // For an AMD GPU, `runtime_order` is the number of its KFD node.

@@ -3,6 +3,7 @@
 #include "sources/machine/cache.hpp"
 #include "sources/machine/drivers.hpp"
 #include "sources/machine/hwloc.hpp"
+#include "sources/machine/kinds.hpp"
 #include "sources/machine/sysfs.hpp"
 #include "system/files.hpp"
 
@@ -13,6 +14,7 @@ constexpr size_t max_topology_size = 16 * mebibyte;
 
 Machine discover(const std::string& root) {
   Machine machine = discover_cores();
+  read_core_kinds(machine, root);
   scan_pci(machine, root);
   return machine;
 }
@@ -26,8 +28,10 @@ Machine load_hardware(const MachineSource& source) {
   if (source.cache_directory.empty())
     return discover(source.root);
   const HardwareCache cache(source.cache_directory, source.root);
-  if (auto cached = cache.load())
+  if (auto cached = cache.load()) {
+    refresh_locality(*cached, source.root, source.with_nic_ports);
     return std::move(*cached);
+  }
   Machine machine = discover(source.root);
   cache.store(machine);
   return machine;
@@ -42,6 +46,8 @@ Machine load_machine(const MachineSource& source) {
   for (const Vendor& vendor : vendors())
     if (!machine.gpus_of(&vendor).empty())
       probe_driver(machine, vendor, source.root);
+  if (machine.gpus.empty())
+    machine.unlocated_gpus = count_unlocated_gpus(source.root);
   if (source.with_nic_ports)
     read_nic_ports(machine, source.root);
   else

@@ -40,9 +40,13 @@ public:
   }
   PciDevice device() {
     const auto id = [&] { return static_cast<unsigned>(number(0, 0xffff)); };
-    return {check(PciAddress::parse(word())), id(),         id(), id(),
-            check(CpuSet::parse(word())),     plain(word())};
+    return {address(), id(), id(), id(), set<CpuSet>(), plain(word())};
   }
+  template <class Set>
+  Set set() {
+    return check(Set::parse(word()));
+  }
+  PciAddress address() { return check(PciAddress::parse(word())); }
   [[nodiscard]] bool valid() const { return valid_ && rest_.empty(); }
 
 private:
@@ -76,7 +80,21 @@ bool read_line(Words words, Machine& machine) {
   } else if (kind == "nic") {
     machine.nics.push_back({words.device(), static_cast<Fabric>(words.number(0, 2)),
                             plain(words.word()), plain(words.word()), words.number(),
-                            words.number(0, 1) == 1});
+                            words.number(0, 1) == 1, words.number(0, 1) == 1,
+                            words.number(0, 0xffff)});
+  } else if (kind == "link") {
+    machine.links.push_back({words.address(), words.address(),
+                             static_cast<LinkKind>(words.number(0, 3)), words.number()});
+  } else if (kind == "slow") {
+    const auto slow = words.set<CpuSet>();
+    for (Core& core : machine.cores)
+      core.slow = !core.cpus.empty() && slow.has(core.cpus[0]);
+  } else if (kind == "memory" && !machine.nodes.empty()) { // more on the node before it
+    NumaNode& node = machine.nodes.back();
+    node.has_memory = words.number(0, 1) == 1;
+    for (auto* extras : {&node.hbm, &node.other})
+      for (const int extra : words.set<NodeSet>())
+        extras->push_back(extra);
   } else {
     return false;
   }
@@ -106,17 +124,29 @@ bool is_consistent(const Machine& machine) {
 
 std::string serialise(const Machine& machine) {
   std::string text;
-  for (const Core& core : machine.cores)
+  CpuSet slow;
+  for (const Core& core : machine.cores) {
     text += cat("core ", core.package, " ", core.cache, " ", core.node, " ", join(core.cpus, " "),
                 "\n");
+    if (core.slow)
+      slow.add(core.cpus[0]);
+  }
+  if (!slow.empty())
+    text += cat("slow ", slow, "\n");
   for (const NumaNode& node : machine.nodes)
-    text += cat("node ", node.id, " ", join(node.distances, " "), "\n");
+    text +=
+        cat("node ", node.id, " ", join(node.distances, " "), "\nmemory ", node.has_memory ? 1 : 0,
+            " ", join(node.hbm, ","), " ", join(node.other, ","), "\n");
   for (const Gpu& gpu : machine.gpus)
     text += cat("gpu ", serialise(gpu.pci), " ", gpu.partition, " ", gpu.runtime_order, " ",
                 plain(gpu.uuid), "\n");
   for (const Nic& nic : machine.nics)
     text += cat("nic ", serialise(nic.pci), " ", static_cast<int>(nic.fabric), " ", plain(nic.name),
-                " ", plain(nic.fabric_name), " ", nic.port, " ", nic.up ? 1 : 0, "\n");
+                " ", plain(nic.fabric_name), " ", nic.port, " ", nic.up ? 1 : 0, " ",
+                nic.ethernet ? 1 : 0, " ", nic.rate, "\n");
+  for (const Link& link : machine.links)
+    text += cat("link ", link.first, " ", link.second, " ", static_cast<int>(link.kind), " ",
+                link.bandwidth, "\n");
   return text;
 }
 
