@@ -80,7 +80,8 @@ def test_rank_r_has_gpu_r_and_no_core_within_reach_is_idle(name, scope, reach):
         row["gpus"][0]["pci"] for row in ranks
     )
     check_near_and_disjoint(name, ranks, reach)
-    cores, near = read_file(name, reach)
+    # On chimera another vendor's GPU shares the socket.
+    cores, near = read_file(name, "Any" if name == "chimera" else reach)
     expected = set().union(*(near[row["gpus"][0]["pci"]] for row in ranks)) & set().union(*cores)
     assert {cpu for row in ranks for cpu in row["cpus"]} == expected
 
