@@ -1,1 +1,1 @@
-shim_sources += files('egl.cpp', 'hooks.cpp', 'rule.cpp', 'vulkan.cpp')
+shim_sources += files('egl.cpp', 'hooks.cpp', 'owner.cpp', 'rule.cpp', 'vulkan.cpp')

@@ -1,34 +1,11 @@
 #include "render/rule.hpp"
 
-#include "process/pages.hpp"
 #include "process/state.hpp"
 
-#include <climits>
 #include <unistd.h>
 
 namespace gpubind::render {
 namespace {
-
-bool owns_one_gpu(const Record& record) {
-  // A lone rank that sees several GPUs may be driving them all.
-  const bool lone = record.size == 1 && record.view != View::own && record.fold_below > 1;
-  return record.render == RenderMode::automatic && !record.gpus.empty() &&
-         record.gpus.find(',') == std::string_view::npos && !lone;
-}
-
-// A program that has rewritten CUDA_VISIBLE_DEVICES may compute elsewhere than planned. One that
-// hides all GPUs from CUDA, as the workers of a simulator do, still belongs on its own.
-bool is_still_own(const Record& record) {
-  const Variables variables(environ);
-  if (visible_fingerprint(variables) == record.visible)
-    return true;
-  const auto list = variables.get("CUDA_VISIBLE_DEVICES");
-  if (!list)
-    return false;
-  const std::string_view entry = trim(*list);
-  return entry.empty() || entry == "-1" || entry == record.names ||
-         (entry.size() > 4 && record.uuids.starts_with(entry));
-}
 
 bool any_is_set(std::string_view names) {
   while (!names.empty())
@@ -62,48 +39,6 @@ bool is_guess(const Record& record, int index) {
 }
 
 } // namespace
-
-bool may_move() {
-  const Record* record = known_record();
-  return !is_disabled() && (record == nullptr || owns_one_gpu(*record));
-}
-
-const Record* render_record() {
-  if (!may_move())
-    return nullptr;
-  const Record& record = current_record();
-  return owns_one_gpu(record) && is_still_own(record) ? &record : nullptr;
-}
-
-bool is_own_uuid(const Record& record, const Uuid& uuid) {
-  std::string_view text = record.uuids;
-  take_field(text, '-'); // GPU or MIG
-  for (const uint8_t byte : uuid) {
-    if (text.starts_with('-'))
-      text.remove_prefix(1);
-    if (text.size() < 2 || parse_number<uint8_t>({text.data(), 2}, 16) != byte)
-      return false;
-    text.remove_prefix(2);
-  }
-  return text.empty();
-}
-
-bool is_own_address(const Record& record, const std::array<uint32_t, 4>& numbers) {
-  std::string_view text = record.gpus;
-  return std::ranges::all_of(numbers, [&, separator = "::.,"](uint32_t number) mutable {
-    return parse_number<uint32_t>(take_field(text, *separator++), 16) == number;
-  });
-}
-
-bool is_own_drm_node(const Record& record, const char* path) {
-  const Pages<char> buffer(PATH_MAX);
-  if (path == nullptr || base_name(path).empty() || !buffer)
-    return false;
-  Writer entry(buffer.items());
-  entry << Variables(environ).text("GPUBIND_SYSROOT") << "/sys/bus/pci/devices/" << record.gpus
-        << "/drm/" << base_name(path);
-  return access(entry.c_str(), F_OK) == 0;
-}
 
 bool has_display_server() {
   const Variables variables(environ);

@@ -6,15 +6,13 @@
 // devices are is not guessing.
 #pragma once
 
-#include "base/record.hpp"
+#include "render/owner.hpp"
 
 #include <atomic>
 
 namespace gpubind::render {
 
 constexpr size_t max_devices = 256;
-
-using Uuid = std::array<uint8_t, 16>;
 
 // How well a device matches the process's GPU. The parts of a divided GPU share an address, and
 // Mesa lists GPUs that it cannot drive, so a UUID counts for more.
@@ -26,16 +24,6 @@ struct Device {
   bool software;
 };
 using Devices = std::span<const Device>;
-
-// False if the shim will never move this process's renderer. It costs nothing to ask.
-bool may_move();
-
-// The record of a process that owns exactly one GPU and wants to render there, or null.
-const Record* render_record();
-
-bool is_own_uuid(const Record& record, const Uuid& uuid);
-bool is_own_address(const Record& record, const std::array<uint32_t, 4>& numbers);
-bool is_own_drm_node(const Record& record, const char* path);
 
 bool has_display_server();
 

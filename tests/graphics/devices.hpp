@@ -43,6 +43,13 @@ struct Renderer {
     return {0xc0, 0xff, 0xee, 0x01, 0x23, 0x45, 0x67, 0x89, 0xab, 0xcd, 0xef, 0, 0, 0, 0, bus()};
   }
 
+  // As the simulated NVML finds a process that renders.
+  void open() const {
+    note("render");
+    if (const char* users = std::getenv("SIM_USERS"))
+      std::ofstream(std::string(users) + "/" + std::to_string(getpid()) + "-" + name + "-graphics");
+  }
+
   // Notes it in the simulated CUDA driver's log.
   void note(const std::string& event) const {
     if (const char* log = std::getenv("SIM_LOG"))

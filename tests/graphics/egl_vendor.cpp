@@ -173,7 +173,7 @@ EGLContext create_context(Display* display) {
     refuse(EGL_NOT_INITIALIZED);
     return EGL_NO_CONTEXT;
   }
-  display->device->renderer.note("render");
+  display->device->renderer.open();
   return &any_object;
 }
 

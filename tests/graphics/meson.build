@@ -7,17 +7,26 @@ if egl.found() and vulkan.found() and cpp.has_header('glvnd/libeglabi.h')
   fixtures += [
     shared_module('EGL_standin', 'egl_vendor.cpp', kwargs: unlinked),
     shared_module('vulkan_standin', 'vulkan_driver.cpp', kwargs: unlinked),
+    shared_module('volk_like', 'volk_like.cpp', kwargs: unlinked),
     static_library('abi_check', 'abi_check.cpp', include_directories: '../../shim', kwargs: unlinked),
   ]
   foreach api, loader : {'egl': egl, 'vulkan': vulkan}
+    # A library, so that a test can also open it privately, as Python opens an extension.
+    linked = shared_library(
+      api + '_linked',
+      api + '_client.cpp',
+      cpp_args: '-DLINKED',
+      kwargs: unlinked + {'dependencies': [loader, dl]},
+    )
     fixtures += [
       executable(api + '_client', api + '_client.cpp', kwargs: unlinked),
       executable(
         api + '_linked',
-        api + '_client.cpp',
-        cpp_args: '-DLINKED',
+        objects: linked.extract_all_objects(recursive: false),
+        link_language: 'cpp',
         kwargs: unlinked + {'dependencies': [loader, dl]},
       ),
+      linked,
     ]
   endforeach
 endif

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdio>
+#include <cstdlib>
 #include <string>
 
 // Prints the steps' answers in one write, so that the lines of several ranks do not mix.
@@ -14,4 +15,7 @@ inline void take_steps(int argc, char** argv, std::string (*take)(const std::str
     line += take(step.substr(0, colon), number) + (index + 1 < argc ? " " : "\n");
   }
   std::fputs(line.c_str(), stdout);
+  std::fflush(stdout);
+  if (std::getenv("STAY") != nullptr) // until stdin ends
+    std::getchar();
 }

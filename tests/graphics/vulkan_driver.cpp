@@ -107,7 +107,7 @@ void memory_properties(Gpu* /*gpu*/, VkPhysicalDeviceMemoryProperties* out) {
 VkResult create_device(Gpu* gpu, const void* /*info*/, const void* /*allocator*/, Gpu** made) {
   if (gpu->renderer.is("broken"))
     return VK_ERROR_INITIALIZATION_FAILED;
-  gpu->renderer.note("render");
+  gpu->renderer.open();
   *made = new Gpu{.renderer = gpu->renderer};
   return VK_SUCCESS;
 }

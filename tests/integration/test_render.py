@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from harness.graphics import GraphicsNode, bus, client, uuid
+from harness.graphics import GRAPHICS, GraphicsNode, bus, client, uuid
 from harness.paths import GPUBIND, SHIM, program
 from harness.runs import PRELOAD, need_private_network, out, rank, run, worker
 
@@ -148,12 +148,50 @@ def test_a_worker_that_hides_or_repeats_its_gpu_still_renders_there(node, api):
         assert node.bound(command, RANK_1, ["--view", "all"]).stdout.strip() == node.gpus[1]
 
 
+@both_apis
+@pytest.mark.parametrize("job", [{}, RANK_1])
+def test_a_worker_that_a_script_gives_one_gpu_renders_there(node, api, job):
+    loop = f'for gpu in 0 3 {uuid(node.gpus[1])}; do CUDA_VISIBLE_DEVICES=$gpu "$@"; done'
+    command = ["sh", "-c", loop, "sh", *client(api, "lookup"), "device:0"]
+    assert node.without_and_with_shim(command, job) == [
+        "\n".join([node.listed[0]] * 3),
+        "\n".join(node.gpus[position] for position in (0, 3, 1)),
+    ]
+
+
 @pytest.mark.parametrize(("api", "name"), [("egl", "libEGL.so.1"), ("vulkan", "libvulkan.so.1")])
 def test_a_loader_that_the_program_brings_along(node, tmp_path, api, name):
     system = out(program("c++"), f"-print-file-name={name}")
     shutil.copy(Path(system).resolve(), tmp_path / name)
     env = RANK_1 | {"LD_LIBRARY_PATH": f"{tmp_path}:{node.env['LD_LIBRARY_PATH']}"}
     assert node.bound([*client(api, "lookup"), "device:0"], env).stdout.strip() == node.gpus[1]
+
+
+def python(script, *arguments):
+    client("egl")
+    return ["/usr/bin/python3", "-Sc", "import ctypes, os, sys\n" + script, *arguments]
+
+
+CALL_MAIN = """
+main = ctypes.CDLL(sys.argv[1]).main
+def render():
+    main(3, (ctypes.c_char_p * 3)(b"", b"linked", b"device:0"))
+"""
+
+
+@both_apis
+def test_a_python_extension_that_links_the_library_and_its_forked_worker(node, api):
+    script = CALL_MAIN + "if os.fork(): os.wait()\nrender()"
+    assert node.without_and_with_shim(python(script, GRAPHICS / f"lib{api}_linked.so"), RANK_1) == [
+        f"{place}\n{place}" for place in (node.listed[0], node.gpus[1])
+    ]
+
+
+@both_apis
+def test_a_process_that_narrows_its_own_list_as_a_ray_actor_does(node, api):
+    script = CALL_MAIN + "os.environ['CUDA_VISIBLE_DEVICES'] = '3'\nrender()"
+    command = python(script, GRAPHICS / f"lib{api}_linked.so")
+    assert node.without_and_with_shim(command, {}) == [node.listed[0], node.gpus[3]]
 
 
 # No harm.
@@ -207,8 +245,11 @@ def test_several_gpus_or_the_users_word_leave_a_program_alone(node, api, road, f
 
 
 @both_apis
-@pytest.mark.parametrize("change", [["CUDA_VISIBLE_DEVICES=2"], ["-u", "CUDA_VISIBLE_DEVICES"]])
-def test_a_script_that_picks_other_gpus_for_cuda_is_left_alone(node, api, change):
+@pytest.mark.parametrize(
+    "change",
+    [["CUDA_VISIBLE_DEVICES=1,2"], ["CUDA_VISIBLE_DEVICES=7"], ["-u", "CUDA_VISIBLE_DEVICES"]],
+)
+def test_a_script_that_gives_cuda_no_single_gpu_is_left_alone(node, api, change):
     command = ["env", *change, *client(api), "device:0"]
     assert node.unchanged(command, RANK_1, ["--view", "own"]) == node.listed[0]
 

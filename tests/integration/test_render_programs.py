@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from harness.graphics import GraphicsNode, client
 from harness.paths import SOURCE, program, tool
-from harness.runs import worker
+from harness.runs import need_private_network, worker
 
 RANK_1 = worker(1, 4)
 MESA_EGL = Path("/usr/share/glvnd/egl_vendor.d/50_mesa.json")
@@ -46,6 +46,14 @@ def test_mujoco_opens_the_ranks_gpu(node, mujoco):
 def test_mujoco_told_to_take_device_local_rank_opens_the_ranks_gpu(node, mujoco):
     env = RANK_1 | {"MUJOCO_EGL_DEVICE_ID": 1}
     assert node.bound([*mujoco, "vendor"], env, ["--view", "own"]).stdout.strip() == node.gpus[1]
+
+
+@pytest.mark.slow
+def test_the_workers_of_torchrun_open_a_gpu_each(node, mujoco):
+    need_private_network()
+    torchrun = [tool("programs/bin/torchrun"), "--nproc-per-node", 4]
+    node.bound([*torchrun, mujoco[1], "vendor"], {})
+    assert sorted(node.events("render")) == node.gpus
 
 
 def test_mujoco_draws_the_same_frame_over_mesa(node, mujoco, mesa):

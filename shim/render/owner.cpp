@@ -1,0 +1,119 @@
+#include "render/owner.hpp"
+
+#include "process/ask.hpp"
+#include "process/pages.hpp"
+#include "process/state.hpp"
+
+#include <atomic>
+#include <climits>
+#include <new>
+#include <unistd.h>
+
+namespace gpubind::render {
+namespace {
+
+bool is_one(std::string_view list) {
+  return !list.empty() && list.find(',') == std::string_view::npos;
+}
+
+// A lone rank that sees several GPUs may be driving them all.
+bool is_lone(const Record& record) {
+  return record.size == 1 && record.view != View::own && record.fold_below > 1;
+}
+
+// Asks the launcher which GPU the visible list names, as if there were no job and no option.
+// `record` gets that GPU, in text that is kept in `room`.
+__attribute__((noinline)) void take_visible_gpu(Record& record, std::span<char> room) {
+  std::array<const char*, 16> entries{"GPUBIND_CONFIG=/dev/null", "GPUBIND_SITE_CONFIG=/dev/null"};
+  size_t count = 2;
+  for (std::string_view names = "CUDA_VISIBLE_DEVICES,CUDA_DEVICE_ORDER,LD_LIBRARY_PATH,TMPDIR,"
+                                "XDG_RUNTIME_DIR,GPUBIND_TOPOLOGY,GPUBIND_SYSROOT,GPUBIND_CACHE";
+       !names.empty();)
+    if (const std::string_view name = take_field(names, ',');
+        const auto value = Variables(environ).get(name))
+      entries[count++] = value->data() - name.size() - 1;
+  const Answer answer({}, entries.data());
+  const std::optional<Record> answered = parse_record(answer.record_text());
+  Writer text(room);
+  if (answered)
+    text << answered->gpus << ";" << answered->uuids << ";" << answered->names;
+  std::string_view fields = text.overflowed() ? "" : text.text();
+  record.gpus = take_field(fields, ';');
+  record.uuids = take_field(fields, ';');
+  record.names = fields;
+}
+
+// Ray and the loops of sweep scripts give each worker one GPU by rewriting the visible list.
+const Record* with_visible_gpu(const Record& planned, uint64_t visible) {
+  struct Kept {
+    Record record;
+    std::array<char, 256> text;
+  };
+  static constinit std::atomic<const Record*> last;
+  if (const Record* known = last; known != nullptr && known->visible == visible)
+    return known;
+  Pages<Kept> pages(1);
+  if (!pages)
+    return nullptr;
+  Kept* kept = new (pages.items().data()) Kept{planned, {}};
+  kept->record.visible = visible;
+  take_visible_gpu(kept->record, kept->text);
+  pages.keep();
+  return last = &kept->record;
+}
+
+} // namespace
+
+bool may_move() {
+  const Record* record = known_record();
+  return !is_disabled() && (record == nullptr || record->render == RenderMode::automatic);
+}
+
+const Record* render_record() {
+  if (!may_move() || current_record().render == RenderMode::off)
+    return nullptr;
+  const Record* record = &current_record();
+  const Variables variables(environ);
+  const uint64_t visible = visible_fingerprint(variables);
+  const auto list = variables.get("CUDA_VISIBLE_DEVICES");
+  // A worker that hides all GPUs from CUDA, as those of a simulator do, still belongs on its own.
+  if (visible == record->visible || (list && (trim(*list).empty() || trim(*list) == "-1")))
+    record = is_lone(*record) ? nullptr : record;
+  else if (!list || !is_one(*list))
+    record = nullptr;
+  else if (*list != record->names)
+    record = with_visible_gpu(*record, visible);
+  return record != nullptr && is_one(record->gpus) ? record : nullptr;
+}
+
+bool is_own_uuid(const Record& record, const Uuid& uuid) {
+  std::string_view text = record.uuids;
+  take_field(text, '-'); // GPU or MIG
+  for (const uint8_t byte : uuid) {
+    if (text.starts_with('-'))
+      text.remove_prefix(1);
+    if (text.size() < 2 || parse_number<uint8_t>({text.data(), 2}, 16) != byte)
+      return false;
+    text.remove_prefix(2);
+  }
+  return text.empty();
+}
+
+bool is_own_address(const Record& record, const std::array<uint32_t, 4>& numbers) {
+  std::string_view text = record.gpus;
+  return std::ranges::all_of(numbers, [&, separator = "::.,"](uint32_t number) mutable {
+    return parse_number<uint32_t>(take_field(text, *separator++), 16) == number;
+  });
+}
+
+bool is_own_drm_node(const Record& record, const char* path) {
+  const Pages<char> buffer(PATH_MAX);
+  if (path == nullptr || base_name(path).empty() || !buffer)
+    return false;
+  Writer entry(buffer.items());
+  entry << Variables(environ).text("GPUBIND_SYSROOT") << "/sys/bus/pci/devices/" << record.gpus
+        << "/drm/" << base_name(path);
+  return access(entry.c_str(), F_OK) == 0;
+}
+
+} // namespace gpubind::render
