@@ -12,7 +12,7 @@ subdir('effects/lease')
 subdir('effects/report')
 subdir('binding')
 subdir('commands')
-launcher_sources += files('packaging/installed.cpp')
+launcher_sources += files('api/options.cpp', 'packaging/installed.cpp')
 
 # The planner: values only. It is built apart, so that it cannot come to need the rest.
 core_library = static_library('core', core_sources, dependencies: base_headers, cpp_pch: 'pch/standard.hpp')
@@ -49,7 +49,10 @@ gpubind = executable(
 )
 
 subdir('selftest')
+subdir('api')
+subdir('python')
 if not wheel
+  subdir('plugins')
   subdir('data')
 endif
 install_data(get_option('bundle'), install_dir: private_dir)

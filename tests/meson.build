@@ -1,5 +1,6 @@
 # Nothing here is built by default: `meson test` and the `test-programs` target do that.
 subdir('fixtures')
+subdir('graphics')
 
 unit = executable(
   'unit-tests',
@@ -22,7 +23,7 @@ benchmarks = [
   executable('time_calls', 'bench/time_calls.cpp', include_directories: 'fixtures', kwargs: quiet),
   shared_module('empty', 'bench/empty.cpp', link_language: 'c', build_by_default: false),
 ]
-alias_target('test-programs', fixtures, benchmarks, unit, gpubind, shim, selftest)
+alias_target('test-programs', fixtures, benchmarks, unit, gpubind, shim, selftest, api_library, scheduler_plugins)
 
 if get_option('fuzz')
   executable(

@@ -9,6 +9,8 @@ from harness.paths import BUILD, GPUBIND, SHIM
 from harness.runs import PRELOAD, A, B, out, rank, run
 
 FRAMEWORKS = {"torch", "jax", "cupy", "numba"}
+# The simulated driver serves none of the frameworks, and has no EGL.
+UNSERVED = FRAMEWORKS | {"rendering"}
 FOR_TWO_GPUS = {"default-device", "steering", "lazy-peers", "deferred-peers"}
 
 
@@ -26,7 +28,7 @@ def having(status, checks):
 
 def test_a_healthy_node_passes_every_check(node):
     checks = selftest(node.env)
-    assert having("skipped", checks) == FRAMEWORKS
+    assert having("skipped", checks) == UNSERVED
     assert having("ok", checks) >= FOR_TWO_GPUS | {"launch", "kernel", "folding", "following"}
     assert checks["following"]["detail"].endswith(f" to {A}")
     assert checks["torch"]["detail"].endswith("has no torch")
@@ -34,7 +36,7 @@ def test_a_healthy_node_passes_every_check(node):
 
 def test_with_one_gpu_the_checks_for_two_say_why_they_are_skipped(tmp_path):
     checks = selftest(Node(tmp_path, near=(B,)).env)
-    assert having("skipped", checks) == FRAMEWORKS | FOR_TWO_GPUS
+    assert having("skipped", checks) == UNSERVED | FOR_TWO_GPUS
     assert all("needs 2 GPUs" in checks[name]["detail"] for name in FOR_TWO_GPUS)
 
 
@@ -52,7 +54,7 @@ def test_the_text_has_a_line_for_each_check_and_a_count(node):
     first, *lines, last = out(GPUBIND, "selftest", env=node.env | {"PATH": "/usr/bin"}).splitlines()
     assert first.startswith(out(GPUBIND, "--version")) and "glibc" in first
     assert [line.split()[1] for line in lines] == list(selftest(node.env))
-    assert last == f"{len(lines) - 4} ok, 0 failed, 4 skipped"
+    assert last == f"{len(lines) - 5} ok, 0 failed, 5 skipped"
 
 
 @pytest.mark.parametrize(
@@ -75,7 +77,7 @@ def test_a_fault_fails_its_own_checks(node, fault, failing, words):
 
 def test_gpus_with_no_link_skip_the_peer_checks(node):
     checks = selftest(node.env | {"SIM_NO_LINK": 0})
-    assert having("skipped", checks) == FRAMEWORKS | {"lazy-peers", "deferred-peers"}
+    assert having("skipped", checks) == UNSERVED | {"lazy-peers", "deferred-peers"}
 
 
 def test_a_shim_that_does_nothing_fails_each_check_of_the_shim(node, tmp_path):

@@ -1,0 +1,34 @@
+# It is as deep in the tree as the command, so it finds the shim in the same way.
+helper_dir = get_option('prefix') / get_option('bindir') / '../libexec'
+plugin_dir = get_option('prefix') / private_dir
+helper = run_command(python, '-c', relative, helper_dir / 'gpubind-task', plugin_dir, check: true).stdout()
+
+scheduler_plugins = [
+  executable(
+    'gpubind-task',
+    files('task.cpp', 'task_rows.cpp'),
+    dependencies: launcher_code,
+    link_args: own_runtime,
+    install: true,
+    install_dir: import('fs').parent(get_option('bindir')) / 'libexec',
+  ),
+]
+configure_file(input: 'flux.lua.in', output: 'flux.lua', configuration: {'helper': helper}, install_dir: private_dir)
+
+# Slurm loads only a plugin that was built for its own version, so the source goes along.
+configure_file(
+  input: 'spank_gpubind.c',
+  output: 'spank_gpubind.c',
+  configuration: {'helper': helper},
+  install_dir: private_dir,
+)
+if meson.get_compiler('c').has_header('slurm/spank.h', required: get_option('slurm'))
+  scheduler_plugins += shared_module(
+    'spank_gpubind',
+    meson.current_build_dir() / 'spank_gpubind.c',
+    name_prefix: '',
+    dependencies: dl,
+    install: true,
+    install_dir: private_dir,
+  )
+endif

@@ -1,0 +1,178 @@
+// A Slurm plugin that has every task bound. In plugstack.conf:
+//
+//   optional /opt/gpubind/lib/gpubind/spank_gpubind.so [off] [OPTIONS]
+//
+// It only runs gpubind-task, once a task has become its user, and sets the variables which that
+// names. While Slurm is root, the user's options are text that is kept and not looked into.
+//
+// It needs nothing but Slurm's header:  cc -shared -fPIC -o spank_gpubind.so spank_gpubind.c -ldl
+
+#ifndef _GNU_SOURCE
+#define _GNU_SOURCE
+#endif
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <slurm/spank.h>
+
+SPANK_PLUGIN(gpubind, 1)
+
+// From the folder of this plugin.
+#define HELPER "@helper@"
+
+enum { max_options = 8192, max_answer = 256 * 1024, seconds_for_helper = 30 };
+
+// Ids from here up are Slurm's own steps, such as the batch script.
+static const uint32_t first_special_step = 0xfffffff0U;
+
+static char user_options[max_options];
+static char answer[max_answer];
+static int rows = -1; // the file through which a step's tasks tell each other what they have
+static ino_t rows_inode;
+
+static void become_helper(char** command, char** job, int out) {
+  size_t count = 0;
+  while (job != NULL && job[count] != NULL)
+    ++count;
+  char* environment[count + 2];
+  environment[0] = "GPUBIND_DISABLE=1";
+  for (size_t i = 0; i <= count; ++i)
+    environment[i + 1] = i < count ? job[i] : NULL;
+  sigset_t none;
+  sigemptyset(&none);
+  sigprocmask(SIG_SETMASK, &none, NULL);
+  signal(SIGALRM, SIG_DFL);
+  alarm(seconds_for_helper);
+  dup2(out, STDOUT_FILENO);
+  fcntl(rows, F_SETFD, 0);
+  execve(command[0], command, environment);
+  _exit(1);
+}
+
+// Fills in command[0]. Returns the end of the answer, which has been cleared if it is not whole.
+static const char* ask_helper(char** command, char** job) {
+  Dl_info self;
+  char path[8192] = "";
+  char* real = dladdr(answer, &self) != 0 ? realpath(self.dli_fname, NULL) : NULL;
+  if (real != NULL)
+    snprintf(path, sizeof path, "%.*s/" HELPER, (int)(strrchr(real, '/') - real), real);
+  free(real);
+  command[0] = path;
+
+  int ends[2] = {-1, -1};
+  const pid_t child = pipe2(ends, O_CLOEXEC) == 0 ? fork() : -1;
+  if (child == 0)
+    become_helper(command, job, ends[1]);
+  close(ends[1]);
+  size_t size = 0;
+  for (ssize_t got = 1; child > 0 && (got > 0 || (got < 0 && errno == EINTR));)
+    if ((got = read(ends[0], answer + size, sizeof answer - 1 - size)) > 0)
+      size += (size_t)got;
+  close(ends[0]);
+  int status = 0;
+  while (child > 0 && waitpid(child, &status, 0) < 0 && errno == EINTR) {
+  }
+  command[0] = NULL;
+  answer[size] = '\0';
+  if (size == 0 || status != 0 || answer[size - 1] != '\0')
+    size = (size_t)snprintf(answer, sizeof answer,
+                            "fault%c%s gave no answer; install gpubind again", '\0', path);
+  return answer + size;
+}
+
+static const char* next_field(const char* field) {
+  return field + strlen(field) + 1;
+}
+
+// srun and sbatch run as the user, and refuse wrong options before there is a job.
+static int take_options(int value, const char* text, int remote) {
+  (void)value;
+  if (text != NULL && strlen(text) >= sizeof user_options) {
+    slurm_error("gpubind: the options are longer than %d bytes; use a config file",
+                max_options - 1);
+    return remote ? 0 : -1;
+  }
+  snprintf(user_options, sizeof user_options, "%s", text != NULL ? text : "");
+  if (remote)
+    return 0;
+  char* command[] = {NULL, "check", "", user_options, NULL};
+  ask_helper(command, NULL);
+  if (strcmp(answer, "refused") != 0)
+    return 0;
+  slurm_error("gpubind: %s", next_field(answer));
+  return -1;
+}
+
+int slurm_spank_init(spank_t spank, int count, char** words) {
+  static struct spank_option option = {
+      "gpubind", "on|off|OPTIONS", "Put each task on its GPU, and on the cores next to it", 1,
+      0,         take_options};
+  (void)count, (void)words;
+  spank_option_register(spank, &option);
+  return 0;
+}
+
+int slurm_spank_user_init(spank_t spank, int count, char** words) {
+  (void)spank, (void)count, (void)words;
+  struct stat status;
+  rows = memfd_create("gpubind-tasks", MFD_CLOEXEC);
+  if (fcntl(rows, F_SETFL, O_APPEND) == 0 && fstat(rows, &status) == 0)
+    rows_inode = status.st_ino;
+  return 0;
+}
+
+static void apply_changes(spank_t spank, const char* end) {
+  for (char* field = answer + sizeof "ok"; field < end && *field != '\0';) {
+    char* next = field + strlen(field) + 1;
+    const char* name = strsep(&field, "=");
+    if (field != NULL)
+      spank_setenv(spank, name, field, 1);
+    else
+      spank_unsetenv(spank, name);
+    field = next;
+  }
+}
+
+// It returns 0 whatever happens: anything else would fail the job.
+int slurm_spank_task_init(spank_t spank, int count, char** words) {
+  uid_t user = 0;
+  uint32_t step = 0;
+  uint32_t tasks = 0;
+  int task = 0;
+  char** job = NULL;
+  if (spank_get_item(spank, S_JOB_UID, &user) != 0 || getuid() != user || geteuid() != user ||
+      spank_get_item(spank, S_JOB_STEPID, &step) != 0 ||
+      spank_get_item(spank, S_JOB_LOCAL_TASK_COUNT, &tasks) != 0 ||
+      spank_get_item(spank, S_TASK_ID, &task) != 0 || spank_get_item(spank, S_JOB_ENV, &job) != 0)
+    return 0;
+
+  char site[max_options] = "";
+  for (int i = 0; i < count; ++i)
+    snprintf(site + strlen(site), sizeof site - strlen(site), " %s", words[i]);
+  char numbers[3][16];
+  snprintf(numbers[0], sizeof numbers[0], "%d", rows);
+  snprintf(numbers[1], sizeof numbers[1], "%d", task);
+  snprintf(numbers[2], sizeof numbers[2], "%u", tasks);
+  char* command[] = {NULL, "srun", site, user_options, numbers[0], numbers[1], numbers[2], NULL};
+  // Slurm, or another plugin, may have closed the file and used its number again.
+  struct stat status;
+  if (step >= first_special_step || fstat(rows, &status) != 0 || status.st_ino != rows_inode)
+    command[4] = NULL;
+
+  const char* end = ask_helper(command, job);
+  if (strcmp(answer, "ok") == 0)
+    apply_changes(spank, end);
+  else if (task == 0)
+    dprintf(STDERR_FILENO, "gpubind: warning: %s (the job runs unbound)\n", next_field(answer));
+  return 0;
+}

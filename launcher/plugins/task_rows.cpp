@@ -1,0 +1,105 @@
+#include "plugins/task_rows.hpp"
+
+#include "base/kernel.hpp"
+#include "binding/invocation.hpp"
+#include "sources/job/slurm.hpp"
+#include "system/files.hpp"
+
+#include <thread>
+#include <utility>
+
+namespace gpubind {
+namespace {
+
+// Linux refuses a variable of 128 KiB.
+constexpr size_t max_table_size = size_t{100} * 1024;
+
+class Rows {
+public:
+  explicit Rows(const Environment& environment)
+      : call_({}, environment), machine_(load_machine(call_, {})) {}
+
+  // A visible list counts within the task's cgroup, and the table counts on the node.
+  [[nodiscard]] std::string row(const Environment& environment) const {
+    const GpuList gpus = read_job(machine_, environment, call_.request, {}, {}).gpus.devices();
+    const bool known = std::ranges::count(gpus, nullptr) == 0;
+    return cat(known ? join(gpus, ",", &Gpu::index) : "?", "=", get_affinity());
+  }
+
+  [[nodiscard]] bool user_chose_cpus(const Environment& environment) const {
+    const std::string_view type = environment.text("SLURM_CPU_BIND_TYPE");
+    const auto masks = read_task_masks(environment, machine_);
+    return contains(type, "ldom") || contains(type, "rank") || (masks && !masks->automatic);
+  }
+
+private:
+  Invocation call_;
+  Machine machine_;
+};
+
+// Slurm settles a task's CPUs and GPUs only once it has forked it. So each task appends its row to
+// a file that all share, and waits for the others. One that cannot go on appends an empty line.
+// Whichever comes first in the file, the last row or such a line, decides for all of them alike.
+std::vector<std::string> exchange(int file, size_t task, size_t count, const std::string& row) {
+  using namespace std::chrono_literals;
+  const auto deadline = std::chrono::steady_clock::now() + 10s;
+  std::string text(max_table_size, '\0');
+  for (std::string line = row.empty() ? "\n" : cat(task, " ", row, "\n"); write_all(file, line);) {
+    const ssize_t size = pread(file, text.data(), text.size(), 0);
+    std::string_view rest(text.data(), std::max<ssize_t>(size, 0));
+    std::vector<std::string> rows(count);
+    for (size_t found = 0; contains(rest, "\n");) {
+      std::string_view entry = take_field(rest, '\n');
+      const auto number = parse_number<size_t>(take_field(entry, ' '));
+      if (!number || *number >= count)
+        return {};
+      rows[*number] = entry;
+      if (++found == count)
+        return rows;
+    }
+    if (size < 0 || std::cmp_equal(size, text.size()))
+      break;
+    std::this_thread::sleep_for(2ms);
+    line = std::chrono::steady_clock::now() > deadline ? "\n" : "";
+  }
+  return {};
+}
+
+std::vector<std::string> slurm_rows(std::span<char* const> operands,
+                                    const Environment& environment) {
+  const auto number = [&](size_t at) { return parse_number(operands[at]).value_or(0); };
+  std::string row;
+  try {
+    const Rows rows(environment);
+    row = rows.row(environment) + (rows.user_chose_cpus(environment) ? "!" : "");
+  } catch (const Error&) { // NOLINT(bugprone-empty-catch): the shim will meet it too, and say so
+  }
+  return exchange(number(0), number(1), number(2), row);
+}
+
+// The tasks inherit the CPUs of Flux's shell, as this process has.
+std::vector<std::string> flux_rows(std::span<char* const> lists, Environment environment) try {
+  const Rows rows(environment);
+  std::vector<std::string> found;
+  for (const char* list : lists) {
+    environment.set("CUDA_VISIBLE_DEVICES", list);
+    found.push_back(rows.row(environment));
+  }
+  return found;
+} catch (const Error&) {
+  return {};
+}
+
+} // namespace
+
+std::string task_table(std::string_view scheduler, std::span<char* const> operands,
+                       const Environment& environment) {
+  if (operands.empty() || (scheduler == "srun" && operands.size() != 3))
+    return "";
+  const std::string rows = join(scheduler == "srun" ? slurm_rows(operands, environment)
+                                                    : flux_rows(operands, environment),
+                                ";");
+  return rows.empty() || rows.size() > max_table_size ? "" : cat(scheduler, ";", rows);
+}
+
+} // namespace gpubind

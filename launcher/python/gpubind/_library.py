@@ -1,0 +1,65 @@
+"""The C library, through ctypes, so that one build serves every version of Python."""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+NAME = "libgpubind-api.so.0"
+TOO_LATE = -1
+
+
+def _find() -> str:
+    """The one that was installed with this package: in `lib`, a few folders up."""
+    folders = itertools.islice(Path(__file__).resolve().parents, 1, 5)
+    paths = (folder / lib / NAME for folder in folders for lib in (".", "lib", "lib64"))
+    return next((str(path) for path in paths if path.exists()), NAME)
+
+
+_c = ctypes.CDLL(_find())
+_c.gpubind_bind.restype = _c.gpubind_plan.restype = ctypes.c_void_p
+_c.gpubind_message.restype = _c.gpubind_json.restype = _c.gpubind_version.restype = ctypes.c_char_p
+_c.gpubind_rank_at.restype = ctypes.POINTER(ctypes.c_int)  # local_rank and device come first
+_c.gpubind_free.restype = None
+
+
+class Answer(NamedTuple):
+    status: int
+    message: str
+    json: str
+    devices: list[int]
+
+
+def ask(function: str, words: list[str]) -> Answer:
+    options = (ctypes.c_char_p * (len(words) + 1))(*map(os.fsencode, words))
+    result = ctypes.c_void_p(getattr(_c, "gpubind_" + function)(options))
+    ranks = itertools.takewhile(bool, (_c.gpubind_rank_at(result, i) for i in itertools.count()))
+    try:
+        return Answer(
+            _c.gpubind_status_of(result),
+            _c.gpubind_message(result).decode(errors="replace"),
+            _c.gpubind_json(result).decode(),
+            [rank[1] for rank in ranks],
+        )
+    finally:
+        _c.gpubind_free(result)
+
+
+def environment() -> dict[str, str]:
+    """The variables as libc has them."""
+    entries = ctypes.POINTER(ctypes.c_void_p).in_dll(ctypes.CDLL(None), "environ")
+    found: dict[str, str] = {}
+    for at in itertools.count():
+        entry: object = entries[at] if entries else None
+        if not isinstance(entry, int):
+            break
+        name, _, value = os.fsdecode(ctypes.string_at(entry)).partition("=")
+        found.setdefault(name, value)
+    return found
+
+
+def version() -> str:
+    return os.fsdecode(_c.gpubind_version())

@@ -1,0 +1,223 @@
+"""The Slurm and Flux plugins, as installed, under the real schedulers."""
+
+import contextlib
+import json
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from harness.installed import install
+from harness.node import Node
+from harness.paths import GPUBIND, PROBE, tool
+from harness.runs import A, B, need_private_network, out, placements, run, started, wait_until
+from harness.slurm import cluster
+
+BOUND = [("0,1", "1"), ("2,3", "0")]
+STEP = ["srun", "-N1", "-n2", "--gres=gpu:4", "--cpu-bind=none"]
+TELLING = ["sh", "-c", f"echo $GPUBIND_TASKS; exec {PROBE}"]
+
+
+@pytest.fixture(scope="module")
+def site():
+    """A folder that other users can reach, with gpubind and a node in it."""
+    if (A, B) != (0, 1):
+        pytest.skip("the schedulers' node is made of CPUs 0 and 1")
+    root = Path(tempfile.mkdtemp(prefix="gpubind-test-"))
+    root.chmod(0o755)
+    install(root)
+    yield root
+    shutil.rmtree(root)
+
+
+@pytest.fixture(scope="module")
+def node_env(site):
+    node = Node(site / "node", (1, 1, 0, 0))
+    for device in (node.root / "dev").iterdir():
+        device.chmod(0o666)
+    return node.env | {"GPUBIND_CACHE": "off"}
+
+
+def plug_in(site, words=""):
+    """Slurm reads this file anew for each step."""
+    plugin = site / "moved/lib/gpubind/spank_gpubind.so"
+    if not plugin.exists():
+        pytest.skip("the build found no slurm/spank.h")
+    (site / "plugstack.conf").write_text(f"required {plugin} {words}\n")
+
+
+@pytest.fixture(scope="module")
+def slurm(site):
+    plug_in(site)
+    with cluster(site) as env:
+        yield env
+
+
+@pytest.fixture
+def env(slurm, site, node_env):
+    plug_in(site)
+    return node_env | slurm
+
+
+@contextlib.contextmanager
+def replaced(path, script):
+    """For a while, the program at `path` is a shell script, or is gone."""
+    kept = path.rename(path.with_suffix(".kept"))
+    if script:
+        path.write_text(f"#!/bin/sh\n{script}\n")
+        path.chmod(0o755)
+    try:
+        yield
+    finally:
+        kept.rename(path)
+
+
+def is_unbound(text):
+    return placements(text) == [("0,1,2,3", "0,1")] * 2
+
+
+def tables(text):
+    return {line for line in text.splitlines() if not line.startswith("pid=")}
+
+
+def ask_helper(site, options):
+    helper = site / "moved/libexec/gpubind-task"
+    return run(helper, "flux", "", options, env={"GPUBIND_DISABLE": 1}).stdout.split("\0")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "view=all,gpus=1,0,nic",
+        "--view all --gpus 1,0 --nic",
+        " on  VIEW=all\tgpus=1,0,nic\r\n",
+        "nic,--gpus=1,0,view=all,on",
+    ],
+)
+def test_options_may_be_written_with_commas_or_as_flags(site, options):
+    wanted = {"ok", "GPUBIND_VIEW=all", "GPUBIND_GPUS=1,0", "GPUBIND_NIC=1"}
+    assert wanted <= set(ask_helper(site, options))
+
+
+def test_slurm_binds_every_step_and_tells_the_table_of_tasks(env):
+    text = out(*STEP, *TELLING, env=env)
+    assert placements(text) == BOUND
+    assert tables(text) == {"srun;0,1,2,3=0-1;0,1,2,3=0-1"}
+
+
+def test_with_the_table_slurms_tasks_trade_cpus_that_they_could_not_without(env):
+    # The step has only some of the GPUs, so no task can tell which the other has.
+    step = ["srun", "-N1", "-n2", "--gres=gpu:4", "--gpu-bind=map_gpu:0,3", "--cpu-bind=cores"]
+    without = out(*step, "--gpubind=off", GPUBIND, "--", PROBE, env=env)
+    assert placements(without) == [("0", "0"), ("3", "1")]
+    assert placements(out(*step, PROBE, env=env)) == [("0", "1"), ("3", "0")]
+
+
+def test_slurms_tasks_keep_the_cpus_that_the_user_chose(env):
+    text = out(*STEP, "--cpu-bind=map_cpu:0,1", PROBE, env=env)
+    assert [cpus for _, cpus in placements(text)] == ["0", "1"]
+
+
+def test_a_site_default_gives_way_to_the_user(env, site):
+    plug_in(site, "off view=all")
+    assert is_unbound(out(*STEP, PROBE, env=env))
+    assert placements(out(*STEP, "--gpubind=on", PROBE, env=env))[1] == ("0,1,2,3", "0")
+    assert placements(out(*STEP, "--gpubind=--view own", PROBE, env=env)) == BOUND
+
+
+def test_a_batch_scripts_steps_are_bound_unless_they_say_off(env, tmp_path):
+    step = " ".join(STEP)
+    script = f"{step} {PROBE} >on; {step} --gpubind=off {PROBE} >off; touch end"
+    run("sbatch", *STEP[1:4], "--wrap", script, env=env, cwd=tmp_path)
+    wait_until((tmp_path / "end").exists)
+    assert placements((tmp_path / "on").read_text()) == BOUND
+    assert is_unbound((tmp_path / "off").read_text())
+
+
+def test_srun_refuses_a_wrong_option_before_there_is_a_job(env):
+    result = run(*STEP, "--gpubind=view=sideways", PROBE, env=env, status=None)
+    assert result.returncode != 0 and result.stdout == "" and "sideways" in result.stderr
+
+
+def test_a_users_file_is_not_read_with_roots_rights(env, site):
+    secret = site / "secret.toml"
+    secret.write_text('view = "all"\n')
+    secret.chmod(0o600)
+    probe = shutil.copy(PROBE, site)
+    command = [*STEP, f"--gpubind=config={secret}", probe]
+    assert placements(out(*command, env=env, cwd=site))[0][0] == "0,1,2,3"
+    result = run(*command, env=env, cwd=site, user=65534, group=65534, extra_groups=[])
+    assert "Permission denied" in result.stderr
+    assert is_unbound(result.stdout)
+
+
+@pytest.mark.parametrize("fault", ["", "kill -SEGV $$", "echo nonsense"])
+def test_a_broken_gpubind_fails_no_slurm_job_and_drains_no_node(env, site, fault):
+    with replaced(site / "moved/libexec/gpubind-task", fault):
+        result = run(*STEP, "--gpubind=view=own", PROBE, env=env)
+    assert is_unbound(result.stdout) and result.stderr.count("runs unbound") == 1
+    assert "drain" not in out("sinfo", "-ho", "%t", env=env)
+
+
+def test_a_wrong_site_default_fails_no_slurm_job(env, site):
+    plug_in(site, "view=sideways")
+    result = run(*STEP, PROBE, env=env)
+    assert is_unbound(result.stdout) and "sideways" in result.stderr
+
+
+@pytest.fixture(scope="module")
+def flux(site, node_env):
+    """Runs a job of two tasks and four GPUs in a Flux whose site has the plugin."""
+    need_private_network()
+    command = tool("flux/bin/flux")
+    children = {"core": "0-1", "gpu": "0-3"}
+    execution = {"R_lite": [{"rank": "0", "children": children}], "nodelist": ["localhost"]}
+    (site / "R").write_text(json.dumps({"version": 1, "execution": execution}))
+    (site / "flux.toml").write_text(f'[resource]\npath = "{site}/R"\nnoverify = true\n')
+    start = [command, "start", f"--config-path={site}/flux.toml", "sh", "-c", "echo $FLUX_URI; cat"]
+    env = node_env | {"PATH": f"{command.parent}:{os.environ['PATH']}"}
+    with started(*start, env=env) as instance:
+        env["FLUX_URI"] = instance.stdout.readline().strip()
+
+        def run_job(*flags, default="", **options):
+            (site / "site.lua").write_text(
+                f"gpubind_default = '{default}'\nsource '{site}/moved/lib/gpubind/flux.lua'\n"
+            )
+            job = [command, "run", "-n2", "-g2", f"-ouserrc={site}/site.lua", *flags, *TELLING]
+            return run(*job, env=env, **options)
+
+        yield run_job
+        instance.communicate("")
+
+
+@pytest.mark.parametrize(
+    ("flags", "table"),
+    [
+        ([], "flux;0,1,2,3=0-1;0,1,2,3=0-1"),
+        (["-ogpu-affinity=per-task"], "flux;0,1=0-1;2,3=0-1"),
+        (["-ogpubind"], "flux;0,1,2,3=0-1;0,1,2,3=0-1"),
+    ],
+)
+def test_flux_binds_every_job_and_tells_the_table_of_tasks(flux, flags, table):
+    text = flux(*flags).stdout
+    assert placements(text) == BOUND
+    assert tables(text) == {table}
+
+
+def test_flux_takes_a_site_default_and_the_users_options(flux):
+    assert is_unbound(flux("-ogpubind=off").stdout)
+    assert is_unbound(flux(default="off").stdout)
+    for option in ("-ogpubind=view=all,steer=it's", "-ogpubind.view=all"):
+        assert placements(flux(option, default="off").stdout)[1] == ("0,1,2,3", "0")
+
+
+def test_flux_refuses_a_wrong_option_before_the_program_starts(flux):
+    result = flux("-ogpubind=view=sideways", status=None)
+    assert result.returncode != 0 and result.stdout == "" and "sideways" in result.stderr
+
+
+def test_a_broken_gpubind_fails_no_flux_job(flux, site):
+    with replaced(site / "moved/libexec/gpubind-task", "kill -SEGV $$"):
+        result = flux()
+    assert is_unbound(result.stdout) and "runs unbound" in result.stderr
