@@ -1,11 +1,60 @@
 // `gpubind fix`.
 
 #include "commands/commands.hpp"
+#include "commands/process_table.hpp"
+#include "effects/report/status_json.hpp"
+#include "system/files.hpp"
 
 namespace gpubind {
+namespace {
 
-int fix_command(Invocation& /*call*/) {
-  fail("this build has no `gpubind fix`; use a later one");
+// A line for each tenth of a large process.
+Progress progress_lines() {
+  return [last = pid_t{0}, shown = uint64_t{0}](pid_t pid, uint64_t done, uint64_t total) mutable {
+    if (std::exchange(last, pid) != pid)
+      shown = 0;
+    if (done - shown < std::max<uint64_t>(total / 10, 64 * mebibyte))
+      return;
+    shown = done;
+    write_message(-1, "",
+                  cat("process ", pid, ": ", done / mebibyte, " of ", total / mebibyte, " MiB"));
+  };
+}
+
+std::string draw_mending(const Mending& mending, bool dry_run, const Style& style) {
+  if (all_sound(mending.verdicts_before))
+    return draw_processes(mending.before, mending.verdicts_before, style) +
+           draw_findings(mending.before, mending.verdicts_before) + "Nothing to fix.\n";
+  std::string text =
+      cat("Before:\n", draw_processes(mending.before, mending.verdicts_before, style),
+          dry_run ? "\nAfter, if this were no dry run:\n" : "\nAfter:\n",
+          draw_processes(mending.after, mending.verdicts_after, style), "\n");
+  for (size_t i = 0; i < mending.changes.size(); ++i) {
+    const Changes& changes = mending.changes[i];
+    const std::string label = cat(mending.before.processes[i].pid, " ");
+    if (changes.threads_moved > 0 || changes.bytes_moved > 0)
+      text += hang(label, cat(dry_run ? "would move " : "moved ",
+                              count_of(changes.threads_moved, "thread"), " and ",
+                              changes.bytes_moved / mebibyte, " MiB"));
+    for (const std::string& note : changes.notes)
+      text += hang(label, note);
+  }
+  if (!all_sound(mending.verdicts_after))
+    text += "\nNot mended:";
+  return text + draw_findings(mending.after, mending.verdicts_after);
+}
+
+} // namespace
+
+int fix_command(Invocation& call) {
+  const Request& request = call.request;
+  const std::vector<pid_t> pids = parse_pids(call.arguments.operands);
+  const Machine machine = load_machine(call, {});
+  const Mending mending =
+      mend(machine, pids, std::chrono::seconds(request.timeout), request.dry_run, progress_lines());
+  print(request.json ? fix_json(mending, request.dry_run)
+                     : draw_mending(mending, request.dry_run, Style::for_stdout(call.environment)));
+  return all_sound(mending.verdicts_after) ? 0 : 1;
 }
 
 } // namespace gpubind

@@ -3,6 +3,7 @@ launcher_sources += files(
   'doctor.cpp',
   'fix.cpp',
   'plan.cpp',
+  'process_table.cpp',
   'record.cpp',
   'run.cpp',
   'selftest.cpp',

@@ -1,56 +1,58 @@
 // `gpubind status`.
 
 #include "commands/commands.hpp"
-#include "core/lists.hpp"
+#include "commands/process_table.hpp"
 #include "effects/report/status_json.hpp"
-#include "effects/report/style.hpp"
 #include "system/files.hpp"
 
-#include <set>
 #include <thread>
 
 namespace gpubind {
 namespace {
 
-std::vector<pid_t> parse_pids(const std::vector<const char*>& operands) {
-  std::set<pid_t> pids;
-  for (const std::string& item : list_items(join(operands, " "))) {
-    const auto pid = parse_number(item);
-    if (!pid || *pid <= 0)
-      fail(quote(item), " is no process id; give numbers, or none for all of your GPU processes");
-    pids.insert(*pid);
-  }
-  return {pids.begin(), pids.end()};
+std::string hint_at_fix(const std::vector<Verdicts>& verdicts) {
+  const auto is_far = [](const Verdicts& one) {
+    return one.has("far-cpus") || one.has("far-memory");
+  };
+  return std::ranges::any_of(verdicts, is_far)
+             ? "\n`gpubind fix` moves threads and pages without a restart.\n"
+             : "";
 }
 
-TableRow row_for(const Observed& process, const Verdicts& verdicts) {
-  std::string name = process.name;
-  std::ranges::replace_if(
-      name, [](char c) { return c < ' ' || c > '~'; }, '?');
-  const std::string gpus = join(process.gpus, ",", &Gpu::index) + (process.gpus_assumed ? "?" : "");
-  const auto& share = verdicts.local_page_share;
-  const bool sound = verdicts.findings.empty();
-  return {{cat(process.pid), name, process.rank ? cat(*process.rank) : "-",
-           gpus.empty() ? "-" : gpus, cat(process.cpus()),
-           share ? cat(nearest_whole(*share * 100), "%") : "?",
-           sound ? "ok" : join(verdicts.findings, ",", &Finding::kind)},
-          sound ? green : red};
+std::string duration_since(time_t since) {
+  const time_t seconds = std::max<time_t>(0, time(nullptr) - since);
+  if (seconds < 120)
+    return cat(seconds, " s");
+  return seconds < 7200 ? cat(seconds / 60, " min") : cat(seconds / 3600, " h");
 }
 
-std::string draw_status(const Survey& survey, const std::vector<Verdicts>& verdicts,
-                        const Style& style) {
-  std::vector<TableRow> rows{{{"PID", "NAME", "RANK", "GPUS", "CPUS", "LOCAL", "VERDICT"}}};
-  std::string details;
-  for (size_t i = 0; i < verdicts.size(); ++i) {
-    const Observed& process = survey.processes[i];
-    rows.push_back(row_for(process, verdicts[i]));
-    for (const Finding& finding : verdicts[i].findings)
-      details += cat("\n", hang(cat(process.pid, " "), cat(finding.kind, ": ", finding.cause)),
-                     hang("  cure: ", finding.cure));
-  }
-  for (const std::string& note : survey.notes)
-    details += hang("note: ", note);
-  return (verdicts.empty() ? "No GPU process to show.\n" : draw_table(rows, style)) + details;
+std::string clock_time(time_t time) {
+  std::array<char, 32> text{};
+  tm local{};
+  strftime(text.data(), text.size(), "%b %d %H:%M", localtime_r(&time, &local));
+  return text.data();
+}
+
+TableRow row_for(const LeaseListing& job) {
+  const LeaseEntry& entry = job.entry;
+  std::string gpus = join(job.gpus, ",", [](const GrantedGpu& granted) {
+    return granted.gpu != nullptr ? cat(granted.gpu->index) : printable(granted.name);
+  });
+  if (!entry.holds())
+    gpus = cat(entry.count > 0 ? cat(entry.count) : "?", gpus.empty() ? "" : " of ", gpus);
+  return {{cat(word_for(entry.state), entry.jobs_per_gpu > 1 ? cat(" 1/", entry.jobs_per_gpu) : ""),
+           job.user.empty() ? "?" : printable(job.user), entry.pid > 0 ? cat(entry.pid) : "?",
+           job.name.empty() ? "?" : printable(job.name), gpus,
+           entry.since > 0 ? cat(clock_time(entry.since), " (", duration_since(entry.since), ")")
+                           : "?"},
+          entry.holds() ? green : amber};
+}
+
+std::string draw_leases(const std::vector<LeaseListing>& jobs, const Style& style) {
+  std::vector<TableRow> rows{{{"LEASE", "USER", "PID", "NAME", "GPUS", "SINCE"}}};
+  for (const LeaseListing& job : jobs)
+    rows.push_back(row_for(job));
+  return jobs.empty() ? "" : "\n" + draw_table(rows, style);
 }
 
 } // namespace
@@ -60,13 +62,17 @@ int status_command(Invocation& call) {
   const std::vector<pid_t> pids = parse_pids(call.arguments.operands);
   const Machine machine = load_machine(call, {});
   const bool redraw = request.watch && !request.json && isatty(STDOUT_FILENO) == 1;
+  const Style style = Style::for_stdout(call.environment);
   int status = 0;
   while (true) {
     const Survey survey = survey_processes(machine, pids, std::chrono::seconds(request.timeout));
     const std::vector<Verdicts> verdicts = judge(machine, survey.processes);
+    const std::vector<LeaseListing> leases = list_leases(machine);
     print(cat(redraw ? "\033[H\033[2J" : "",
-              request.json ? status_json(survey, verdicts)
-                           : draw_status(survey, verdicts, Style::for_stdout(call.environment))));
+              request.json
+                  ? status_json(survey, verdicts, leases)
+                  : draw_processes(survey, verdicts, style) + draw_findings(survey, verdicts) +
+                        hint_at_fix(verdicts) + draw_leases(leases, style)));
     status = all_sound(verdicts) ? status : 1;
     if (!request.watch || (!pids.empty() && verdicts.empty()))
       return status;

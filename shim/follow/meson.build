@@ -1,1 +1,1 @@
-shim_sources += files('follow.cpp')
+shim_sources += files('follow.cpp', 'loan.cpp', 'memory.cpp')

@@ -5,6 +5,8 @@ from harness.guest import NODE_OF_GPU, boot, core_of
 from harness.paths import program
 from harness.runs import numbers, reports
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def guest():

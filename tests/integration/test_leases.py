@@ -1,39 +1,80 @@
-"""`--gpus free`."""
+"""`--gpus free`: who gets which GPUs, and for how long."""
 
 import contextlib
+import json
+import os
 import shutil
+import signal
+import socket
 import sys
 
+import pytest
+from harness.leases import FREE, HOLD, SHOW, free, holding, listed, waiting
 from harness.node import Node
-from harness.paths import CLIENT, GPUBIND, PROBE, SHIM, need_root
-from harness.runs import A, B, out, placements, rank, refusal, started
+from harness.paths import CLIENT, GPUBIND, PROBE, need_root, program
+from harness.runs import A, B, out, placements, refusal, run, started, wait_until
 
-FREE = [GPUBIND, "--gpus", "free"]
-HOLD = ["--", "sh", "-c", "echo $CUDA_VISIBLE_DEVICES; exec cat"]
-SHOW = ["--", "printenv", "CUDA_VISIBLE_DEVICES"]
+pytestmark = pytest.mark.usefixtures("no_lease_is_left")
+
+
+@pytest.fixture
+def no_lease_is_left(node):
+    yield
+    wait_until(lambda: listed(node) == ([], []))
+
+
+@pytest.fixture
+def four(tmp_path):
+    return Node(tmp_path / "four", (A, A, B, B))
+
+
+@pytest.fixture
+def one(node):
+    """The variables of a job that may use GPU 0 alone."""
+    return node.env | {"CUDA_VISIBLE_DEVICES": 0}
 
 
 def test_a_lease_lasts_as_long_as_its_process_even_if_that_is_killed(node):
-    with started(*FREE, *HOLD, env=node.env) as first:
-        assert first.stdout.readline() == "0\n"
+    with holding(*FREE, env=node.env) as first:
+        assert first.gpus == "0"
         assert placements(out(*FREE, "--", PROBE, env=node.env)) == [("1", f"{A}")]
         assert "add --wait" in refusal(*FREE, "--gpus-per-rank", 2, *SHOW, env=node.env)
         first.kill()
-        assert out(*FREE, "--gpus-per-rank", 2, "--wait", *SHOW, env=node.env) == "0,1"
+        first.wait()
+        assert out(*FREE, "--gpus-per-rank", 2, *SHOW, env=node.env) == "0,1"
 
 
-def test_the_program_can_neither_drop_its_lease_nor_leave_it_to_a_child(node):
-    env = node.env | {"CUDA_VISIBLE_DEVICES": 0}
-    script = (
-        "import os; os.closerange(3, 4096); print(flush=True); input(); "
-        "os.fork() and os._exit(0); input()"
-    )
-    with started(*FREE, "--", sys.executable, "-c", script, env=env) as holder:
+def test_the_program_cannot_drop_its_lease_by_closing_descriptors(one):
+    script = "import os; os.closerange(3, 4096); print(flush=True); input()"
+    with started(*FREE, "--", sys.executable, "-c", script, env=one) as holder:
         holder.stdout.readline()
-        assert "add --wait" in refusal(*FREE, *SHOW, env=env)
-        print(file=holder.stdin, flush=True)
-        holder.wait()
-        assert out(*FREE, "--wait", *SHOW, env=env) == "0"
+        assert "add --wait" in refusal(*FREE, *SHOW, env=one)
+
+
+def test_a_number_takes_the_best_connected_gpus(four):
+    env = four.env | {"SIM_NVLINKS": f"{four.gpus[1]}={four.gpus[3]}"}
+    assert out(*free(2), *SHOW, env=env) == "1,3"
+    with holding(*FREE, env=four.env):
+        assert out(*free(2), *SHOW, env=four.env) == "2,3"
+
+
+@pytest.mark.parametrize(
+    ("value", "cause"),
+    [
+        ("free:0", "whole number"),
+        ("free:", "whole number"),
+        ("free:two", "whole number"),
+        ("free=2", "free:N"),
+        ("free,1", "free:N"),
+        ("free:3", "may use only 2"),
+    ],
+)
+def test_a_bad_number_is_refused(node, value, cause):
+    assert cause in refusal(GPUBIND, "--gpus", value, "--wait", *SHOW, env=node.env)
+
+
+def test_the_number_may_be_typed_loosely(node):
+    assert out(GPUBIND, "--gpus", " Free: 2\r", *SHOW, env=node.env) == "0,1"
 
 
 def test_a_gpu_that_an_unleased_program_uses_is_not_idle(node):
@@ -42,39 +83,185 @@ def test_a_gpu_that_an_unleased_program_uses_is_not_idle(node):
         assert out(*FREE, *SHOW, env=node.env) == "1"
 
 
-def test_those_who_wait_are_served_in_order(node):
-    env = node.env | {"CUDA_VISIBLE_DEVICES": 1}
+@pytest.mark.parametrize(
+    ("name", "taken"), [("blender", "1"), ("Xorg", "0"), ("gnome-shell", "0"), ("firefox", "0")]
+)
+def test_a_job_that_only_renders_counts_and_the_desktop_does_not(node, tmp_path, name, taken):
+    with started(shutil.copy(program("cat"), tmp_path / name)) as renderer:
+        node.write(f"users/{renderer.pid}-{node.gpus[0]}-graphics")
+        assert out(*FREE, *SHOW, env=node.env) == taken
+
+
+def test_a_process_that_outlives_the_command_keeps_the_lease_until_it_ends(node, one):
+    daemon = "exec 3<&0; env -i setsid cat <&3 &"
+    with started(*FREE, "--", "sh", "-c", daemon, env=one) as job:
+        job.wait()
+        assert "add --wait" in refusal(*FREE, *SHOW, env=one)
+        wait_until(lambda: [(x["state"], x["name"]) for x in listed(node)[0]] == [("outlived", "cat")])
+    assert out(*FREE, "--wait", *SHOW, env=one) == "0"
+
+
+def test_after_the_grace_period_only_a_process_on_the_gpu_keeps_it(node):
+    def leaving(*command):
+        script = ["sh", "-c", 'exec 3<&0; "$@" <&3 & read -r _ <"$0"', fifo]
+        return started(*FREE, "--lease-grace", 0, "--", *script, *command, env=node.env)
+
+    os.mkfifo(fifo := node.root / "fifo")
+    with leaving(CLIENT, "dlsym", "init", "retain:0", "wait") as busy:
+        busy.stdout.readline()
+        fifo.write_text("\n")
+        busy.wait()
+        with leaving("cat") as idle:
+            fifo.write_text("\n")
+            idle.wait()
+            assert out(*FREE, "--wait", *SHOW, env=node.env) == "1"
+            wait_until(lambda: len(listed(node)[0]) == 1)
+            assert [(x["state"], x["name"]) for x in listed(node)[0]] == [("outlived", "client")]
+
+
+@pytest.mark.parametrize("between", [[], ["env", "-u", "GPUBIND_JOB", "-u", "GPUBIND_STATE"]])
+def test_a_nested_request_uses_the_lease_of_its_job(one, between):
+    assert out(*FREE, "--", *between, *FREE, "--wait", *SHOW, env=one) == "0"
+
+
+def test_a_nested_request_for_more_is_refused_and_never_waits(node):
+    assert "free:N" in refusal(*FREE, "--", *free(2), "--wait", *SHOW, env=node.env)
+
+
+def test_a_daemon_whose_lease_has_ended_must_ask_again(node, one):
+    later = ["sh", "-c", 'exec 3<&0; { read -r _ <&3; "$@" 2>&1; } &', "sh", *FREE, *SHOW]
+    with started(*FREE, "--lease-grace", 0, "--", *later, env=one) as old:
+        old.wait()
+        with holding(*FREE, "--wait", env=one):
+            print(file=old.stdin, flush=True)
+            assert "add --wait" in old.stdout.readline()
+
+
+@pytest.mark.parametrize("role", ["pid 1", "subreaper"])
+def test_a_program_that_adopts_orphans_and_waits_for_all_its_children_ends(one, role):
+    need_root()
+    adopt = "import ctypes, os, sys; ctypes.CDLL(None).prctl(36, 1); os.execv(sys.argv[1], sys.argv[1:])"
+    front = {
+        "pid 1": [program("unshare"), "--pid", "--fork", "--mount-proc"],
+        "subreaper": [sys.executable, "-c", adopt],
+    }[role]
+    script = "import os\ntry: os.wait()\nexcept ChildProcessError: print('alone')"
+    assert out(*front, *FREE, "--", sys.executable, "-c", script, env=one, timeout=30) == "alone"
+
+
+def test_those_who_wait_are_served_in_order(one):
     with contextlib.ExitStack() as stack:
-        queue = []
-        for place in range(4):
-            queue.append(stack.enter_context(started(*FREE, "--wait", *HOLD, env=env)))
-            assert "waiting" in queue[-1].stderr.readline() if place else queue[0].stdout.readline()
+        queue = [stack.enter_context(holding(*FREE, env=one))]
+        queue += [stack.enter_context(waiting(*FREE, env=one)) for _ in range(3)]
         for ahead, behind in zip(queue, queue[1:]):
             ahead.stdin.close()
-            assert behind.stdout.readline() == "1\n"
+            assert behind.stdout.readline() == "0\n"
 
 
-def test_forty_at_once_on_eight_gpus_never_hold_the_same_one(tmp_path):
-    node = Node(tmp_path, (A, B) * 4)
-    exclusive = (
-        "mkdir held-$CUDA_VISIBLE_DEVICES && sleep 0.3 && "
-        "rmdir held-$CUDA_VISIBLE_DEVICES && echo $CUDA_VISIBLE_DEVICES"
-    )
+def test_small_jobs_cannot_pass_a_large_one(node):
+    with holding(*FREE, env=node.env) as first, waiting(*free(2), env=node.env) as large:
+        assert "promised to a job in the queue" in refusal(*FREE, *SHOW, env=node.env)
+        with waiting(*FREE, env=node.env) as small:
+            first.stdin.close()
+            assert large.stdout.readline() == "0,1\n"
+            large.stdin.close()
+            assert small.stdout.readline() == "0\n"
+
+
+def test_a_stopped_waiter_lets_others_pass_and_gets_its_place_back(node, one):
     with contextlib.ExitStack() as stack:
-        jobs = [
-            stack.enter_context(
-                started(*FREE, "--wait", "--", "sh", "-c", exclusive, env=node.env, cwd=tmp_path)
-            )
-            for _ in range(40)
+        first = stack.enter_context(holding(*FREE, env=one))
+        stopped, second, third = (stack.enter_context(waiting(*FREE, env=one)) for _ in range(3))
+        stopped.send_signal(signal.SIGSTOP)
+        wait_until(lambda: "stopped" in [job["state"] for job in listed(node)[1]])
+        first.stdin.close()
+        assert second.stdout.readline() == "0\n"
+        stopped.send_signal(signal.SIGCONT)
+        wait_until(lambda: [job["pid"] for job in listed(node)[1]] == [stopped.pid, third.pid])
+        second.stdin.close()
+        assert stopped.stdout.readline() == "0\n"
+
+
+def test_jobs_per_gpu_spreads_and_then_stacks(node):
+    share = [*FREE, "--jobs-per-gpu", 2]
+    with contextlib.ExitStack() as stack:
+        jobs = [stack.enter_context(holding(*share, env=node.env)) for _ in range(4)]
+        assert [job.gpus for job in jobs] == ["0", "1", "0", "1"]
+        assert "add --wait" in refusal(*share, *SHOW, env=node.env)
+        jobs[1].communicate()
+        # Neither a job that wants a GPU alone nor one with another number may join.
+        assert "add --wait" in refusal(*FREE, *SHOW, env=node.env)
+        assert "add --wait" in refusal(*FREE, "--jobs-per-gpu", 3, *SHOW, env=node.env)
+        assert out(*share, *SHOW, env=node.env) == "1"
+
+
+def test_sharers_join_each_other_on_the_gpu_but_nobody_else(node, one):
+    share = [*FREE, "--jobs-per-gpu", 2]
+    work = [CLIENT, "dlsym", "init", "retain:0", "wait"]
+    with started(*share, "--", *work, env=one) as sharer:
+        sharer.stdout.readline()
+        assert out(*share, *SHOW, env=one) == "0"
+        with started(*work, env=one) as squatter:
+            squatter.stdout.readline()
+            assert "add --wait" in refusal(*share, *SHOW, env=one)
+    with holding(*FREE, "--wait", env=one):
+        assert "add --wait" in refusal(*share, *SHOW, env=one)
+
+
+@contextlib.contextmanager
+def as_first_release(name):
+    with socket.socket(socket.AF_UNIX) as handle:
+        handle.bind(f"\0gpubind/{name}")
+        yield
+
+
+def test_the_leases_and_the_queue_of_the_first_release_are_respected(node):
+    with as_first_release(f"lease/{node.gpus[0]}-0/"):
+        assert out(*FREE, "--jobs-per-gpu", 2, *SHOW, env=node.env) == "1"
+        assert [(job["user"], job["gpus"][0]["index"]) for job in listed(node)[0]] == [(None, 0)]
+    with started("cat") as waiter:
+        with as_first_release(f"queue/{node.gpus[0]}-0/{1:016x}{waiter.pid:08x}"):
+            assert out(*FREE, *SHOW, env=node.env) == "1"
+            waiter.send_signal(signal.SIGSTOP)
+            wait_until(lambda: listed(node)[1][0]["state"] == "stopped")
+            assert out(*FREE, *SHOW, env=node.env) == "0"
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_the_first_release_cannot_take_a_leased_gpu(node, jobs):
+    with holding(*FREE, "--jobs-per-gpu", jobs, env=node.env):
+        with pytest.raises(OSError, match="in use"), as_first_release(f"lease/{node.gpus[0]}-0/"):
+            pass
+
+
+def test_status_lists_the_leases_and_the_queue(node):
+    with holding(*FREE, env=node.env) as holder, waiting(*free(2), env=node.env) as waiter:
+        wait_until(lambda: listed(node)[0][0]["name"] == "cat")
+        (lease,), (place,) = listed(node)
+        assert [
+            (job["state"], job["uid"], job["pid"], job["count"], [g["index"] for g in job["gpus"]])
+            for job in (lease, place)
+        ] == [
+            ("running", os.getuid(), holder.pid, 1, [0]),
+            ("waiting", os.getuid(), waiter.pid, 2, [0, 1]),
         ]
-        assert {job.communicate(timeout=120)[0] for job in jobs} == {f"{gpu}\n" for gpu in range(8)}
+        assert node.topology.stat().st_mtime - 2 <= lease["since"] <= place["since"]
+        rows = [line.split() for line in out(GPUBIND, "status", env=node.env).splitlines()[-2:]]
+        assert rows[0][:5] == ["running", lease["user"], f"{holder.pid}", "cat", "0"]
+        assert rows[1][:7] == ["waiting", lease["user"], f"{waiter.pid}", "gpubind", "2", "of", "0,1"]
 
 
-def test_ranks_under_the_preload_each_lease_a_gpu(node):
-    env = node.env | {"LD_PRELOAD": SHIM, "GPUBIND_GPUS": "free"}
-    with started(*HOLD[1:], env=env | rank(1, 2)) as first:
-        assert first.stdout.readline() == "0\n"
-        assert out(*SHOW[1:], env=env | rank(0, 2)) == "1"
+def test_a_plan_shows_what_a_run_would_take_and_takes_nothing(four):
+    def planned(*flags):
+        shown = json.loads(out(GPUBIND, "plan", "--json", *FREE[1:], *flags, env=four.env))
+        return [[gpu["index"] for gpu in rank["gpus"]] for rank in shown["ranks"]]
+
+    with holding(*FREE, env=four.env):
+        assert (planned("--ranks", 1), planned("--ranks", 2)) == ([[1]], [[2], [3]])
+        assert planned() == [[1], [2], [3]]
+        assert "fewer than 4" in refusal(GPUBIND, "plan", *FREE[1:], "--ranks", 4, env=four.env)
+        run(*FREE, "--dry-run", "--wait", *HOLD, env=four.env)
+        assert len(listed(four)[0]) == 1
 
 
 def test_leases_hold_between_users_and_need_no_file(public_path):
@@ -82,9 +269,10 @@ def test_leases_hold_between_users_and_need_no_file(public_path):
     node = Node(public_path / "node")
     for device in (node.root / "dev").iterdir():
         device.chmod(0o666)
-    free = [shutil.copy(GPUBIND, public_path), "--no-shim", "--gpus", "free"]
+    command = [shutil.copy(GPUBIND, public_path), "--no-shim", "--gpus", "free"]
     before = sorted(public_path.rglob("*"))
-    with started("setpriv", "--reuid=65534", *free, *HOLD, env=node.env) as first:
-        assert first.stdout.readline() == "0\n"
-        assert out("setpriv", "--reuid=65533", *free, *SHOW, env=node.env) == "1"
+    with holding("setpriv", "--reuid=65534", *command, env=node.env) as first:
+        assert first.gpus == "0"
+        assert out("setpriv", "--reuid=65533", *command, *SHOW, env=node.env) == "1"
         assert sorted(public_path.rglob("*")) == before
+        assert listed(node)[0][0]["uid"] == 65534

@@ -94,6 +94,24 @@ def test_a_stray_context(node, hold):
     assert findings(node, *job()) == [[], []]
 
 
+def test_a_rank_that_renders_on_another_ranks_gpu(node, hold):
+    job = [hold(GPUBIND, "--", *on_gpus(r), env=worker(r, 2)) for r in (0, 1)]
+    helper = hold(GPUBIND, "--", PROBE, "hold", env=worker(1, 2))  # it only renders
+    for process, gpu in ((job[0], 0), (job[1], 1), (helper, 1)):
+        node.write(f"users/{process.pid}-{node.gpus[gpu]}-graphics")
+    assert findings(node, *job, helper) == [[], [], []]
+    node.write(f"users/{job[1].pid}-{node.gpus[0]}-graphics")
+    (node.root / f"users/{helper.pid}-{node.gpus[1]}-graphics").unlink()
+    node.write(f"users/{helper.pid}-{node.gpus[0]}-graphics")
+    assert findings(node, *job, helper) == [[], ["stray-rendering"], ["stray-rendering"]]
+
+
+def test_a_display_server_is_not_listed(node, tmp_path):
+    with started(shutil.copy("/bin/cat", tmp_path / "Xorg")) as server:
+        node.write(f"users/{server.pid}-{node.gpus[0]}-graphics")
+        assert "No GPU process" in out(GPUBIND, "status", env=node.env)
+
+
 def test_a_thread_that_escaped(node, hold):
     tame, wild = (
         hold(GPUBIND, "--", PROBE, "hold", *extra, env=rank(0, 2)) for extra in ([], ["escape"])

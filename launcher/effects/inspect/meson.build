@@ -3,6 +3,10 @@ launcher_sources += files(
   'cuda.cpp',
   'doctor_cuda.cpp',
   'doctor_node.cpp',
+  'gpu_users.cpp',
+  'memory_map.cpp',
+  'process_stat.cpp',
   'survey.cpp',
   'verdicts.cpp',
 )
+launcher_sources += files('../repair/confines.cpp', '../repair/pages.cpp', '../repair/repair.cpp', '../repair/threads.cpp')

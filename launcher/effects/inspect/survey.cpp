@@ -2,8 +2,8 @@
 
 #include "base/kernel.hpp"
 #include "base/record.hpp"
+#include "effects/inspect/gpu_users.hpp"
 #include "sources/job/visible.hpp"
-#include "sources/machine/nvml.hpp"
 #include "system/files.hpp"
 #include "system/process.hpp"
 
@@ -47,12 +47,13 @@ void read_identity(Observed& process, const Machine& machine, bool must_assume) 
     process.job = rank.job + owner_of(process.pid).value_or(0);
   }
   std::vector<const Gpu*> expected;
-  if (const auto record = parse_record(environment->text(record_variable));
-      record && record->rank >= 0 && !record->cpus.empty()) {
+  const auto record = parse_record(environment->text(record_variable));
+  if (record)
+    process.pool = record->pool;
+  if (record && record->rank >= 0 && !record->cpus.empty()) {
     process.rank = LocalRank{record->rank};
     process.planned_cpus = record->cpus;
-    expected = planned_gpus(machine, *record);
-    process.planned_gpu = expected.empty() ? nullptr : expected[0];
+    expected = process.planned_gpus = planned_gpus(machine, *record);
   } else if (must_assume) {
     expected = only_visible_gpu(machine, *environment);
   }
@@ -67,33 +68,23 @@ std::optional<Observed> observe(pid_t pid, const Machine& machine, const GpuUser
   if (!basics || basics->ended)
     return std::nullopt;
   Observed process{pid, basics->name};
-  for (const std::string& name : list_directory(process_path(pid, "task"))) {
-    const pid_t id = parse_number(name).value_or(pid);
-    if (const CpuSet cpus = get_affinity(id); !cpus.empty())
-      process.threads.insert(id == pid ? process.threads.begin() : process.threads.end(),
-                             {id, cpus});
-  }
+  process.threads = read_threads(pid);
   if (process.threads.empty())
     return std::nullopt;
   for (const GpuUser& user : found.users)
     if (const Gpu* gpu = user.pid == pid ? gpu_at(machine, user.gpu) : nullptr)
-      process.gpus.push_back(gpu);
+      (user.renders ? process.rendered : process.gpus).push_back(gpu);
+  if (process.gpus.empty())
+    process.gpus = process.rendered;
   read_identity(process, machine, !found.problem.empty());
-  process.kibibytes_on_node =
-      parse_numa_maps(read_attribute(process_path(pid, "numa_maps"), 64 * mebibyte));
+  process.kibibytes_on_node = parse_numa_maps(read_numa_maps(pid));
   return process;
 }
 
 // Without NVML: those that gpubind bound, and those that have a GPU's compute node open.
 bool looks_like_gpu_process(pid_t pid) {
-  if (const auto environment = read_environment(pid);
-      environment && environment->has(record_variable))
-    return true;
-  return std::ranges::any_of(list_directory(process_path(pid, "fd")), [&](const std::string& fd) {
-    const std::string target = read_link(process_path(pid, "fd/" + fd));
-    return target == "/dev/nvidia-uvm" || target == "/dev/kfd" ||
-           target.starts_with("/dev/cambricon");
-  });
+  const auto environment = read_environment(pid);
+  return (environment && environment->has(record_variable)) || has_gpu_open(pid);
 }
 
 std::vector<pid_t> own_gpu_processes(const GpuUsers& found) {
@@ -119,23 +110,20 @@ CpuSet Observed::cpus() const {
   return all;
 }
 
-std::map<int, uint64_t> parse_numa_maps(std::string_view text) {
-  std::map<int, uint64_t> kibibytes;
-  for (const std::string_view line : split(text, '\n')) {
-    if (contains(line, " file=") && !contains(line, " huge "))
-      continue;
-    const uint64_t page = parse_number<uint32_t>(line.substr(line.rfind('=') + 1)).value_or(4);
-    for (std::string_view field : split(line, ' '))
-      if (const auto node = number_after(take_field(field, '='), "N"))
-        kibibytes[*node] += page * parse_number<uint32_t>(field).value_or(0);
+std::vector<Thread> read_threads(pid_t pid) {
+  std::vector<Thread> threads;
+  for (const std::string& name : list_directory(process_path(pid, "task"))) {
+    const pid_t id = parse_number(name).value_or(pid);
+    if (const CpuSet cpus = get_affinity(id); !cpus.empty())
+      threads.insert(id == pid ? threads.begin() : threads.end(), {id, cpus});
   }
-  return kibibytes;
+  return threads;
 }
 
 Survey survey_processes(const Machine& machine, std::vector<pid_t> pids,
                         std::chrono::seconds limit) {
   Survey survey;
-  GpuUsers found = nvml_users(machine, limit);
+  GpuUsers found = job_users(machine, limit);
   std::ranges::stable_sort(found.users, std::greater{}, &GpuUser::bytes);
   if (!found.problem.empty())
     survey.notes.push_back("GPUs are assumed from each process's variables: " + found.problem);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/job.hpp"
+#include "effects/inspect/memory_map.hpp"
 
 #include <chrono>
 #include <map>
@@ -18,16 +19,21 @@ struct Observed {
   std::string name = {};
   std::optional<LocalRank> rank = {};
   uint64_t job = 0;
-  std::vector<const Gpu*> gpus = {}; // the one with most of its memory first
-  bool gpus_assumed = false;         // from its variables, since NVML could not tell
-  std::vector<Thread> threads = {};  // the main one first
+  std::vector<const Gpu*> gpus = {};     // most memory first; `rendered` if it only renders
+  std::vector<const Gpu*> rendered = {}; // those on which it has a graphics context
+  bool gpus_assumed = false;             // from its variables, since NVML could not tell
+  std::vector<Thread> threads = {};      // the main one first
   std::map<int, uint64_t> kibibytes_on_node = {};
 
   // What gpubind gave it, if gpubind started it.
+  CpuSet pool = {};
   CpuSet planned_cpus = {};
-  const Gpu* planned_gpu = nullptr;
+  std::vector<const Gpu*> planned_gpus = {};
 
   [[nodiscard]] CpuSet cpus() const;
+  [[nodiscard]] const Gpu* planned_gpu() const {
+    return planned_gpus.empty() ? nullptr : planned_gpus[0];
+  }
 };
 
 struct Survey {
@@ -35,12 +41,11 @@ struct Survey {
   std::vector<std::string> notes;
 };
 
+// The living threads of a process, the main one first.
+std::vector<Thread> read_threads(pid_t pid);
+
 // With no `pids`, the user's own GPU processes (for root, everyone's).
 Survey survey_processes(const Machine& machine, std::vector<pid_t> pids,
                         std::chrono::seconds limit);
-
-// The anonymous memory on each node, from the text of /proc/PID/numa_maps. The pages of files are
-// left out: they lie wherever they were first read, by anyone.
-std::map<int, uint64_t> parse_numa_maps(std::string_view text);
 
 } // namespace gpubind

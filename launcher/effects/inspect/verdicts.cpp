@@ -5,13 +5,6 @@
 namespace gpubind {
 namespace {
 
-CpuSet near_cpus(const Observed& process) {
-  CpuSet near;
-  for (const Gpu* gpu : process.gpus)
-    near |= gpu->pci.near;
-  return near;
-}
-
 std::string name_of(const Gpu* gpu) {
   return cat("GPU ", gpu->index, " (", gpu->pci.address, ")");
 }
@@ -24,16 +17,26 @@ std::string name_of(const std::set<LocalRank>& ranks) {
 class Judge {
 public:
   Judge(const Machine& machine, const std::vector<Observed>& all, const Observed& process)
-      : machine_(machine), all_(all), process_(process), near_(near_cpus(process)) {
+      : machine_(machine), all_(all), process_(process) {
     for (const Observed& other : all)
       if (process.rank && other.rank && other.job == process.job && other.rank != process.rank)
         others_.push_back(&other);
+    const Gpu* main = main_gpu(process);
+    for (const Gpu* gpu : process.gpus)
+      if ((gpu == main || owners_of(gpu).empty()) && !renders_astray(gpu))
+        near_ |= gpu->pci.near;
+    // A plan may give a rank another NUMA node of its GPU's socket.
+    const bool on_planned_gpu = main != nullptr && main == process.planned_gpu();
+    if (on_planned_gpu)
+      near_ |= process.planned_cpus & machine.socket_cpus(near_);
+    verdicts_.home = on_planned_gpu || main == nullptr ? process.planned_cpus : near_;
   }
 
   Verdicts verdicts() {
     check_cpus();
     check_memory();
     check_gpus();
+    check_rendering();
     check_overlap();
     check_threads();
     return std::move(verdicts_);
@@ -51,8 +54,8 @@ private:
 
   // The planned GPU if it is in use; else the first that no other process uses; else the first.
   [[nodiscard]] const Gpu* main_gpu(const Observed& process) const {
-    if (std::ranges::count(process.gpus, process.planned_gpu) > 0)
-      return process.planned_gpu;
+    if (std::ranges::count(process.gpus, process.planned_gpu()) > 0)
+      return process.planned_gpu();
     const auto own = std::ranges::find_if(process.gpus, [&](const Gpu* gpu) {
       return std::ranges::none_of(all_, [&](const Observed& other) {
         return other.rank != process.rank && std::ranges::count(other.gpus, gpu) > 0;
@@ -63,17 +66,41 @@ private:
     return process.gpus.empty() ? nullptr : process.gpus[0];
   }
 
+  // A helper that only renders, away from its rank's GPUs, does not make another GPU the rank's.
+  [[nodiscard]] bool works_on(const Observed& process, const Gpu* gpu) const {
+    return main_gpu(process) == gpu && (process.gpus != process.rendered || owns(process, gpu));
+  }
+
+  [[nodiscard]] std::set<LocalRank> owners_of(const Gpu* gpu) const {
+    return other_ranks([&](const Observed& other) { return works_on(other, gpu); });
+  }
+
+  // Its own GPUs are those that gpubind gave it, or else the one on which it computes.
+  [[nodiscard]] bool owns(const Observed& process, const Gpu* gpu) const {
+    return process.planned_gpus.empty() ? main_gpu(process) == gpu
+                                        : std::ranges::count(process.planned_gpus, gpu) > 0;
+  }
+
+  [[nodiscard]] std::set<LocalRank> rightful_owners(const Gpu* gpu) const {
+    return other_ranks([&](const Observed& other) { return owns(other, gpu); });
+  }
+
+  [[nodiscard]] bool renders_astray(const Gpu* gpu) const {
+    return std::ranges::count(process_.rendered, gpu) > 0 && !owns(process_, gpu) &&
+           !rightful_owners(gpu).empty();
+  }
+
   // An unbound process on two sockets is near with exactly half of its CPUs, and that is too few.
   void check_cpus() {
     const CpuSet& cpus = process_.threads[0].cpus;
     if (near_.empty() || 2 * (cpus & near_).count() > cpus.count())
       return;
     const bool as_planned =
-        cpus == process_.planned_cpus && main_gpu(process_) == process_.planned_gpu;
+        cpus == process_.planned_cpus && main_gpu(process_) == process_.planned_gpu();
     if (as_planned && cpus.meets(near_))
       return; // it was handed far cores on top of its near ones
     add("far-cpus",
-        cat("it runs on CPUs ", cpus, ", but ", name_of(process_.gpus[0]), " is next to ", near_),
+        cat("it runs on CPUs ", cpus, ", but ", name_of(main_gpu(process_)), " is next to ", near_),
         as_planned ? "ask the scheduler for cores next to the GPU"
                    : "start it with `gpubind --`, and let it use the GPU that it is given");
   }
@@ -98,24 +125,32 @@ private:
 
   void check_gpus() {
     const Gpu* main = main_gpu(process_);
-    const auto piled = other_ranks([&](const Observed& other) { return main_gpu(other) == main; });
+    const auto piled = owners_of(main);
     const bool one_is_idle = std::ranges::any_of(machine_.gpus, [&](const Gpu& gpu) {
       return main != nullptr && gpu.vendor == main->vendor && gpu.usable && gpu.partition == 0 &&
              std::ranges::none_of(all_, [&](const Observed& p) { return main_gpu(p) == &gpu; });
     });
-    if (!piled.empty() && one_is_idle && main != process_.planned_gpu)
+    if (!piled.empty() && one_is_idle && main != process_.planned_gpu() && !renders_astray(main))
       add("piled-gpu",
           cat("it shares ", name_of(main), " with ", name_of(piled),
               " while another GPU is unused"),
           "start it with `gpubind --view own --`, so that device 0 is its own");
     for (const Gpu* gpu : process_.gpus) {
-      const auto owners =
-          other_ranks([&](const Observed& other) { return main_gpu(other) == gpu; });
-      if (gpu != main && !owners.empty())
+      const auto owners = owners_of(gpu);
+      if (gpu != main && !owners.empty() && !renders_astray(gpu))
         add("stray-context",
             cat("it has a context on ", name_of(gpu), ", which belongs to ", name_of(owners)),
             "use `gpubind --view own`, or --steer the library that opens that device");
     }
+  }
+
+  void check_rendering() {
+    for (const Gpu* gpu : process_.rendered)
+      if (renders_astray(gpu))
+        add("stray-rendering",
+            cat("it renders on ", name_of(gpu), ", which belongs to ",
+                name_of(rightful_owners(gpu))),
+            "start it with `gpubind --` and let it take the default device; see docs/rendering.md");
   }
 
   // Ranks may float over a whole domain together. They are piled if they overlap and either leave

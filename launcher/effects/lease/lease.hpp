@@ -1,30 +1,41 @@
-// `--gpus free`: leases on idle GPUs, for nodes with no GPU scheduler.
-//
-// A lease is a name in the abstract socket namespace. The kernel gives a name to one socket at a
-// time, whoever its user, and frees it when the socket closes. No file is involved, so there is
-// none to go stale, to be cleaned away or to be turned against another user.
+// Which GPUs a job may lease just now, and taking them.
 #pragma once
 
-#include "core/job.hpp"
-#include "system/files.hpp"
+#include "effects/lease/names.hpp"
+
+#include <chrono>
 
 namespace gpubind {
 
-struct Lease {
-  std::vector<GrantedGpu> gpus;
-  std::vector<Descriptor> sockets;
+struct Wanted {
+  const Machine* machine = nullptr;
+  std::vector<GrantedGpu> candidates = {};
+  size_t count = 1;
+  int jobs_per_gpu = 1;
 };
 
-// The candidates that are neither leased nor in use just now.
-std::vector<GrantedGpu> idle_gpus(const Machine& machine, const std::vector<GrantedGpu>& candidates,
-                                  Remarks& remarks);
+// One try for a lease.
+struct Attempt {
+  std::vector<size_t> chosen = {}; // positions among the candidates; empty if too few are idle
+  Claims claims = {};
+  size_t idle = 0;
+  size_t ahead = 0;     // the jobs that have waited longer for some of the candidates
+  bool closing = false; // a job has just ended, and its lease is about to
+  bool asked_nvml = false;
+  std::string nvml_problem = {};
 
-// Takes `count` GPUs, all or none. With `wait`, queues behind those who came earlier.
-Lease take_lease(const Machine& machine, const std::vector<GrantedGpu>& candidates, size_t count,
-                 bool wait, Remarks& remarks);
+  // Whether a job that does not queue should try again, after trying for so long.
+  [[nodiscard]] bool worth_repeating(std::chrono::steady_clock::duration tried) const;
+};
 
-// Hands the lease to a small process that holds it until `holder` ends. The program thus gets no
-// descriptor that it could close or that its children could keep.
-void keep_lease_for(pid_t holder, const Lease& lease);
+// Takes all the GPUs or none. A GPU for which another job has waited longer is not taken, however
+// many that job needs: so small jobs cannot starve a large one.
+Attempt try_lease(const Wanted& wanted, const LeaseEntry& job);
+
+// What `try_lease` would choose for a job that came now.
+Attempt foresee_lease(const Wanted& wanted);
+
+// The positions of the best-connected `count` of the candidates at `among`.
+std::vector<size_t> choose_best(const Wanted& wanted, std::vector<size_t> among);
 
 } // namespace gpubind

@@ -1,4 +1,10 @@
 launcher_sources += files(
   'job_lease.cpp',
+  'keeper.cpp',
   'lease.cpp',
+  'listing.cpp',
+  'meeting.cpp',
+  'names.cpp',
+  'survivors.cpp',
+  'tag.cpp',
 )

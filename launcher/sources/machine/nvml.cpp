@@ -16,6 +16,7 @@ struct ProcessInfo { // nvmlProcessInfo_v2_t
 };
 
 constexpr unsigned long long value_not_available = ~0ULL;
+constexpr int function_not_found = 13;
 
 // Calls `ask` for each card and returns its lines, as `address answer`.
 ChildResult ask_each(const std::vector<PciAddress>& cards, std::chrono::seconds limit,
@@ -49,19 +50,25 @@ std::vector<std::string> ask_instances(const Library& nvml, Device card) {
   return uuids;
 }
 
+// Lines of `kind pid bytes`, where `kind` is Compute or Graphics.
 std::vector<std::string> ask_users(const Library& nvml, Device card) {
   using List = int(Device, unsigned*, ProcessInfo*);
-  auto* list = nvml.find<List>("nvmlDeviceGetComputeRunningProcesses_v3");
-  if (list == nullptr)
-    list = nvml.get<List>("nvmlDeviceGetComputeRunningProcesses_v2");
-  std::vector<ProcessInfo> processes(4096);
-  auto count = static_cast<unsigned>(processes.size());
-  if (const int error = list(card, &count, processes.data()))
-    fail("NVML does not list a GPU's processes (error ", error, "); run `gpubind doctor`");
   std::vector<std::string> lines;
-  for (const ProcessInfo& process : std::span(processes).first(count))
-    lines.push_back(
-        cat(process.pid, " ", process.bytes == value_not_available ? 0 : process.bytes));
+  std::vector<ProcessInfo> processes(4096);
+  for (const std::string_view kind : {"Compute", "Graphics"}) {
+    const std::string name = cat("nvmlDeviceGet", kind, "RunningProcesses_v");
+    auto* list = nvml.find<List>((name + "3").c_str());
+    if (list == nullptr)
+      list = nvml.find<List>((name + "2").c_str());
+    auto count = static_cast<unsigned>(processes.size());
+    const int error = list != nullptr ? list(card, &count, processes.data()) : function_not_found;
+    // A card that cannot render, as in MIG mode, may refuse the second question.
+    if (error != 0 && kind == "Compute")
+      fail("NVML does not list a GPU's processes (error ", error, "); run `gpubind doctor`");
+    for (const ProcessInfo& process : std::span(processes).first(error == 0 ? count : 0))
+      lines.push_back(cat(kind, " ", process.pid, " ",
+                          process.bytes == value_not_available ? 0 : process.bytes));
+  }
   return lines;
 }
 
@@ -81,7 +88,7 @@ std::multimap<PciAddress, std::string> nvml_mig_instances(const std::vector<PciA
   return instances;
 }
 
-GpuUsers nvml_users(const Machine& machine, std::chrono::seconds limit) {
+GpuUsers nvml_users(const Machine& machine, std::chrono::seconds limit, Uses uses) {
   std::vector<PciAddress> cards;
   for (const Gpu& gpu : machine.gpus)
     if (gpu.vendor->cuda && gpu.usable && gpu.partition == 0)
@@ -92,9 +99,13 @@ GpuUsers nvml_users(const Machine& machine, std::chrono::seconds limit) {
   if (result.end != ChildResult::End::finished)
     return {{}, "NVML hangs or crashes; run `gpubind doctor`"};
   GpuUsers found{{}, result.error};
-  for (std::string_view line : split(result.output, '\n'))
-    found.users.push_back({take_address(line), parse_number(take_field(line, ' ')).value_or(0),
-                           parse_number<uint64_t>(line).value_or(0)});
+  for (std::string_view line : split(result.output, '\n')) {
+    const PciAddress card = take_address(line);
+    const bool renders = take_field(line, ' ') == "Graphics";
+    const pid_t pid = parse_number(take_field(line, ' ')).value_or(0);
+    if (!renders || uses == Uses::all)
+      found.users.push_back({card, pid, parse_number<uint64_t>(line).value_or(0), renders});
+  }
   return found;
 }
 

@@ -18,6 +18,7 @@ struct GpuUser {
   PciAddress gpu;
   pid_t pid = 0;
   uint64_t bytes = 0;
+  bool renders = false; // a graphics context; a process that also computes is listed twice
 };
 
 struct GpuUsers {
@@ -25,7 +26,10 @@ struct GpuUsers {
   std::string problem; // if not empty, why NVML could not tell
 };
 
-// The processes that hold a CUDA context on the machine's usable NVIDIA GPUs.
-GpuUsers nvml_users(const Machine& machine, std::chrono::seconds limit = nvml_time_limit);
+enum class Uses { compute, all };
+
+// The processes that hold a context on the machine's usable NVIDIA GPUs.
+GpuUsers nvml_users(const Machine& machine, std::chrono::seconds limit = nvml_time_limit,
+                    Uses uses = Uses::compute);
 
 } // namespace gpubind

@@ -1,5 +1,7 @@
 // The options that pick the GPUs of a job.
 
+#include "core/lease_limits.hpp"
+#include "core/machine.hpp"
 #include "sources/request/values.hpp"
 
 namespace gpubind {
@@ -8,17 +10,30 @@ namespace {
 
 using namespace values;
 
+constexpr int seconds_in_a_day = 24 * 60 * 60;
+
 void parse_gpus(Request& request, std::string_view text) {
-  request.free_gpus = equal_ignoring_case(text, "free");
+  std::string_view count = text;
+  request.free_gpus = equal_ignoring_case(trim(take_field(count, ':')), "free");
+  if (!request.free_gpus && to_lower(text).starts_with("free"))
+    fail(quote(text), " is no choice here; write free, or free:N for N GPUs");
+  const bool counted = request.free_gpus && contains(text, ":");
+  request.free_count = counted ? whole_number(trim(count), 1, max_gpus) : 0;
   request.gpus = request.free_gpus ? std::vector<std::string>{} : gpu_names(text);
 }
 
 // clang-format off
 constexpr std::array picking{
   Option{"gpus", "LIST|free", placing, Reach::spent, parse_gpus,
-         "GPUs to use, in this order: index, UUID or PCI address"},
+         "indexes, UUIDs or PCI addresses; free[:N] leases idle GPUs"},
   Option{"wait", "", "run", Reach::inherited, toggle<&Request::wait>,
-         "queue until --gpus free finds an idle GPU"},
+         "queue until --gpus free finds enough idle GPUs"},
+  Option{"jobs-per-gpu", "N", placing, Reach::inherited,
+         number<&Request::jobs_per_gpu, max_jobs_per_gpu>,
+         "let up to N jobs with --gpus free share a GPU"},
+  Option{"lease-grace", "SECONDS", "run", Reach::inherited,
+         number<&Request::lease_grace, seconds_in_a_day, 0>,
+         "how long idle leftover processes keep the lease (60)"},
 };
 // clang-format on
 

@@ -28,6 +28,7 @@ constexpr std::string_view words_of(EmitFormat /*unused*/) {
 struct Request : Policy {
   int free_count = 0; // the N of `--gpus free:N`
   int jobs_per_gpu = 1;
+  int lease_grace = 60; // seconds
   bool wait = false;
 
   bool no_shim = false;

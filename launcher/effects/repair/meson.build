@@ -1,0 +1,6 @@
+launcher_sources += files(
+  'confines.cpp',
+  'pages.cpp',
+  'repair.cpp',
+  'threads.cpp',
+)

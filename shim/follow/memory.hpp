@@ -1,0 +1,13 @@
+// Moves the pages that a process has already to the NUMA nodes of its new CPUs. Those that it
+// touches later land there by themselves.
+#pragma once
+
+#include "base/index_set.hpp"
+
+namespace gpubind {
+
+// Leaves alone what is shared with another process or has a memory policy of its own. Does
+// nothing where the kernel forbids it, or where it would take more than a few seconds.
+void move_pages_next_to(const CpuSet& cpus);
+
+} // namespace gpubind
