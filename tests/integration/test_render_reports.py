@@ -1,11 +1,12 @@
 """What `selftest` and `status` say of rendering."""
 
+import contextlib
 import json
 
 import pytest
 from harness.graphics import GraphicsNode, client
 from harness.paths import GPUBIND
-from harness.runs import out
+from harness.runs import out, started, worker
 
 
 @pytest.fixture
@@ -39,3 +40,22 @@ def test_selftest_says_why_a_node_cannot_render(node, entries, why):
     node.lists(*entries)
     status, detail = rendering_check(node.env)
     assert status == "skipped" and why in detail
+
+
+@pytest.mark.parametrize("api", ["egl", "vulkan"])
+@pytest.mark.parametrize(("mode", "strays"), [("off", [0, 1, 3]), ("auto", [])])
+def test_status_finds_the_ranks_that_render_on_anothers_gpu(node, api, mode, strays):
+    with contextlib.ExitStack() as stack:
+        ranks = []
+        for number in range(4):
+            env = node.env | worker(number, 4) | {"STAY": 1}
+            command = [GPUBIND, "--render", mode, "--", *client(api), "device:0"]
+            ranks.append(stack.enter_context(started(*command, env=env)))
+            assert ranks[-1].stdout.readline().startswith("0000:")
+        pids = [process.pid for process in ranks]
+        report = json.loads(out(GPUBIND, "status", "--json", *pids, env=node.env, status=None))
+    assert strays == sorted(
+        pids.index(process["pid"])
+        for process in report["processes"]
+        if any(finding["kind"] == "stray-rendering" for finding in process["findings"])
+    )
