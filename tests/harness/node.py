@@ -19,15 +19,16 @@ def address(position):
     return f"0000:{0x1A + position:02x}:00.0"
 
 
+def element(kind, index, cpus, nodes, inside="", more=""):
+    sets = {"cpuset": bitmap(cpus), "nodeset": bitmap(nodes)}
+    attributes = " ".join(
+        f'{name}="{mask}" complete_{name}="{mask}"' for name, mask in sets.items()
+    )
+    return f'<object type="{kind}" os_index="{index}" {attributes} {more}>\n{inside}</object>\n'
+
+
 def topology_xml(sockets, gpu_sockets, numa=True, pci_id="10de:2330"):
     """`sockets` lists the cores of each socket, and a core lists its CPUs."""
-
-    def element(kind, index, cpus, nodes, inside=""):
-        sets = {"cpuset": bitmap(cpus), "nodeset": bitmap(nodes)}
-        attributes = " ".join(
-            f'{name}="{mask}" complete_{name}="{mask}"' for name, mask in sets.items()
-        )
-        return f'<object type="{kind}" os_index="{index}" {attributes}>\n{inside}</object>\n'
 
     def gpus(socket):
         return "".join(

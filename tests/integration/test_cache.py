@@ -115,3 +115,10 @@ def test_a_new_device_makes_it_stale(node):
     was_used(node)
     node.add_device("0000:90:00.0", "10de:2330", "0x030200", B)
     assert not was_used(node)
+
+
+def test_a_gpus_corrected_locality_shows_at_once(node):
+    assert plan(env=node.live)["ranks"][0]["cpus"] == [B]
+    for pci, cpu in zip(node.gpus, (A, B)):
+        node.write(f"sys/bus/pci/devices/{pci}/local_cpulist", f"{cpu}\n")
+    assert plan(env=node.live)["ranks"][0]["cpus"] == [A]

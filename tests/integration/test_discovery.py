@@ -1,5 +1,6 @@
 """What is read from sysfs and from each vendor's driver, on made-up trees."""
 
+import shutil
 import socket
 
 import pytest
@@ -101,3 +102,84 @@ def test_the_users_hwloc_variables_do_not_reach_the_cache(node):
 def test_a_gpu_file_that_names_an_absent_gpu_is_refused(node):
     gpu_file = node.write("gpus", f"{socket.gethostname()}-gpu5\n")
     assert "PBS_GPUFILE" in refusal(GPUBIND, "--", "echo", env=node.env | {"PBS_GPUFILE": gpu_file})
+
+
+def add_port(node, number, cpu, layer, rate):
+    pci = f"0000:4{number}:00.0"
+    node.add_device(pci, "15b3:1021", "0x020000", cpu)
+    for name, text in {"state": "4: ACTIVE", "link_layer": layer, "rate": rate}.items():
+        node.write(f"sys/bus/pci/devices/{pci}/infiniband/mlx5_{number}/ports/1/{name}", text)
+
+
+@pytest.mark.parametrize(("ethernet", "winner"), [(25, 1), (100, 1), (400, 0)])
+def test_a_job_stays_on_the_fastest_fabric(node, ethernet, winner):
+    add_port(node, 0, A, "Ethernet", f"{ethernet} Gb/sec (1X EDR)")
+    add_port(node, 1, B, "InfiniBand", "100 Gb/sec (4X EDR)")
+    assert column(plan("--nic", env=node.live), "UCX_NET_DEVICES") == [f"mlx5_{winner}:1"] * 2
+
+
+def gpu_groups(node, *flags, **variables):
+    ranks = plan(*flags, env=node.live | variables)["ranks"]
+    return [[gpu["index"] for gpu in row["gpus"]] for row in ranks]
+
+
+def test_ranks_get_the_gpus_that_nvlink_joins(tmp_path):
+    node = Node(tmp_path, (A, A, A, A))
+    first, second, third, fourth = node.gpus
+    bridges = {"SIM_NVLINKS": f"{first}={third},{second}={fourth}"}
+    assert gpu_groups(node, "--ranks", 2, **bridges) == [[0, 2], [1, 3]]
+    show = [GPUBIND, "--", "printenv", "CUDA_VISIBLE_DEVICES"]
+    assert out(*show, env=node.live | bridges | rank(1, 2)) == "1,3"
+    switch = {"SIM_NVLINKS": ",".join(f"{gpu}=0000:f0:00.0" for gpu in node.gpus)}
+    assert gpu_groups(node, "--ranks", 2, **switch) == [[0, 1], [2, 3]]
+    assert "Links: NVSwitch, 25 GB/s: GPUs 0-3" in out(GPUBIND, "plan", env=node.live | switch)
+
+
+def test_ranks_get_the_gpus_that_xgmi_joins(tmp_path):
+    node = Node(tmp_path, (A, A, A, A), pci_id="1002:740f")
+    for number in range(4):
+        node.write(f"dev/dri/renderD{128 + number}")
+        home = f"sys/class/kfd/kfd/topology/nodes/{number}"
+        node.write(
+            f"{home}/properties",
+            f"simd_count 8\nlocation_id {0x1A + number << 8}\ndrm_render_minor {128 + number}\n",
+        )
+        node.write(f"{home}/io_links/0/properties", f"type 2\nnode_to {number ^ 1}\n")
+        node.write(
+            f"{home}/io_links/1/properties", f"type 11\nnode_to {3 - number}\nmax_bandwidth 50000\n"
+        )
+    assert gpu_groups(node, "--ranks", 2) == [[0, 3], [1, 2]]
+
+
+@pytest.mark.parametrize("sandbox", ["gvisor", "wsl2", "list", "uuids"])
+def test_gpus_that_sysfs_does_not_show_get_a_rank_each(node, sandbox):
+    for directory in ("sys", "proc") + (() if sandbox == "gvisor" else ("dev",)):
+        shutil.rmtree(node.root / directory)
+    if sandbox == "wsl2":
+        node.write("dev/dxg")
+    names = ["GPU-aa11", "GPU-bb22"] if sandbox == "uuids" else ["0", "1"]
+    env = node.live | (
+        {} if (node.root / "dev").exists() else {"CUDA_VISIBLE_DEVICES": ",".join(names)}
+    )
+    ranks = [out(GPUBIND, "--strict", "--", PROBE, env=env | rank(r, 2)) for r in range(2)]
+    assert placements("\n".join(ranks)) == [(names[0], f"{A}"), (names[1], f"{B}")]
+    if sandbox != "uuids":
+        run(GPUBIND, "doctor", env=env)
+
+
+@pytest.mark.parametrize(
+    ("files", "threads"),
+    [
+        ({"a/b/cpu.max": "max 100000", "a/cpu.max": "150000 100000"}, "1"),
+        ({"cpu.max": "50000 100000"}, "1"),
+        ({"a/b/cpu.max": "800000 100000"}, "2"),
+        ({"cpu/cpu.cfs_quota_us": "100000", "cpu/cpu.cfs_period_us": "100000"}, "1"),
+        ({"cpu/a/b/cpu.cfs_quota_us": "-1", "cpu/a/b/cpu.cfs_period_us": "100000"}, "2"),
+    ],
+)
+def test_threads_fit_a_cpu_quota(node, files, threads):
+    version_1 = "cfs" in next(iter(files))
+    node.write("proc/self/cgroup", "3:cpuset:/\n2:cpu,cpuacct:/a/b\n" * version_1 + "0::/a/b\n")
+    for name, text in files.items():
+        node.write(f"sys/fs/cgroup/{name}", text + "\n")
+    assert out(GPUBIND, "--", "printenv", "OMP_NUM_THREADS", env=node.live | rank(0, 1)) == threads

@@ -71,3 +71,21 @@ def test_a_visible_list_stays_text_in_the_emitted_script(node):
     assert out(*command, cwd=node.root) == name
     assert not (node.root / "x").exists()
     assert "no place for this rank" in run(*command, env=rank(1, 2), status=125).stderr
+
+
+def test_the_emitted_script_passes_over_a_variable_that_names_no_rank(node):
+    script = node.write("bind.sh", out(GPUBIND, "plan", "--emit", "sh", env=node.env))
+    show = ["sh", script, "printenv", "CUDA_VISIBLE_DEVICES"]
+    assert out(*show, env={"LOCAL_RANK": -1}) == "0"
+    assert out(*show, env=rank(1, 2) | {"LOCAL_RANK": "None"}) == "1"
+
+
+def test_a_template_stays_text(node):
+    text = '$(touch x) \'{{rank}}\' "`touch x`" ${HOME} {"a": {rank}}\nB=1'
+    expected = text.replace("{{rank}}", "{rank}", 1).replace(": {rank}", ": 1")
+    flags = ["--env", f"A={text}", "--env", "C={gpu}"]
+    script = node.write("bind.sh", out(GPUBIND, "plan", "--emit", "sh", *flags, env=node.env))
+    for launcher in (["sh", script], [GPUBIND, *flags, "--"]):
+        shown = out(*launcher, "printenv", "A", "C", env=node.env | rank(1, 2), cwd=node.root)
+        assert shown == expected + "\n1"
+    assert not (node.root / "x").exists()

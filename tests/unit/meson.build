@@ -1,8 +1,11 @@
 unit_sources = files(
   'allowance.cpp',
+  'cores.cpp',
+  'gpus.cpp',
   'main.cpp',
   'parsing.cpp',
   'placement.cpp',
   'properties.cpp',
   'ranks.cpp',
+  'variables.cpp',
 )

@@ -6,6 +6,7 @@
 
 #include <numeric>
 #include <random>
+#include <set>
 
 using namespace gpubind;
 using namespace gpubind::test;
@@ -19,17 +20,19 @@ public:
     for (int gpus = pick(0, 8); gpus > 0; --gpus)
       shape.gpu_nodes.push_back(pick(0, 9) == 0 ? -1 : pick(0, shape.nodes - 1));
     machine = make_machine(shape);
+    add_details();
     allowed.resize(machine.gpus.size());
     std::iota(allowed.begin(), allowed.end(), 0);
     std::shuffle(allowed.begin(), allowed.end(), random_);
     if (pick(0, 1) == 0)
       allowed.resize(pick(0, static_cast<int>(allowed.size())));
     request = request_of(cat("view=", std::array{"own", "own-first", "all"}[pick(0, 2)],
-                             pick(0, 4) == 0 ? " cpu-only-ranks=0" : ""));
+                             pick(0, 4) == 0 ? " cpu-only-ranks=0" : "", " nic"));
     job = imagine_job(machine, environment_of("CUDA_VISIBLE_DEVICES=" + join(allowed, ",")),
                       request, pick(1, 12));
     if (pick(0, 1) == 0)
       restrict_allowance();
+    job.cpu_quota = pick(0, 1) * pick(1, 20);
   }
 
   // A pool that lacks only a core, or an eighth of the node, may be other jobs' too.
@@ -46,6 +49,36 @@ public:
 
 private:
   int pick(int least, int most) { return least + static_cast<int>(random_() % (most - least + 1)); }
+
+  void add_details() {
+    const int last_node = static_cast<int>(machine.nodes.size()) - 1;
+    const bool hybrid = pick(0, 2) == 0;
+    for (Core& core : machine.cores)
+      core.slow = hybrid && pick(0, 1) == 0;
+    for (NumaNode& node : machine.nodes)
+      if (pick(0, 3) == 0)
+        node.hbm = {8 + node.id};
+    for (const Gpu& first : machine.gpus)
+      for (const Gpu& second : machine.gpus)
+        if (first.index < second.index && pick(0, 2) == 0)
+          machine.links.push_back(
+              {first.pci.address, second.pci.address, LinkKind::nvlink, 25000 * pick(1, 2)});
+    for (unsigned port = pick(0, 6); port > 0; --port)
+      machine.nics.push_back({{{0, 0x40 + port, 0, 0},
+                               0x15b3,
+                               1,
+                               0x0207,
+                               machine.cpus_of_node(pick(0, last_node)),
+                               ""},
+                              pick(0, 5) == 0 ? Fabric::efa : Fabric::verbs,
+                              cat("port", port),
+                              "",
+                              1,
+                              pick(0, 5) > 0,
+                              pick(0, 2) == 0,
+                              100 * pick(1, 4)});
+    machine.arrange();
+  }
 
   void restrict_allowance() {
     job.cpus = {pick(0, machine.cpus().count() - 1)};
@@ -118,6 +151,92 @@ TEST_CASE("every rank computes the same plan") {
       REQUIRE(plan.own().rank == LocalRank{rank});
       REQUIRE((cpus_of(plan) == cpus_of(first) && gpus_of(plan) == gpus_of(first)));
     }
+  });
+}
+
+TEST_CASE("a job with every GPU leaves no core idle on the sockets of its ranks") {
+  int checked = 0;
+  for_each_scenario([&](const Scenario& s, const Plan& plan) {
+    if (s.allowed.size() < s.machine.gpus.size() || !s.request.cpu_only_ranks.empty())
+      return;
+    CpuSet all;
+    CpuSet near;
+    for (const Placement& rank : plan.ranks) {
+      all |= rank.cpus;
+      near |= near_cpus(rank.gpus);
+    }
+    REQUIRE((s.machine.socket_cpus(near) & s.job.cpus).within(all));
+    ++checked;
+  });
+  CHECK(checked > 150);
+}
+
+TEST_CASE("links never leave a GPU idle or give one to two ranks") {
+  int regrouped = 0;
+  for_each_scenario([&](Scenario& s, const Plan&) {
+    const size_t gpus = s.machine.gpus.size();
+    for (size_t ranks = 2; ranks < gpus; ++ranks) {
+      const Plan plan = plan_for(s.machine, {static_cast<int>(ranks)});
+      std::vector<int> dealt;
+      for (const Placement& rank : plan.ranks) {
+        REQUIRE(rank.gpus.size() >= gpus / ranks);
+        for (const GrantedGpu& granted : rank.gpus)
+          dealt.push_back(granted.gpu->index);
+      }
+      regrouped += std::ranges::is_sorted(dealt) ? 0 : 1;
+      REQUIRE((dealt.size() == gpus && std::set(dealt.begin(), dealt.end()).size() == gpus));
+    }
+  });
+  CHECK(regrouped > 100);
+}
+
+TEST_CASE("a plan that does not ask for links is the same without them") {
+  for_each_scenario([](Scenario& s, const Plan& plan) {
+    s.machine.links.clear();
+    REQUIRE((needs_links(s.job, s.request) ||
+             gpus_of(place(s.machine, s.job, s.request)) == gpus_of(plan)));
+  });
+}
+
+TEST_CASE("ranks on one domain differ by at most one fast core and one core") {
+  for_each_scenario([](Scenario& s, const Plan&) {
+    for (Gpu& gpu : s.machine.gpus)
+      gpu.pci.near = s.machine.cpus();
+    const size_t ranks = s.machine.gpus.size();
+    if (ranks == 0 || ranks > s.machine.cores.size())
+      return;
+    std::set<long> fast;
+    std::set<long> all;
+    const Plan plan = plan_for(s.machine, {});
+    for (const Placement& rank : plan.ranks) {
+      fast.insert(std::ranges::count(cores_within(s.machine, rank.cpus), false, &Core::slow));
+      all.insert(rank.cores);
+    }
+    REQUIRE((*fast.rbegin() - *fast.begin() <= 1 && *all.rbegin() - *all.begin() <= 1));
+  });
+}
+
+TEST_CASE("all ranks are on one fabric with ports that are up and agree on NCCL's list") {
+  for_each_scenario([](const Scenario& s, const Plan& plan) {
+    const bool any_up = std::ranges::any_of(s.machine.nics, &Nic::up);
+    const Texts lists = variable_of(plan, "NCCL_IB_HCA");
+    REQUIRE(lists == Texts(lists.size(), lists[0]));
+    for (const Placement& rank : plan.ranks) {
+      REQUIRE(rank.nics.empty() != any_up);
+      for (const Nic* nic : rank.nics)
+        REQUIRE((nic->up && nic->fabric == plan.own().nic->fabric &&
+                 nic->ethernet == plan.own().nic->ethernet));
+    }
+  });
+}
+
+TEST_CASE("the job's threads fit its quota") {
+  for_each_scenario([](const Scenario& s, const Plan& plan) {
+    int total = 0;
+    for (const std::string& threads : variable_of(plan, "OMP_NUM_THREADS"))
+      total += parse_number(threads).value_or(0);
+    REQUIRE(total >= s.job.size);
+    REQUIRE((s.job.cpu_quota == 0 || total <= std::max(s.job.cpu_quota, s.job.size)));
   });
 }
 

@@ -184,7 +184,7 @@ void assign_cpus(Plan& plan, const Machine& machine, const Job& job, const Polic
       widen_to_domain(rank, plan.pool);
   if (division.idle > 0 && per_rank == 0)
     plan.remarks.add(Severity::note, Code{"idle-cores"}, count_of(division.idle, "core"),
-                     " next to no rank's GPU stay idle; --cpu-scope all hands them out");
+                     " next to no rank's GPU will be idle; --cpu-scope all hands out every core");
 }
 
 void check_nearness(Placement& rank, const Job& job, const Team& team) {

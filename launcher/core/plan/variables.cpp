@@ -56,7 +56,9 @@ public:
     const Vendor& vendor = *job_.gpus.vendor;
     const GpuList& reachable = job_.gpus.reachable;
     const size_t shown = reachable.empty() ? machine_.unlocated_gpus : reachable.size();
-    const bool narrows = job_.gpus.listed || join(names, ",") != count_up(shown);
+    // Scripts read the list to learn which GPUs they have leased.
+    const bool narrows =
+        job_.gpus.listed || policy_.free_gpus || join(names, ",") != count_up(shown);
     if (narrows)
       write_list(vendor, names);
     // CUDA counts GPUs of one model in PCI order anyway.

@@ -178,7 +178,7 @@ constexpr std::array others{
   Option{"nic", "", placing, Reach::inherited, parse_nic,
          "export the nearest ports; --nic=LIST limits them"},
   Option{"env", "NAME=TEMPLATE", placing, Reach::inherited, parse_env,
-         "export a variable, as in LOG=run.{rank}.log"},
+         "export a variable, as in LOG=run.{rank}.log", "\n"},
 };
 // clang-format on
 
