@@ -1,34 +1,64 @@
 shim_sources = files(
+  'cuda/contexts.cpp',
   'cuda/copies.cpp',
+  'cuda/default_device.cpp',
   'cuda/devices.cpp',
   'cuda/driver.cpp',
   'cuda/hooks.cpp',
   'cuda/lookup.cpp',
+  'cuda/owners.cpp',
   'cuda/peers.cpp',
+  'cuda/proof.cpp',
   'gpu/choice.cpp',
+  'gpu/usage.cpp',
+  'hip/hooks.cpp',
   'process/ask.cpp',
+  'process/backend.cpp',
+  'process/binders.cpp',
   'process/dlsym.cpp',
+  'process/elf.cpp',
+  'process/errand.cpp',
   'process/loader.cpp',
+  'process/references.cpp',
   'process/startup.cpp',
   'process/state.cpp',
 )
 subdir('follow')
 subdir('render')
 
-# Linked as C, which leaves libstdc++ out. One code segment fewer is one mmap fewer in every process.
+# One code segment fewer is one mmap fewer in every process.
+shim_link_args = [
+  '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
+  '-Wl,-z,initfirst,-z,nodelete,-z,noseparate-code,-Bsymbolic-functions,--gc-sections',
+]
+
+# The shim is inherited by programs of any libc. So it is linked with an empty library that only has
+# libc's name, which musl answers to as well, and asks for no version of any symbol.
+libc_name = custom_target(
+  output: 'libc_name',
+  command: [
+    meson.get_compiler('c').cmd_array(),
+    ['-shared', '-nostdlib', '-Wl,-soname,libc.so.6', '-xc', '/dev/null', '-o', '@OUTPUT@'],
+  ],
+)
+instrumented = get_option('b_sanitize') != 'none' or get_option('b_coverage') or get_option('fuzz')
+if not instrumented
+  shim_sources += files('process/libc.cpp')
+  shim_link_args += ['-nostdlib', '-Wl,--no-as-needed,' + libc_name.full_path(), '-Wl,--as-needed', '-lgcc']
+endif
+
+# Linked as C, which leaves libstdc++ out.
 shim = shared_library(
   'gpubind',
   shim_sources,
   # The shim's lookups with RTLD_NEXT must return into the shim.
   cpp_args: libc_only + ['-fno-optimize-sibling-calls'],
-  dependencies: [base_headers, dl, dependency('threads')],
+  dependencies: instrumented ? [base_headers, dl, dependency('threads')] : base_headers,
   link_with: base_code,
   link_language: 'c',
-  link_args: [
-    '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
-    '-Wl,-z,initfirst,-z,nodelete,-z,noseparate-code,-Bsymbolic,--gc-sections',
-  ],
-  link_depends: 'exports.map',
+  link_args: shim_link_args,
+  link_depends: ['exports.map', libc_name],
+  override_options: ['b_lundef=false'],
   gnu_symbol_visibility: 'hidden',
   install: true,
   install_dir: library_dir,

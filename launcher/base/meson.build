@@ -16,13 +16,16 @@ configure_file(
 
 # Code in the shim may need nothing but libc.
 libc_only = ['-fno-exceptions', '-fno-rtti', '-fno-threadsafe-statics', '-U_GLIBCXX_ASSERTIONS']
+# Nor may it need what only glibc, or only a new one, has: open64, __read_chk, __getauxval.
+libc_only += ['-U_FILE_OFFSET_BITS', '-U_FORTIFY_SOURCE', '-Wp,-U_FORTIFY_SOURCE']
+libc_only += cpp.get_supported_arguments('-mno-outline-atomics')
 # Unoptimised, string_view keeps calls into libstdc++ that can never be made.
 if get_option('optimization') in ['0', 'g'] and get_option('b_sanitize') == 'none'
   libc_only += '-O1'
 endif
 
 base_headers = declare_dependency(include_directories: include_directories('..'))
-base_sources = files('grant.cpp', 'kernel.cpp', 'message.cpp', 'programs.cpp', 'rank.cpp', 'record.cpp', 'start.cpp')
+base_sources = files('grant.cpp', 'iommu.cpp', 'kernel.cpp', 'message.cpp', 'programs.cpp', 'rank.cpp', 'record.cpp', 'start.cpp')
 base_code = static_library(
   'base',
   base_sources,

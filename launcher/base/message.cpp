@@ -11,7 +11,10 @@ void write_message(int rank, std::string_view level, std::string_view text) {
   utsname system{};
   uname(&system);
   std::string_view host = system.nodename;
-  std::array<char, PIPE_BUF> buffer{}; // a write to a pipe is atomic up to this size
+  // A write to a pipe is atomic up to PIPE_BUF. The shim may be on a small stack, so no more is
+  // taken than the line needs.
+  const size_t room = std::min<size_t>(PIPE_BUF, host.size() + level.size() + text.size() + 32);
+  const std::span buffer(static_cast<char*>(__builtin_alloca(room)), room);
   Writer line(buffer);
   line << "gpubind[" << take_field(host, '.');
   if (rank >= 0)

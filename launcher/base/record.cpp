@@ -33,6 +33,7 @@ void for_each_field(R& record, Visit visit) {
   visit("render", record.render);
   visit("follow", record.follow);
   visit("follow-memory", record.follow_memory);
+  visit("keep", record.keeps_cpus);
   visit("strict", record.strict);
   visit("verbose", record.verbose);
 }

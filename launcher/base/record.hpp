@@ -54,6 +54,7 @@ struct Record {
   RenderMode render = RenderMode::off;
   bool follow = false;
   bool follow_memory = true; // false under --memory none
+  bool keeps_cpus = false;   // the user has named them
   bool strict = false;
   bool verbose = false;
 };

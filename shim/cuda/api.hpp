@@ -2,6 +2,7 @@
 // tests/fixtures/abi_check.cpp holds these against the real cuda.h.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -17,6 +18,7 @@ constexpr Result success = 0;
 constexpr Result no_device = 100;
 constexpr Result invalid_context = 201;
 constexpr Result not_found = 500;
+constexpr Result not_ready = 600;
 constexpr Result peer_already_enabled = 704;
 constexpr Result peer_not_enabled = 705;
 constexpr Result too_many_peers = 711;
@@ -26,8 +28,14 @@ constexpr int memory_unified = 4;
 constexpr int attribute_context = 1;
 constexpr int attribute_memory_type = 2;
 constexpr int capture_mode_relaxed = 2;
+constexpr int link_native_atomics = 3;
+constexpr unsigned non_blocking = 1;
 constexpr int operand_pointer = 1;
 constexpr uintptr_t per_thread_stream = 2;
+
+struct IpcHandle {
+  std::array<char, 64> bytes;
+};
 
 struct Side2D {
   size_t x, y;

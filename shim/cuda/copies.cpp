@@ -1,25 +1,18 @@
 #include "cuda/copies.hpp"
 
-#include "cuda/devices.hpp"
-#include "cuda/driver.hpp"
+#include "cuda/owners.hpp"
 #include "cuda/peers.hpp"
-#include "process/state.hpp"
+
+#include <atomic>
+#include <span>
 
 namespace gpubind {
 namespace {
 
-bool worth_asking() {
-  return uses_several_devices() && current_record().peer != PeerMode::off;
-}
+constinit std::atomic<bool> watching;
 
-// Null for host memory, and for pools and mappings, which have access rules of their own.
-cuda::Context context_of(cuda::Pointer pointer) {
-  unsigned type = 0;
-  cuda::Context context = nullptr;
-  if (driver::api.pointer_attribute(&type, cuda::attribute_memory_type, pointer) == cuda::success &&
-      type == cuda::memory_device)
-    driver::api.pointer_attribute(&context, cuda::attribute_context, pointer);
-  return context;
+bool worth_asking() {
+  return watching.load(std::memory_order_relaxed);
 }
 
 template <class Copy>
@@ -33,9 +26,13 @@ void before_pitched_copy(const Copy* copy, cuda::Stream stream) {
 
 } // namespace
 
+void watch_copies() {
+  watching = true;
+}
+
 void before_copy(cuda::Pointer target, cuda::Pointer source, cuda::Stream stream) {
-  if (cuda::Context context = worth_asking() ? context_of(target) : nullptr)
-    prepare_pair(context, context_of(source), stream);
+  if (cuda::Context context = worth_asking() ? owner_of(target) : nullptr)
+    prepare_pair(context, owner_of(source), stream);
 }
 
 void before_copy(const cuda::Copy2D* copy, cuda::Stream stream) {

@@ -5,7 +5,10 @@
 
 namespace gpubind {
 
-// These ask the driver whose memory the addresses are, but only in a process with several GPUs.
+// The process uses several GPUs, and peer access is not off.
+void watch_copies();
+
+// These find out whose memory the addresses are, but only once copies are watched.
 void before_copy(cuda::Pointer target, cuda::Pointer source, cuda::Stream stream);
 void before_copy(const cuda::Copy2D* copy, cuda::Stream stream);
 void before_copy(const cuda::Copy3D* copy, cuda::Stream stream);

@@ -1,9 +1,13 @@
 #include "cuda/devices.hpp"
 
+#include "cuda/contexts.hpp"
+#include "cuda/copies.hpp"
+#include "cuda/default_device.hpp"
 #include "cuda/driver.hpp"
 #include "cuda/peers.hpp"
 #include "follow/follow.hpp"
 #include "gpu/choice.hpp"
+#include "gpu/usage.hpp"
 #include "process/state.hpp"
 
 #include <pthread.h>
@@ -19,15 +23,10 @@ constexpr int max_devices = 1024;
 
 std::atomic<bool> started;
 std::atomic<bool> rewritten; // the program changed the visible list before cuInit
-std::atomic<bool> drifted;   // it is on another GPU than planned
 std::atomic<int> seen_count{unknown};
 std::atomic<int> seen_home{unknown};
-std::atomic<int> first_choice{unknown}; // the first ordinal given to cudaSetDevice
 std::atomic<int> devices_used;
 std::array<std::atomic<bool>, max_devices> used;
-
-// Initial-exec, because the other models allocate through the loader.
-__attribute__((tls_model("initial-exec"))) thread_local bool thread_has_chosen = false;
 
 // The record of a rank that has a CUDA device, or null.
 const Record* rank_record() {
@@ -63,15 +62,10 @@ cuda::Device device_at(int ordinal) {
 }
 
 void drift(const Record& record, std::string_view pci) {
-  if (drifted.exchange(true))
-    return;
   seen_home = 0;
-  say(record.strict ? "error" : "warning", "this process is on GPU ", pci, ", not on the planned ",
-      record.gpus, record.strict ? "" : ", so its cores follow",
-      rewritten ? "; stop the program from setting CUDA_VISIBLE_DEVICES"
-                : "; export CUDA_DEVICE_ORDER=PCI_BUS_ID");
-  if (record.strict)
-    _exit(exit_failure);
+  note_drift(record, pci,
+             rewritten ? "stop the program from setting CUDA_VISIBLE_DEVICES"
+                       : "export CUDA_DEVICE_ORDER=PCI_BUS_ID");
 }
 
 // Asks the driver what it shows, since scripts rewrite the visible list.
@@ -100,20 +94,9 @@ void check_view(const Record& record) {
 
 void after_fork() {
   leave_domain_after_fork();
+  forget_usage_after_fork();
+  forget_contexts_after_fork();
   forget_peers_after_fork();
-}
-
-void note_use(cuda::Device device) {
-  if (device < 0 || device >= max_devices || used[device].exchange(true))
-    return;
-  const bool first = devices_used++ == 0;
-  const Record& record = current_record();
-  const driver::BusId pci(device);
-  explain("first context on device ", device, " (", pci.text(), ")");
-  if (first && rewritten && !record.gpus.empty() && !has_field(record.gpus, pci.text()))
-    drift(record, pci.text());
-  if (record.follow || drifted)
-    follow_gpu(record, pci.text());
 }
 
 } // namespace
@@ -138,73 +121,70 @@ cuda::Result after_init(cuda::Result result) {
   return result;
 }
 
+bool is_started() {
+  return started;
+}
+
 int fold_ordinal(int ordinal) {
   const Record* record = rank_record();
-  // The bound keeps a program that counts devices until one fails from counting for ever.
-  if (record == nullptr || ordinal <= 0 || ordinal >= record->fold_below)
-    return ordinal;
-  return fold_onto(ordinal, visible_count(*record));
+  return record != nullptr && may_mean_rank(*record, ordinal)
+             ? fold_onto(ordinal, visible_count(*record))
+             : ordinal;
 }
 
 int fold_runtime_ordinal(int ordinal) {
-  thread_has_chosen = true;
+  note_choice();
   const Record* record = rank_record();
-  if (record == nullptr || record->view != View::own_first || ordinal < 0)
-    return fold_ordinal(ordinal);
-  // A program that begins with its rank means its own GPU. One that begins elsewhere is going
-  // through the devices, and must reach each of them.
-  int first = unknown;
-  if (first_choice.compare_exchange_strong(first, ordinal))
-    first = ordinal;
-  if (ordinal == 0 || ordinal != record->rank || first != ordinal ||
+  if (record == nullptr || !means_own_gpu(*record, ordinal) ||
       (!started ? list_was_rewritten(*record) : rewritten.load()))
     return fold_ordinal(ordinal);
   explain("cudaSetDevice(", ordinal, ") means the rank's own GPU, device 0");
   return 0;
 }
 
-cuda::Device steer(cuda::Device device) {
+std::optional<cuda::Device> home_device() {
   const int home = home_ordinal();
-  if (home == 0 || device != device_at(0))
+  return home != 0 ? std::optional(device_at(home)) : std::nullopt;
+}
+
+cuda::Device steer(cuda::Device device, const void* caller) {
+  const std::optional<cuda::Device> home = home_device();
+  if (!home || device != device_at(0))
     return device;
   static constinit std::atomic<bool> told;
   if (!told.exchange(true))
-    explain("steering a library from device 0 to device ", home);
-  return device_at(home);
+    explain("steering a library from device 0 to device ", *home);
+  check_labels(caller);
+  return *home;
 }
 
-bool has_default_device() {
-  const Record* record = rank_record();
-  return record != nullptr && record->view == View::all;
-}
-
-void supply_default_context() {
-  if (thread_has_chosen || !started)
+void note_use(cuda::Device device) {
+  if (device < 0 || device >= max_devices || used[device].exchange(true))
     return;
-  thread_has_chosen = true;
-  const int home = home_ordinal();
-  cuda::Context context = nullptr;
-  if (home == 0 || api.current(&context) != cuda::success || context != nullptr)
-    return;
-  const cuda::Device device = device_at(home);
-  // A program that has chosen other devices has a mapping of its own, and wants no context here.
-  if ((devices_used > 0 && device < max_devices && !used[device]) ||
-      api.retain_primary(&context, device) != cuda::success)
-    return;
-  api.set_current(context);
-  explain("this thread has chosen no device, so it gets device ", home);
-  note_use(device);
+  const bool first = devices_used++ == 0;
+  const Record& record = current_record();
+  if (!first && record.peer != PeerMode::off)
+    watch_copies();
+  const driver::BusId pci(device);
+  explain("first context on device ", device, " (", pci.text(), ")");
+  if (first && rewritten && !record.gpus.empty() && !has_field(record.gpus, pci.text()))
+    drift(record, pci.text());
+  note_gpu(record, pci.text());
 }
 
 cuda::Result after_context(cuda::Result result, cuda::Device device) {
-  thread_has_chosen = true;
+  note_choice();
   if (result == cuda::success && started)
     note_use(device);
   return result;
 }
 
-bool uses_several_devices() {
-  return devices_used.load(std::memory_order_relaxed) > 1;
+bool is_used(cuda::Device device) {
+  return device >= 0 && device < max_devices && used[device];
+}
+
+bool uses_only_others(cuda::Device device) {
+  return devices_used > 0 && !is_used(device);
 }
 
 } // namespace gpubind

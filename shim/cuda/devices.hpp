@@ -1,13 +1,16 @@
-// Keeps a process on its GPU: folds ordinals, steers libraries, supplies the default device, and
-// notices when the process ends up elsewhere.
+// Keeps a process on its GPU: folds ordinals, steers libraries, and notices when the process ends
+// up elsewhere.
 #pragma once
 
 #include "cuda/api.hpp"
+
+#include <optional>
 
 namespace gpubind {
 
 void before_init();
 cuda::Result after_init(cuda::Result result);
+bool is_started();
 
 // The ordinal to use for one that a program asks the driver or the runtime for.
 int fold_ordinal(int ordinal);
@@ -15,19 +18,17 @@ int fold_runtime_ordinal(int ordinal);
 
 // A steered library's device 0 is the rank's GPU. Other devices stay what they are, so it does
 // not matter whether the library got its handle from cuDeviceGet or wrote 0 itself.
-cuda::Device steer(cuda::Device device);
+cuda::Device steer(cuda::Device device, const void* caller);
 
-// Whether a thread with no context may need another default than device 0.
-bool has_default_device();
-
-// Gives the calling thread a context on the rank's GPU, unless it has had one. cudart adopts the
-// current context where there is one, and only otherwise takes device 0.
-void supply_default_context();
+// The rank's GPU under the view `all`; nothing if that is device 0 anyway.
+std::optional<cuda::Device> home_device();
 
 // The program has made or retained a context on the device.
 cuda::Result after_context(cuda::Result result, cuda::Device device);
 
-// Whether it has done so on two or more.
-bool uses_several_devices();
+// It has done that, or has put something into the context that it was lent.
+void note_use(cuda::Device device);
+bool is_used(cuda::Device device);
+bool uses_only_others(cuda::Device device);
 
 } // namespace gpubind

@@ -3,28 +3,36 @@
 #include "base/chars.hpp"
 #include "process/loader.hpp"
 
+#include <dlfcn.h>
+
 namespace gpubind::driver {
 
 constinit Api api{};
 
+void* symbol(const char* name) {
+  static constinit std::atomic<void*> known;
+  void* handle = known.load();
+  if (handle == nullptr) {
+    const char* path = library_named("libcuda.so");
+    handle = path != nullptr ? dlopen(path, RTLD_LAZY | RTLD_NOLOAD) : nullptr;
+    if (handle == nullptr)
+      return nullptr;
+    known.store(handle); // never closed, so the pointers into it stay good
+  }
+  return quiet_lookup(handle, name);
+}
+
 void resolve() {
-  api.device_count.address = driver_symbol("cuDeviceGetCount");
-  api.device_at.address = driver_symbol("cuDeviceGet");
-  api.bus_id.address = driver_symbol("cuDeviceGetPCIBusId");
-  api.can_access_peer.address = driver_symbol("cuDeviceCanAccessPeer");
-  api.retain_primary.address = driver_symbol("cuDevicePrimaryCtxRetain");
-  api.release_primary.address = driver_symbol("cuDevicePrimaryCtxRelease_v2");
-  api.primary_state.address = driver_symbol("cuDevicePrimaryCtxGetState");
-  api.current.address = driver_symbol("cuCtxGetCurrent");
-  api.set_current.address = driver_symbol("cuCtxSetCurrent");
-  api.push.address = driver_symbol("cuCtxPushCurrent_v2");
-  api.pop.address = driver_symbol("cuCtxPopCurrent_v2");
-  api.current_device.address = driver_symbol("cuCtxGetDevice");
-  api.enable_peer.address = driver_symbol("cuCtxEnablePeerAccess");
-  api.disable_peer.address = driver_symbol("cuCtxDisablePeerAccess");
-  api.pointer_attribute.address = driver_symbol("cuPointerGetAttribute");
-  api.capture_status.address = driver_symbol("cuStreamIsCapturing");
-  api.exchange_capture_mode.address = driver_symbol("cuThreadExchangeStreamCaptureMode");
+#define GPUBIND_RESOLVE(member, name, ...) api.member.address = symbol(#name);
+  GPUBIND_DRIVER_CALLS(GPUBIND_RESOLVE)
+}
+
+std::optional<End> end_of(cuda::Context context) {
+  End end{context, 0};
+  if (context == nullptr ||
+      in_context(context, [&] { return api.current_device(&end.device); }) != cuda::success)
+    return std::nullopt;
+  return end;
 }
 
 BusId::BusId(cuda::Device device) {

@@ -5,44 +5,85 @@
 
 #include <array>
 #include <atomic>
+#include <optional>
 #include <string_view>
 
+// A row is X(member, symbol, parameters...).
+// clang-format off
+#define GPUBIND_DRIVER_CALLS(X) \
+  X(device_count, cuDeviceGetCount, int*) \
+  X(device_at, cuDeviceGet, cuda::Device*, int) \
+  X(bus_id, cuDeviceGetPCIBusId, char*, int, cuda::Device) \
+  X(can_access_peer, cuDeviceCanAccessPeer, int*, cuda::Device, cuda::Device) \
+  X(link_attribute, cuDeviceGetP2PAttribute, int*, int, cuda::Device, cuda::Device) \
+  X(retain_primary, cuDevicePrimaryCtxRetain, cuda::Context*, cuda::Device) \
+  X(release_primary, cuDevicePrimaryCtxRelease_v2, cuda::Device) \
+  X(primary_state, cuDevicePrimaryCtxGetState, cuda::Device, unsigned*, int*) \
+  X(from_green, cuCtxFromGreenCtx, cuda::Context*, void*) \
+  X(current, cuCtxGetCurrent, cuda::Context*) \
+  X(set_current, cuCtxSetCurrent, cuda::Context) \
+  X(push, cuCtxPushCurrent_v2, cuda::Context) \
+  X(pop, cuCtxPopCurrent_v2, cuda::Context*) \
+  X(current_device, cuCtxGetDevice, cuda::Device*) \
+  X(enable_peer, cuCtxEnablePeerAccess, cuda::Context, unsigned) \
+  X(disable_peer, cuCtxDisablePeerAccess, cuda::Context) \
+  X(pointer_attribute, cuPointerGetAttribute, void*, int, cuda::Pointer) \
+  X(capture_status, cuStreamIsCapturing, cuda::Stream, int*) \
+  X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, int*) \
+  X(create_stream, cuStreamCreateWithPriority, cuda::Stream*, unsigned, int) \
+  X(query_stream, cuStreamQuery, cuda::Stream) \
+  X(allocate, cuMemAlloc_v2, cuda::Pointer*, size_t) \
+  X(allocate_host, cuMemHostAlloc, void**, size_t, unsigned) \
+  X(upload, cuMemcpyHtoDAsync_v2, cuda::Pointer, const void*, size_t, cuda::Stream) \
+  X(download, cuMemcpyDtoHAsync_v2, void*, cuda::Pointer, size_t, cuda::Stream) \
+  X(copy_peer, cuMemcpyPeerAsync, cuda::Pointer, cuda::Context, cuda::Pointer, cuda::Context, size_t, \
+    cuda::Stream)
+// clang-format on
+
 namespace gpubind::driver {
+
+// The symbol in libcuda itself; null if libcuda is not loaded.
+void* symbol(const char* name);
 
 template <class... Arguments>
 class Function {
 public:
-  cuda::Result operator()(Arguments... arguments) const {
-    auto* function =
-        reinterpret_cast<cuda::Result (*)(Arguments...)>(address.load(std::memory_order_acquire));
-    return function != nullptr ? function(arguments...) : cuda::not_found;
+  [[nodiscard]] auto get() const {
+    auto* function = reinterpret_cast<decltype(&absent)>(address.load(std::memory_order_acquire));
+    return function != nullptr ? function : absent;
   }
+  cuda::Result operator()(Arguments... arguments) const { return get()(arguments...); }
   std::atomic<void*> address;
+
+private:
+  static cuda::Result absent(Arguments... /*unused*/) { return cuda::not_found; }
 };
 
 struct Api {
-  Function<int*> device_count;
-  Function<cuda::Device*, int> device_at;
-  Function<char*, int, cuda::Device> bus_id;
-  Function<int*, cuda::Device, cuda::Device> can_access_peer;
-  Function<cuda::Context*, cuda::Device> retain_primary;
-  Function<cuda::Device> release_primary;
-  Function<cuda::Device, unsigned*, int*> primary_state;
-  Function<cuda::Context*> current;
-  Function<cuda::Context> set_current;
-  Function<cuda::Context> push;
-  Function<cuda::Context*> pop;
-  Function<cuda::Device*> current_device;
-  Function<cuda::Context, unsigned> enable_peer;
-  Function<cuda::Context> disable_peer;
-  Function<void*, int, cuda::Pointer> pointer_attribute;
-  Function<cuda::Stream, int*> capture_status;
-  Function<int*> exchange_capture_mode;
+#define GPUBIND_MEMBER(member, name, ...) Function<__VA_ARGS__> member;
+  GPUBIND_DRIVER_CALLS(GPUBIND_MEMBER)
 };
 
 // Filled in by `resolve`, before any lock is taken. A function that the driver lacks fails.
 extern Api api;
 void resolve();
+
+template <class Work>
+cuda::Result in_context(cuda::Context context, Work work) {
+  if (const cuda::Result error = api.push(context))
+    return error;
+  const cuda::Result result = work();
+  api.pop(&context);
+  return result;
+}
+
+// One end of a copy.
+struct End {
+  cuda::Context context;
+  cuda::Device device;
+};
+
+std::optional<End> end_of(cuda::Context context);
 
 // In lower case with a domain of four digits, as the record has it; empty on failure.
 class BusId {

@@ -41,71 +41,109 @@
 
 #define GPUBIND_CONTEXT_HOOKS(X) \
   X(cuDevicePrimaryCtxRetain, always, (Context* out, Device d), \
-    d = call.own(d), after_context(call(out, d), d)) \
+    d = call.own(d), after_context(retain_primary(call.real(), out, d), d)) \
   GPUBIND_WITH_V2(X, cuCtxCreate, always, (Context* out, unsigned flags, Device d), \
-    d = call.own(d), after_context(call(out, flags, d), d)) \
+    d = call.own(d), after_new_context(call(out, flags, d), out, d)) \
   X(cuCtxCreate_v3, always, (Context* out, void* affinity, int count, unsigned flags, Device d), \
-    d = call.own(d), after_context(call(out, affinity, count, flags, d), d)) \
+    d = call.own(d), after_new_context(call(out, affinity, count, flags, d), out, d)) \
   X(cuCtxCreate_v4, always, (Context* out, void* settings, unsigned flags, Device d), \
-    d = call.own(d), after_context(call(out, settings, flags, d), d)) \
+    d = call.own(d), after_new_context(call(out, settings, flags, d), out, d)) \
   GPUBIND_WITH_V2(X, cuDevicePrimaryCtxRelease, always, (Device d), \
     release_primary(call.real(), call.own(d))) \
   GPUBIND_WITH_V2(X, cuDevicePrimaryCtxReset, always, (Device d), \
     reset_primary(call.real(), call.own(d))) \
   GPUBIND_WITH_V2(X, cuCtxDestroy, always, (Context c), destroy_context(call.real(), c)) \
+  X(cuCtxDetach, always, (Context c), detach_context(call.real(), c)) \
+  X(cuGreenCtxDestroy, always, (void* green), destroy_green_context(call.real(), green)) \
+  X(cuCtxSetCurrent, defaulted, (Context c), before_switch(c), after_switch(call(c), c, false)) \
+  GPUBIND_WITH_V2(X, cuCtxPushCurrent, defaulted, (Context c), \
+    before_switch(c), after_switch(call(c), c, true)) \
   X(cuCtxGetCurrent, defaulted, (Context* out), supply_default_context(), call(out)) \
   X(cuCtxGetDevice, defaulted, (Device* out), supply_default_context(), call(out)) \
   X(cuCtxGetDevice_v2, defaulted, (Device* out, Context c), \
     c == nullptr ? supply_default_context() : void(), call(out, c)) \
-  X(cuCtxEnablePeerAccess, always, (Context c, unsigned flags), enable_peer(call.real(), c, flags)) \
+  X(cuCtxEnablePeerAccess, always, (Context c, unsigned flags), \
+    before_work(), enable_peer(call.real(), c, flags)) \
   X(cuCtxDisablePeerAccess, always, (Context c), disable_peer(call.real(), c))
+
+// Work in a context begins with one of these: memory, code, a stream or an event.
+#define GPUBIND_WORK(X, symbol, parameters, ...) \
+  X(symbol, defaulted, parameters, before_work(), call(__VA_ARGS__))
+
+#define GPUBIND_WORK_HOOKS(X) \
+  GPUBIND_WORK(X, cuMemAlloc_v2, (Pointer* out, size_t size), out, size) \
+  GPUBIND_WORK(X, cuMemAllocPitch_v2, (Pointer* out, size_t* pitch, size_t w, size_t h, unsigned unit), \
+    out, pitch, w, h, unit) \
+  GPUBIND_WORK(X, cuMemAllocManaged, (Pointer* out, size_t size, unsigned flags), out, size, flags) \
+  GPUBIND_WORK(X, cuMemAllocAsync, (Pointer* out, size_t size, Stream s), out, size, s) \
+  GPUBIND_WORK(X, cuMemAllocAsync_ptsz, (Pointer* out, size_t size, Stream s), out, size, s) \
+  GPUBIND_WORK(X, cuMemAllocHost_v2, (void** out, size_t size), out, size) \
+  GPUBIND_WORK(X, cuMemHostAlloc, (void** out, size_t size, unsigned flags), out, size, flags) \
+  GPUBIND_WORK(X, cuMemHostRegister_v2, (void* host, size_t size, unsigned flags), host, size, flags) \
+  GPUBIND_WORK(X, cuArrayCreate_v2, (void* out, const void* shape), out, shape) \
+  GPUBIND_WORK(X, cuArray3DCreate_v2, (void* out, const void* shape), out, shape) \
+  GPUBIND_WORK(X, cuIpcOpenMemHandle_v2, (Pointer* out, IpcHandle handle, unsigned flags), \
+    out, handle, flags) \
+  GPUBIND_WORK(X, cuModuleLoad, (void* out, const char* path), out, path) \
+  GPUBIND_WORK(X, cuModuleLoadData, (void* out, const void* image), out, image) \
+  GPUBIND_WORK(X, cuModuleLoadFatBinary, (void* out, const void* image), out, image) \
+  GPUBIND_WORK(X, cuModuleLoadDataEx, \
+    (void* out, const void* image, unsigned count, void* options, void** values), \
+    out, image, count, options, values) \
+  GPUBIND_WORK(X, cuStreamCreate, (Stream* out, unsigned flags), out, flags) \
+  GPUBIND_WORK(X, cuStreamCreateWithPriority, (Stream* out, unsigned flags, int priority), \
+    out, flags, priority) \
+  GPUBIND_WORK(X, cuEventCreate, (void* out, unsigned flags), out, flags)
 
 #define GPUBIND_LINEAR_COPY(X, sync, async) \
   GPUBIND_SYNC(X, sync, (Pointer to, Pointer from, size_t size), \
-    before_copy(to, from, call.stream()), call(to, from, size)) \
+    before_copy(to, from, call.stream()), after_copy(call(to, from, size))) \
   GPUBIND_ASYNC(X, async, (Pointer to, Pointer from, size_t size, Stream s), \
-    before_copy(to, from, call.stream(s)), call(to, from, size, s))
+    before_copy(to, from, call.stream(s)), after_copy(call(to, from, size, s)))
 
 #define GPUBIND_PITCHED_COPY(X, sync, async, Copy, prepare) \
-  GPUBIND_SYNC(X, sync, (const Copy* copy), prepare(copy, call.stream()), call(copy)) \
-  GPUBIND_ASYNC(X, async, (const Copy* copy, Stream s), prepare(copy, call.stream(s)), call(copy, s))
+  GPUBIND_SYNC(X, sync, (const Copy* copy), prepare(copy, call.stream()), after_copy(call(copy))) \
+  GPUBIND_ASYNC(X, async, (const Copy* copy, Stream s), \
+    prepare(copy, call.stream(s)), after_copy(call(copy, s)))
 
 #define GPUBIND_COPY_HOOKS(X) \
+  X(cuMemFree_v2, always, (Pointer memory), after_free(call(memory))) \
   GPUBIND_SYNC(X, cuMemcpyPeer, (Pointer to, Context a, Pointer from, Context b, size_t size), \
-    before_peer_copy(to, a, from, b, call.stream()), call(to, a, from, b, size)) \
+    before_peer_copy(to, a, from, b, call.stream()), after_copy(call(to, a, from, b, size))) \
   GPUBIND_ASYNC(X, cuMemcpyPeerAsync, \
     (Pointer to, Context a, Pointer from, Context b, size_t size, Stream s), \
-    before_peer_copy(to, a, from, b, call.stream(s)), call(to, a, from, b, size, s)) \
+    before_peer_copy(to, a, from, b, call.stream(s)), after_copy(call(to, a, from, b, size, s))) \
   GPUBIND_LINEAR_COPY(X, cuMemcpy, cuMemcpyAsync) \
   GPUBIND_LINEAR_COPY(X, cuMemcpyDtoD_v2, cuMemcpyDtoDAsync_v2) \
   GPUBIND_PITCHED_COPY(X, cuMemcpy2D_v2, cuMemcpy2DAsync_v2, Copy2D, before_copy) \
   GPUBIND_PITCHED_COPY(X, cuMemcpy3D_v2, cuMemcpy3DAsync_v2, Copy3D, before_copy) \
   GPUBIND_PITCHED_COPY(X, cuMemcpy3DPeer, cuMemcpy3DPeerAsync, Copy3D, before_peer_copy) \
   GPUBIND_SYNC(X, cuMemcpy2DUnaligned_v2, (const Copy2D* copy), \
-    before_copy(copy, call.stream()), call(copy)) \
+    before_copy(copy, call.stream()), after_copy(call(copy))) \
   GPUBIND_ASYNC(X, cuMemcpyBatchAsync, \
     (Pointer* to, Pointer* from, size_t* sizes, size_t count, void* attributes, size_t* starts, \
      size_t kinds, size_t* failed, Stream s), \
     before_copies(to, from, count, call.stream(s)), \
-    call(to, from, sizes, count, attributes, starts, kinds, failed, s)) \
+    after_copy(call(to, from, sizes, count, attributes, starts, kinds, failed, s))) \
   GPUBIND_ASYNC(X, cuMemcpyBatchAsync_v2, \
     (Pointer* to, Pointer* from, size_t* sizes, size_t count, void* attributes, size_t* starts, \
      size_t kinds, Stream s), \
     before_copies(to, from, count, call.stream(s)), \
-    call(to, from, sizes, count, attributes, starts, kinds, s)) \
+    after_copy(call(to, from, sizes, count, attributes, starts, kinds, s))) \
   GPUBIND_ASYNC(X, cuMemcpy3DBatchAsync, \
     (size_t count, BatchCopy3D* copies, size_t* failed, unsigned long long flags, Stream s), \
-    before_copies(copies, count, call.stream(s)), call(count, copies, failed, flags, s)) \
+    before_copies(copies, count, call.stream(s)), after_copy(call(count, copies, failed, flags, s))) \
   GPUBIND_ASYNC(X, cuMemcpy3DBatchAsync_v2, \
     (size_t count, BatchCopy3D* copies, unsigned long long flags, Stream s), \
-    before_copies(copies, count, call.stream(s)), call(count, copies, flags, s)) \
+    before_copies(copies, count, call.stream(s)), after_copy(call(count, copies, flags, s))) \
   GPUBIND_ASYNC(X, cuMemcpyWithAttributesAsync, \
     (Pointer to, Pointer from, size_t size, void* attributes, Stream s), \
-    before_copy(to, from, call.stream(s)), call(to, from, size, attributes, s)) \
+    before_copy(to, from, call.stream(s)), after_copy(call(to, from, size, attributes, s))) \
   GPUBIND_ASYNC(X, cuMemcpy3DWithAttributesAsync, \
     (BatchCopy3D* copy, unsigned long long flags, Stream s), \
-    before_copies(copy, 1, call.stream(s)), call(copy, flags, s))
+    before_copies(copy, 1, call.stream(s)), after_copy(call(copy, flags, s)))
 
 #define GPUBIND_HOOKS(X) \
-  GPUBIND_ENTRY_HOOKS(X) GPUBIND_DEVICE_HOOKS(X) GPUBIND_CONTEXT_HOOKS(X) GPUBIND_COPY_HOOKS(X)
+  GPUBIND_ENTRY_HOOKS(X) GPUBIND_DEVICE_HOOKS(X) GPUBIND_CONTEXT_HOOKS(X) \
+  GPUBIND_WORK_HOOKS(X) GPUBIND_COPY_HOOKS(X)
 // clang-format on

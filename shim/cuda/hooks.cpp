@@ -2,9 +2,12 @@
 
 #include "cuda/hooks.hpp"
 
+#include "cuda/contexts.hpp"
 #include "cuda/copies.hpp"
+#include "cuda/default_device.hpp"
 #include "cuda/devices.hpp"
 #include "cuda/hook_list.hpp"
+#include "cuda/owners.hpp"
 #include "cuda/peers.hpp"
 #include "gpu/choice.hpp"
 #include "process/loader.hpp"
@@ -26,30 +29,11 @@ enum class Route { linked, looked_up, steered };
 std::array<std::atomic<void*>, static_cast<size_t>(Id::count)> next_definitions;
 std::array<std::atomic<void*>, static_cast<size_t>(Id::count)> looked_up_targets;
 
-// cudaSetDevice is resolved for each call site, as a process may hold several cudarts.
-void* runtime_target(const char* name, const void* caller) {
-  struct Site {
-    std::atomic<const void*> caller;
-    std::atomic<void*> target;
-  };
-  static constinit std::array<Site, 64> sites{};
-  for (Site& site : sites) {
-    const void* owner = site.caller.load(std::memory_order_relaxed);
-    if (owner == nullptr && site.caller.compare_exchange_strong(owner, caller))
-      owner = caller;
-    if (owner != caller)
-      continue;
-    if (site.target.load() == nullptr)
-      site.target = resolve_for_call(name, caller);
-    return site.target;
-  }
-  return resolve_for_call(name, caller);
-}
-
 __attribute__((noinline)) void* resolve_linked(size_t index, const void* caller) {
   const Hook& hook = hooks()[index];
+  static constinit CallSites runtime_sites; // cudaSetDevice is the runtime's only hook
   if (hook.when == When::runtime)
-    return runtime_target(hook.name, caller);
+    return runtime_sites.target(hook.name, caller);
   return next_definitions[index] = resolve_for_call(hook.name, caller);
 }
 
@@ -77,7 +61,9 @@ public:
     return route == Route::steered || (route == Route::linked && is_steered(caller_));
   }
 
-  [[nodiscard]] Device own(Device device) const { return steered() ? steer(device) : device; }
+  [[nodiscard]] Device own(Device device) const {
+    return steered() ? steer(device, caller_) : device;
+  }
 
   Result own_result(Result result, Device* device) const {
     if (result == success)
@@ -95,6 +81,18 @@ private:
   const void* caller_;
 };
 
+// A created context is also pushed onto the thread's stack.
+Result after_new_context(Result result, const Context* out, Device device) {
+  if (after_create(result, out) == success)
+    after_switch(result, *out, true);
+  return after_context(result, device);
+}
+
+Result after_free(Result result) {
+  forget_owners();
+  return result;
+}
+
 constexpr bool is_per_thread(std::string_view symbol) {
   return symbol.ends_with("_ptds") || symbol.ends_with("_ptsz");
 }
@@ -110,18 +108,19 @@ constexpr bool is_per_thread(std::string_view symbol) {
     return call.real() != nullptr ? (__VA_ARGS__) : no_device;                                     \
   }
 
-#define GPUBIND_DEFINE(symbol, when, parameters, ...)                                              \
-  template <Route route>                                                                           \
-  static Result symbol##_found parameters GPUBIND_BODY(symbol, route, parameters,                  \
-                                                       __VA_ARGS__) extern "C"                     \
-      __attribute__((visibility("default"))) Result symbol parameters                              \
-      GPUBIND_BODY(symbol, Route::linked, parameters, __VA_ARGS__)
+// clang-format off
+#define GPUBIND_DEFINE(symbol, when, parameters, ...) \
+  template <Route route> \
+  static Result symbol##_found parameters GPUBIND_BODY(symbol, route, parameters, __VA_ARGS__) \
+  extern "C" __attribute__((used)) Result gpubind_##symbol parameters \
+    GPUBIND_BODY(symbol, Route::linked, parameters, __VA_ARGS__) \
+  GPUBIND_EXPORT_AS(symbol, gpubind_##symbol)
+// clang-format on
 
 GPUBIND_HOOKS(GPUBIND_DEFINE)
 
 #define GPUBIND_ROW(symbol, when, ...)                                                             \
-  {#symbol, When::when, reinterpret_cast<void*>(symbol),                                           \
-   reinterpret_cast<void*>(symbol##_found<Route::looked_up>),                                      \
+  {#symbol, When::when, reinterpret_cast<void*>(symbol##_found<Route::looked_up>),                 \
    reinterpret_cast<void*>(symbol##_found<Route::steered>)},
 // NOLINTEND(bugprone-macro-parentheses)
 

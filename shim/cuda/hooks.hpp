@@ -20,7 +20,6 @@ enum class When {
 struct Hook {
   const char* name;
   When when;
-  void* exported;  // reached by linking; goes on to the next definition
   void* looked_up; // handed out by dlsym and cuGetProcAddress; goes on to `target`
   void* steered;   // the same, for a steered library
 

@@ -1,7 +1,8 @@
 // The roads to the driver that pass no linker: dlsym and cuGetProcAddress. cudart takes only
 // these, so exporting cuInit alone would catch no real program.
 
-#include "cuda/devices.hpp"
+#include "cuda/default_device.hpp"
+#include "cuda/driver.hpp"
 #include "cuda/hooks.hpp"
 #include "gpu/choice.hpp"
 #include "process/backend.hpp"
@@ -25,12 +26,14 @@ void* substitute(const Hook& hook, void* real, bool steered) {
   // A hook has one target, so a second copy of the library goes unhooked.
   if (void* first = nullptr; !hook.target().compare_exchange_strong(first, real) && first != real)
     return real;
+  if (hook.when == When::runtime)
+    keep_loaded(real);
   return steered ? hook.steered : hook.looked_up;
 }
 
 void* offer(const char* name, void* real, const void* caller) {
   const Hook& hook = *find_hook(name);
-  if (hook.when != When::runtime && real != driver_symbol(name))
+  if (hook.when != When::runtime && real != driver::symbol(name))
     return real;
   return substitute(hook, real, is_steered(caller));
 }
@@ -47,7 +50,7 @@ cuda::Result after_lookup(cuda::Result result, const char* name, void** found, b
   // One name has several signatures, by version and by stream. The driver answers with the address
   // of an exported symbol, which tells which; a version that is newer than the shim matches none.
   for (const Hook& hook : hooks())
-    if (std::string_view(hook.name).starts_with(name) && *found == driver_symbol(hook.name)) {
+    if (std::string_view(hook.name).starts_with(name) && *found == driver::symbol(hook.name)) {
       *found = substitute(hook, *found, steered);
       break;
     }

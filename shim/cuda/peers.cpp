@@ -1,96 +1,39 @@
 #include "cuda/peers.hpp"
 
-#include "cuda/driver.hpp"
+#include "cuda/owners.hpp"
+#include "cuda/pairs.hpp"
+#include "cuda/proof.hpp"
 #include "process/lock.hpp"
 #include "process/state.hpp"
 
-#include <utility>
+#include <bit>
 
 namespace gpubind {
 namespace {
 
 using driver::api;
+using driver::End;
+using driver::end_of;
+using driver::in_context;
 
-// The pairs whose copies need nothing more from the shim, as fingerprints. Readers take no lock.
-// A wrong answer either way costs time only: the driver copies correctly with or without access.
-class SettledPairs {
-public:
-  [[nodiscard]] bool has(cuda::Context a, cuda::Context b) const {
-    const uint64_t key = key_of(a, b);
-    return slots_[slot_for(key)].load(std::memory_order_relaxed) == key;
-  }
-  void add(cuda::Context a, cuda::Context b) {
-    const uint64_t key = key_of(a, b);
-    slots_[slot_for(key)].store(key, std::memory_order_relaxed);
-    in_use_ = true;
-  }
-  void clear() {
-    if (std::exchange(in_use_, false))
-      for (auto& slot : slots_)
-        slot.store(0, std::memory_order_relaxed);
-  }
-
-private:
-  static constexpr int index_bits = 12;
-  static constexpr size_t probes = 16;
-
-  static uint64_t key_of(cuda::Context a, cuda::Context b) {
-    const auto x = reinterpret_cast<uintptr_t>(a);
-    const auto y = reinterpret_cast<uintptr_t>(b);
-    return (std::min(x, y) * 0x9e3779b97f4a7c15U + std::max(x, y) * 0xc2b2ae3d27d4eb4fU) | 1;
-  }
-
-  [[nodiscard]] size_t slot_for(uint64_t key) const {
-    size_t slot = key >> (64 - index_bits);
-    for (const size_t last = slot + probes - 1; slot < last; ++slot)
-      if (const uint64_t held = slots_[slot].load(std::memory_order_relaxed);
-          held == key || held == 0)
-        break;
-    return slot;
-  }
-
-  std::array<std::atomic<uint64_t>, (size_t{1} << index_bits) + probes> slots_{};
-  bool in_use_ = false;
+// What is known of direct copies between two devices. It outlives their contexts.
+struct Route {
+  enum class Verdict : char { unknown, proved, refused } verdict;
+  unsigned copies; // that have waited for a verdict
 };
 
-enum class Access { lazy, by_program, deferred };
+constexpr int max_devices = 64;
 
-struct End {
-  cuda::Context context;
-  cuda::Device device;
-};
-
-struct Link {
-  End from, to;
-  Access access;
-};
-
-// The pairs that are not off. Past its capacity, no more are made lazy or deferred.
-class Links {
-public:
-  [[nodiscard]] std::span<Link> all() { return {links_.data(), count_}; }
-  [[nodiscard]] bool full() const { return count_ == links_.size(); }
-  Link* find(cuda::Context from, cuda::Context to) {
-    for (Link& link : all())
-      if (link.from.context == from && link.to.context == to)
-        return &link;
-    return nullptr;
-  }
-  void add(const Link& link) {
-    if (!full())
-      links_[count_++] = link;
-  }
-  void remove(Link* link) { *link = links_[--count_]; }
-  void clear() { count_ = 0; }
-
-private:
-  std::array<Link, 4096> links_{};
-  size_t count_ = 0;
-};
-
-constinit Mutex mutex; // over `links` and the writers of `settled`
+constinit Mutex mutex; // over `links`, `routes`, the proofs and the writers of `settled`
+constinit std::array<std::array<Route, max_devices>, max_devices> routes{};
 constinit Links links;
 constinit SettledPairs settled;
+constinit std::atomic<bool> in_use;
+
+// Threads that are on their way to the driver with a copy whose pair has no verdict. A proof must
+// not enable the pair under them.
+constinit std::atomic<int> unsettled_copies;
+__attribute__((tls_model("initial-exec"))) thread_local bool is_unsettled = false;
 
 // Another interposer may stand between a hook and the driver, and call the driver through a
 // pointer that it got from the shim.
@@ -110,23 +53,6 @@ private:
 PeerMode peer_mode() {
   const bool running = api.current.address.load() != nullptr;
   return running && !inside ? current_record().peer : PeerMode::off;
-}
-
-template <class Work>
-cuda::Result in_context(cuda::Context context, Work work) {
-  if (const cuda::Result error = api.push(context))
-    return error;
-  const cuda::Result result = work();
-  api.pop(&context);
-  return result;
-}
-
-std::optional<End> end_of(cuda::Context context) {
-  End end{context, 0};
-  if (context == nullptr ||
-      in_context(context, [&] { return api.current_device(&end.device); }) != cuda::success)
-    return std::nullopt;
-  return end;
 }
 
 bool can_link(const End& from, const End& to) {
@@ -149,7 +75,7 @@ cuda::Result enable_with_room(End from, End to, Enable enable) {
   for (const cuda::Device crowded : {from.device, to.device})
     while (result == cuda::too_many_peers) {
       const auto victim = std::ranges::find_if(links.all(), [&](const Link& link) {
-        return link.access == Access::lazy &&
+        return link.access == Access::lazy && !link.from_ending && !link.to_ending &&
                (link.from.device == crowded || link.to.device == crowded);
       });
       if (victim == links.all().end())
@@ -164,23 +90,84 @@ cuda::Result enable_with_room(End from, End to, Enable enable) {
   return result;
 }
 
-void open_direction(const End& from, const End& to) {
-  const auto enable = [&] {
-    return in_context(from.context, [&] { return api.enable_peer(to.context, 0); });
-  };
-  const Link* link = links.find(from.context, to.context);
-  const bool deferred = link != nullptr && link->access == Access::deferred;
-  if (!deferred && (link != nullptr || links.full() || !can_link(from, to)))
-    return;
-  const cuda::Result result = deferred ? enable_with_room(from, to, enable) : enable();
-  if (result != cuda::success)
-    return explain("no peer access from device ", from.device, " to ", to.device, " (error ",
-                   result, ")");
-  if (deferred)
-    links.find(from.context, to.context)->access = Access::by_program;
+cuda::Result enable_direction(const End& from, const End& to) {
+  const cuda::Result result =
+      in_context(from.context, [&] { return api.enable_peer(to.context, 0); });
+  if (result == cuda::success)
+    explain("enabled peer access from device ", from.device, " to ", to.device, " for a copy");
   else
-    links.add({from, to, Access::lazy});
-  explain("enabled peer access from device ", from.device, " to ", to.device, " for a copy");
+    explain("no peer access from device ", from.device, " to ", to.device, " (error ", result, ")");
+  return result;
+}
+
+// The program asked for these, so they need no proof.
+void keep_promise(const End& from, const End& to) {
+  const Link* link = links.find(from.context, to.context);
+  if (link != nullptr && link->access == Access::deferred &&
+      enable_with_room(from, to, [&] { return enable_direction(from, to); }) == cuda::success)
+    links.find(from.context, to.context)->access = Access::by_program;
+}
+
+bool can_add(const End& from, const End& to) {
+  return links.find(from.context, to.context) == nullptr && !links.full() && can_link(from, to);
+}
+
+// Both ways, since the documentation leaves open which one the driver's copy needs.
+bool add_lazy(const End& a, const End& b) {
+  bool added = false;
+  for (const auto& [from, to] : {std::pair(a, b), std::pair(b, a)})
+    if (can_add(from, to) && enable_direction(from, to) == cuda::success) {
+      links.add({from, to, Access::lazy});
+      added = true;
+    }
+  return added;
+}
+
+void drop_lazy(const End& a, const End& b) {
+  for (const auto& [from, to] : {std::pair(a, b), std::pair(b, a)})
+    if (Link* link = links.find(from.context, to.context);
+        link != nullptr && link->access == Access::lazy)
+      evict(link);
+}
+
+// Returns false if the pair cannot be proved now. It is tried again at ever longer intervals.
+bool prove(Route& route, const End& a, const End& b) {
+  if (route.copies == 0 && risks_hang(a, b)) {
+    route.verdict = Route::Verdict::refused;
+    explain("copies between devices ", a.device, " and ", b.device,
+            " stay staged: they cross PCIe behind a translating IOMMU");
+    return true;
+  }
+  if (!std::has_single_bit(++route.copies) || unsettled_copies > (is_unsettled ? 1 : 0) ||
+      !prepare_proof(a, b))
+    return false;
+  if (!add_lazy(a, b))
+    return true;
+  const std::string_view problem = finish_proof(a, b);
+  route.verdict = problem.empty() ? Route::Verdict::proved : Route::Verdict::refused;
+  if (problem.empty())
+    return true;
+  static constinit bool warned = false;
+  if (!std::exchange(warned, true))
+    say("warning", "a test copy between GPUs ", driver::BusId(a.device).text(), " and ",
+        driver::BusId(b.device).text(), " ", problem,
+        ", so their copies go through the host; check the IOMMU and ACS with `gpubind doctor`");
+  drop_lazy(a, b);
+  return true;
+}
+
+bool open_pair(const End& a, const End& b) {
+  keep_promise(a, b);
+  keep_promise(b, a);
+  const auto [low, high] = std::minmax(a.device, b.device);
+  if (low < 0 || high >= max_devices || (!can_add(a, b) && !can_add(b, a)))
+    return true;
+  Route& route = routes[low][high];
+  if (route.verdict == Route::Verdict::unknown)
+    return prove(route, a, b);
+  if (route.verdict == Route::Verdict::proved)
+    add_lazy(a, b);
+  return true;
 }
 
 __attribute__((noinline)) void settle(cuda::Context a, cuda::Context b, cuda::Stream stream) {
@@ -197,44 +184,30 @@ __attribute__((noinline)) void settle(cuda::Context a, cuda::Context b, cuda::St
   const Section section;
   if (mode != PeerMode::off) {
     const auto first = end_of(a);
-    const auto second = end_of(b);
-    if (!first || !second)
+    const auto other = end_of(b);
+    if (!first || !other)
       return;
-    // Another thread's capture must not be invalidated by these calls.
+    in_use = true;
+    // A capture on any other stream must not be invalidated by these calls.
     int capture_mode = cuda::capture_mode_relaxed;
     api.exchange_capture_mode(&capture_mode);
-    // Both ways, since the documentation leaves open which one the driver's copy needs.
-    open_direction(*first, *second);
-    open_direction(*second, *first);
+    const bool done = open_pair(*first, *other);
     api.exchange_capture_mode(&capture_mode);
+    if (!done && !std::exchange(is_unsettled, true))
+      ++unsettled_copies;
+    if (!done)
+      return;
   }
   settled.add(a, b);
 }
 
-void forget(cuda::Context context) {
-  if (context == nullptr || inside)
-    return;
-  const Section section;
-  for (size_t i = links.all().size(); i-- > 0;)
-    if (Link& link = links.all()[i]; link.from.context == context || link.to.context == context)
-      links.remove(&link);
-  settled.clear(); // the address may be used again, and slots have come free
-}
-
-bool primary_is_active(cuda::Device device) {
-  unsigned flags = 0;
-  int active = 0;
-  return api.primary_state(device, &flags, &active) == cuda::success && active != 0;
-}
-
-// cudart can come by a primary context through private calls, so the driver is asked.
-cuda::Context active_primary(cuda::Device device) {
-  cuda::Context context = nullptr;
-  if (const Lock lock(mutex); links.all().empty())
-    return nullptr;
-  if (primary_is_active(device) && api.retain_primary(&context, device) == cuda::success)
-    api.release_primary(device);
-  return context;
+void mark_ending(cuda::Context context, bool ending) {
+  for (Link& link : links.all()) {
+    if (link.from.context == context)
+      link.from_ending = ending;
+    if (link.to.context == context)
+      link.to_ending = ending;
+  }
 }
 
 } // namespace
@@ -244,6 +217,14 @@ void prepare_pair(cuda::Context a, cuda::Context b, cuda::Stream stream) {
     settle(a, b, stream);
 }
 
+cuda::Result after_copy(cuda::Result result) {
+  if (is_unsettled) {
+    is_unsettled = false;
+    --unsettled_copies;
+  }
+  return result;
+}
+
 cuda::Result enable_peer(cuda::Result (*real)(cuda::Context, unsigned), cuda::Context peer,
                          unsigned flags) {
   const PeerMode mode = peer_mode();
@@ -251,6 +232,7 @@ cuda::Result enable_peer(cuda::Result (*real)(cuda::Context, unsigned), cuda::Co
   if (mode == PeerMode::off || flags != 0 || api.current(&current) != cuda::success)
     return real(peer, flags);
   const Section section;
+  in_use = true;
   if (Link* link = links.find(current, peer)) {
     if (link->access != Access::lazy)
       return cuda::peer_already_enabled;
@@ -291,31 +273,50 @@ cuda::Result disable_peer(cuda::Result (*real)(cuda::Context), cuda::Context pee
   return result;
 }
 
-cuda::Result destroy_context(cuda::Result (*real)(cuda::Context), cuda::Context context) {
-  const cuda::Result result = real(context);
-  if (result == cuda::success)
-    forget(context);
-  return result;
+bool knows_contexts() {
+  return in_use;
 }
 
-cuda::Result release_primary(cuda::Result (*real)(cuda::Device), cuda::Device device) {
-  cuda::Context context = active_primary(device);
-  const cuda::Result result = real(device);
-  if (context != nullptr && !primary_is_active(device))
-    forget(context);
-  return result;
+bool is_inside_peers() {
+  return inside;
 }
 
-cuda::Result reset_primary(cuda::Result (*real)(cuda::Device), cuda::Device device) {
-  cuda::Context context = active_primary(device);
-  const cuda::Result result = real(device);
-  if (result == cuda::success)
-    forget(context);
-  return result;
+void before_end(cuda::Context context) {
+  if (context == nullptr || inside || !in_use)
+    return;
+  const Section section;
+  mark_ending(context, true);
+}
+
+void after_end(cuda::Context context, bool ended) {
+  if (ended)
+    forget_owners();
+  if (context == nullptr || inside || !in_use)
+    return;
+  const Section section;
+  if (!ended)
+    return mark_ending(context, false);
+  links.remove_if([&](const Link& link) {
+    return (link.from.context == context && link.from_ending) ||
+           (link.to.context == context && link.to_ending);
+  });
+  forget_proof_buffers(context);
+  settled.clear(); // slots have come free
+}
+
+void forget_context(cuda::Context context) {
+  forget_owners();
+  if (inside || !in_use)
+    return;
+  const Section section;
+  links.remove_if([&](const Link& link) { return link.touches(context); });
+  forget_proof_buffers(context);
+  settled.clear();
 }
 
 void forget_peers_after_fork() {
   mutex.reset_after_fork();
+  unsettled_copies = 0;
   links.clear();
   settled.clear();
 }

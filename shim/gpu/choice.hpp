@@ -1,12 +1,25 @@
 // Which GPU a process means, in terms that hold for every back end.
 #pragma once
 
+#include "base/record.hpp"
+
 namespace gpubind {
+
+// Whether a program may have taken the ordinal from its rank. The bound keeps one that counts
+// devices until one fails from counting for ever.
+bool may_mean_rank(const Record& record, int ordinal);
 
 // The device to use for an ordinal that may lie past the `count` that a rank sees.
 int fold_onto(int ordinal, int count);
 
+// Under the view `own-first`, whether the ordinal that a program gives its runtime stands for
+// device 0. Call it for every choice: only the first counts.
+bool means_own_gpu(const Record& record, int ordinal);
+
 // Whether the code at `caller` belongs to a library that --steer names.
 bool is_steered(const void* caller);
+
+// Tells of a steered library that will label its results as being on device 0.
+void check_labels(const void* caller);
 
 } // namespace gpubind

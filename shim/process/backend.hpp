@@ -9,6 +9,20 @@
 
 #define GPUBIND_EXPORT extern "C" __attribute__((visibility("default")))
 
+// For code that a sanitizer's runtime calls while it is still setting itself up.
+#define GPUBIND_EARLY __attribute__((no_sanitize("address", "thread", "undefined")))
+
+// Exports `function` as `name`, with no size. A program that has a variable of that name from one
+// of its libraries gets a copy of the first definition's bytes, and these must be none.
+#if defined(__x86_64__)
+#define GPUBIND_JUMP "endbr64; jmp "
+#else
+#define GPUBIND_JUMP "hint 34; b "
+#endif
+#define GPUBIND_EXPORT_AS(name, function)                                                          \
+  asm(".pushsection .text; .p2align 3; .globl " #name "; .type " #name ", %function; " #name       \
+      ": " GPUBIND_JUMP #function "; .popsection");
+
 namespace gpubind {
 
 struct Backend {
@@ -27,8 +41,16 @@ struct Backend {
 };
 
 extern const Backend cuda_backend;
-extern const Backend hip_backend __attribute__((weak));
-extern const Backend egl_backend __attribute__((weak));
-extern const Backend vulkan_backend __attribute__((weak));
+extern const Backend hip_backend;
+extern const Backend egl_backend;
+extern const Backend vulkan_backend;
+
+// The back end whose prefix the name has, or null.
+GPUBIND_EARLY const Backend* backend_of(const char* name);
+
+bool is_real_library(const Backend& backend, std::string_view path);
+
+// Whether a definition is the real function, or that of a preloaded tool which goes on to it.
+bool is_worth_hooking(const Backend& backend, const void* definition);
 
 } // namespace gpubind

@@ -10,40 +10,22 @@
 namespace gpubind {
 namespace {
 
-// NOLINTNEXTLINE(modernize-avoid-c-arrays): read before a sanitizer can run std::array's code
-const Backend* const backends[] = {&cuda_backend, &hip_backend, &egl_backend, &vulkan_backend};
-
-GPUBIND_EARLY const Backend* backend_by_prefix(const char* name) {
-  for (const Backend* backend : backends) {
-    if (backend == nullptr)
-      continue;
-    size_t same = 0;
-    while (backend->prefix[same] != '\0' && backend->prefix[same] == name[same])
-      ++same;
-    if (backend->prefix[same] == '\0')
-      return backend;
-  }
-  return nullptr;
-}
-
 bool is_real(const Backend& backend, void* symbol) {
-  const std::string_view library = base_name(library_of(symbol));
-  for (std::string_view names = backend.libraries; !names.empty();)
-    if (library.starts_with(take_field(names, ',')))
-      return true;
-  return false;
+  return is_real_library(backend, library_of(symbol));
 }
 
 // dlsym for the name of a hook. It is jumped to, so the return address is the program's.
 void* hooked_dlsym(void* handle, const char* name) {
   const void* caller = __builtin_return_address(0);
-  const Backend& backend = *backend_by_prefix(name);
+  const Backend& backend = *backend_of(name);
   void* found = real_dlsym()(handle, name);
-  if (found != nullptr && library_of(found) == own_path()) {
+  // RTLD_DEFAULT includes the caller's own scope, which the shim's lookup has not seen.
+  if (found != nullptr ? library_of(found) == own_path() : handle == RTLD_DEFAULT) {
     // A program that asks whether a library is loaded must not find the shim instead. The lookup
     // that fails leaves the message for dlerror.
     void* next = next_definition(name, handle == RTLD_DEFAULT ? caller : nullptr);
-    if (next != nullptr && !is_real(backend, next))
+    if (next != nullptr && found != nullptr && !is_real(backend, next) &&
+        is_worth_hooking(backend, next))
       return found;
     found = next != nullptr ? next : real_dlsym()(RTLD_NEXT, name);
   }
@@ -65,7 +47,7 @@ __attribute__((noinline)) Dlsym choose_for(const Backend& backend, void* handle,
 extern "C" __attribute__((used)) GPUBIND_EARLY Dlsym gpubind_choose_dlsym(void* handle,
                                                                           const char* name,
                                                                           const void* caller) {
-  const Backend* backend = name != nullptr ? backend_by_prefix(name) : nullptr;
+  const Backend* backend = name != nullptr ? backend_of(name) : nullptr;
   return backend != nullptr ? choose_for(*backend, handle, name, caller) : real_dlsym();
 }
 

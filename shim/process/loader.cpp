@@ -1,10 +1,11 @@
 #include "process/loader.hpp"
 
 #include "base/chars.hpp"
+#include "process/elf.hpp"
 
-#include <atomic>
 #include <dlfcn.h>
-#include <link.h>
+
+#pragma weak dlvsym
 
 namespace gpubind {
 namespace {
@@ -16,42 +17,36 @@ constexpr const char* dlsym_version = "GLIBC_2.17";
 #endif
 
 Dlsym libc_dlsym = nullptr;
-std::atomic<void*> driver_handle;
 
-// The path of the first loaded object for which `matches` holds, or null.
-template <class Matches>
-const char* find_library(Matches matches) {
-  struct Search {
-    Matches& matches;
-    const char* found;
-  } search{matches, nullptr};
-  dl_iterate_phdr(
-      [](dl_phdr_info* info, size_t, void* data) {
-        Search& state = *static_cast<Search*>(data);
-        if (state.matches(*info))
-          state.found = info->dlpi_name;
-        return state.found != nullptr ? 1 : 0;
-      },
-      &search);
-  return search.found;
+// A process with no libdl has one scope, and only the shim asks.
+void* dlsym_without_libdl(void* /*handle*/, const char* name) {
+  const auto owner = find_object([&](const Object& object) {
+    return !object.holds(&libc_dlsym) && object.definition(name) != nullptr;
+  });
+  return owner ? owner->definition(name) : nullptr;
 }
 
-const char* library_named(std::string_view prefix) {
-  return find_library(
-      [&](const dl_phdr_info& info) { return base_name(info.dlpi_name).starts_with(prefix); });
+// The library whose dlopen brought in `object`, and whose scope it therefore has. Nothing if it
+// came with the program: it then has only the global scope, and opening it could run constructors
+// out of turn.
+std::optional<Object> scope_of(Object object) {
+  for (;;) {
+    bool after_libc = false;
+    const auto user = find_object([&](const Object& earlier) {
+      const bool found = earlier == object || earlier.needs(object);
+      after_libc = after_libc || (!found && earlier.is_libc());
+      return found;
+    });
+    if (!user || !after_libc)
+      return std::nullopt;
+    if (*user == object)
+      return object;
+    object = *user;
+  }
 }
 
-// A lookup that leaves no error behind for the program's dlerror.
-void* quiet_lookup(void* handle, const char* name) {
-  void* symbol = real_dlsym()(handle, name);
-  if (symbol == nullptr)
-    dlerror();
-  return symbol;
-}
-
-// In a loaded library and those that it needs.
 void* lookup_in(const char* path, const char* name) {
-  if (path == nullptr || *path == '\0' || path == own_path())
+  if (path == nullptr || path == own_path())
     return nullptr;
   void* handle = dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
   if (handle == nullptr)
@@ -63,69 +58,88 @@ void* lookup_in(const char* path, const char* name) {
 
 } // namespace
 
+// A sanitizer looks up dl_iterate_phdr through here, so dlvsym goes first where there is one.
 GPUBIND_EARLY Dlsym real_dlsym() {
   Dlsym found = __atomic_load_n(&libc_dlsym, __ATOMIC_RELAXED);
   if (found == nullptr) {
-    found = reinterpret_cast<Dlsym>(dlvsym(RTLD_NEXT, "dlsym", dlsym_version));
+    found = reinterpret_cast<Dlsym>(dlvsym != nullptr ? dlvsym(RTLD_NEXT, "dlsym", dlsym_version)
+                                                      : libc_function("dlsym"));
     __atomic_store_n(&libc_dlsym, found, __ATOMIC_RELAXED);
   }
-  return found;
+  return found != nullptr ? found : dlsym_without_libdl;
+}
+
+void* quiet_lookup(void* handle, const char* name) {
+  void* symbol = real_dlsym()(handle, name);
+  if (symbol == nullptr)
+    dlerror();
+  return symbol;
 }
 
 const char* library_of(const void* address) {
-  const char* path =
-      find_library([at = reinterpret_cast<uintptr_t>(address)](const dl_phdr_info& info) {
-        return std::ranges::any_of(std::span(info.dlpi_phdr, info.dlpi_phnum),
-                                   [&](const auto& segment) {
-                                     return segment.p_type == PT_LOAD &&
-                                            at - info.dlpi_addr - segment.p_vaddr < segment.p_memsz;
-                                   });
-      });
-  return path != nullptr ? path : "";
+  const auto object = object_at(address);
+  return object && !object->is_program() ? object->path() : "";
+}
+
+const char* library_named(std::string_view prefix) {
+  const auto object =
+      find_object([&](const Object& one) { return base_name(one.path()).starts_with(prefix); });
+  return object ? object->path() : nullptr;
 }
 
 const char* own_path() {
-  return library_of(&libc_dlsym);
+  static constinit std::atomic<const char*> path;
+  if (path == nullptr)
+    path = library_of(&libc_dlsym);
+  return path;
 }
 
 bool is_preloaded() {
-  const char* own = own_path();
-  return own == find_library([&](const dl_phdr_info& info) {
-           return info.dlpi_name == own || base_name(info.dlpi_name).starts_with("libc.so");
-         });
-}
-
-void* driver_symbol(const char* name) {
-  void* handle = driver_handle.load();
-  if (handle == nullptr) {
-    const char* path = library_named("libcuda.so");
-    handle = path != nullptr ? dlopen(path, RTLD_LAZY | RTLD_NOLOAD) : nullptr;
-    if (handle == nullptr)
-      return nullptr;
-    driver_handle.store(handle); // never closed, so the pointers into it stay good
-  }
-  return quiet_lookup(handle, name);
+  const auto first = find_object(
+      [](const Object& object) { return object.holds(&libc_dlsym) || object.is_libc(); });
+  return first && !first->is_libc();
 }
 
 void* next_definition(const char* name, const void* caller) {
   void* next = quiet_lookup(RTLD_NEXT, name);
   // A process may hold two versions of cudart, and each library must get its own.
-  if (next != nullptr && !base_name(library_of(next)).starts_with("libcudart"))
-    return next;
-  void* local = lookup_in(library_of(caller), name);
+  const bool versioned = next != nullptr && base_name(library_of(next)).starts_with("libcudart");
+  auto scope = next == nullptr || versioned ? object_at(caller) : std::nullopt;
+  if (scope && !versioned)
+    scope = scope_of(*scope);
+  void* local = scope && !scope->is_program() ? lookup_in(scope->path(), name) : nullptr;
   return local != nullptr ? local : next;
+}
+
+void keep_loaded(const void* address) {
+  if (const char* path = library_of(address); *path != '\0')
+    dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
 }
 
 void* resolve_for_call(const char* name, const void* caller) {
   void* symbol = next_definition(name, caller);
   // After a tail call, the return address lies outside the library that has the dependency.
-  if (symbol == nullptr)
-    symbol = driver_symbol(name);
-  if (symbol == nullptr)
-    symbol = lookup_in(library_named("libcudart"), name);
-  if (symbol != nullptr)
-    dlopen(library_of(symbol), RTLD_LAZY | RTLD_NOLOAD);
+  if (const Backend* backend = backend_of(name); symbol == nullptr && backend != nullptr)
+    find_object([&](const Object& object) {
+      symbol = is_real_library(*backend, object.path()) ? object.definition(name) : nullptr;
+      return symbol != nullptr;
+    });
+  keep_loaded(symbol);
   return symbol;
+}
+
+void* CallSites::target(const char* name, const void* caller) {
+  for (Site& site : sites_) {
+    const void* owner = site.caller.load(std::memory_order_relaxed);
+    if (owner == nullptr && site.caller.compare_exchange_strong(owner, caller))
+      owner = caller;
+    if (owner != caller)
+      continue;
+    if (site.target.load() == nullptr)
+      site.target = resolve_for_call(name, caller);
+    return site.target;
+  }
+  return resolve_for_call(name, caller);
 }
 
 } // namespace gpubind

@@ -10,9 +10,9 @@ template <class T>
 class Pages {
 public:
   // Zeroed; empty if the kernel refuses.
-  explicit Pages(size_t count) {
-    void* start = mmap(nullptr, count * sizeof(T), PROT_READ | PROT_WRITE,
-                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  explicit Pages(size_t count, int sharing = MAP_PRIVATE) {
+    void* start =
+        mmap(nullptr, count * sizeof(T), PROT_READ | PROT_WRITE, sharing | MAP_ANONYMOUS, -1, 0);
     if (start != MAP_FAILED)
       items_ = {static_cast<T*>(start), count};
   }

@@ -4,19 +4,29 @@
 // That is also before libc sets `environ`, so a setenv here would be lost. A rank that is not yet
 // bound therefore binds itself and executes itself again with its new environment. It keeps its
 // pid, and starts just as it would have behind the launcher.
+//
+// Only one library can be first, and before glibc 2.34 libpthread is. There the shim starts from
+// __gmon_start__, which every object calls just before its own constructors.
 
 #include "base/kernel.hpp"
 #include "base/rank.hpp"
 #include "base/start.hpp"
 #include "follow/follow.hpp"
 #include "process/ask.hpp"
+#include "process/binders.hpp"
 #include "process/loader.hpp"
+#include "process/references.hpp"
 #include "process/state.hpp"
 
 #include <cerrno>
+#include <fcntl.h>
 #include <sys/auxv.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
+#include <utility>
+
+extern "C" __attribute__((weak)) const char* gnu_get_libc_version();
 
 namespace gpubind {
 namespace {
@@ -27,15 +37,20 @@ const char* executed_path() {
   return reinterpret_cast<const char*>(getauxval(AT_EXECFN)); // NOLINT(performance-no-int-to-ptr)
 }
 
+// Before glibc 2.33, libc exports no stat.
+bool look_at(const char* path, struct stat& file) {
+  return syscall(SYS_newfstatat, AT_FDCWD, path, &file, 0) == 0;
+}
+
 // The arguments that start this process again from `executed_path`; empty if none would.
 Words restart_arguments(Words command) {
   const char* path = executed_path();
   struct stat named {};
   struct stat running {};
   // With no interpreter base, the loader itself was the command, perhaps with options.
-  if (path == nullptr || getauxval(AT_BASE) == 0 || stat(path, &named) != 0)
+  if (path == nullptr || getauxval(AT_BASE) == 0 || !look_at(path, named))
     return {};
-  if (stat("/proc/self/exe", &running) != 0 ||
+  if (!look_at("/proc/self/exe", running) ||
       (named.st_dev == running.st_dev && named.st_ino == running.st_ino))
     return command;
   // For a script, the kernel has put the interpreter and its argument in front.
@@ -122,25 +137,72 @@ __attribute__((noinline)) void bind_rank(const Rank& rank, Words command,
     restart_unbound(arguments, environment, rank);
 }
 
-// glibc passes constructors the arguments of main.
-__attribute__((constructor)) void start(int argc, char** argv, char** envp) {
-  if (argc < 1 || argv == nullptr)
-    return;
-  const int saved_errno = errno;
+// The kernel lays out argc, the arguments, the environment and its own bytes one after the other.
+// Empty if `environ` is not set, or is no longer the kernel's array.
+Words arguments_before_environ() {
+  constexpr uintptr_t nearby = uintptr_t{64} * 1024;
+  if (environ == nullptr ||
+      getauxval(AT_RANDOM) - reinterpret_cast<uintptr_t>(environ + count_entries(environ)) > nearby)
+    return {};
+  char** end = environ - 1;
+  size_t count = 0;
+  while (reinterpret_cast<uintptr_t>(*(end - count - 1)) > count)
+    ++count;
+  return {end - count, count};
+}
+
+void start(Words command, char** envp) {
   const Variables variables(envp);
   // A setuid program must not take orders from its caller's environment.
   static constexpr std::array<const char*, 2> off{"GPUBIND_DISABLE=1", nullptr};
   read_switches(getauxval(AT_SECURE) != 0 ? Variables(off.data()) : variables);
-  if (!is_disabled()) {
-    const Words command(argv, static_cast<size_t>(argc));
-    leave_parents_domain(variables, command);
-    const std::string_view text = variables.text(record_variable);
-    const Record* record = text.empty() ? nullptr : adopt_record(text);
-    const Start action = decide_start(variables, command, record);
-    if (action == Start::bind && is_preloaded())
-      bind_rank(find_rank(variables, record != nullptr ? record->seen : ""), command, envp);
-    else if (action == Start::resume && is_preloaded())
-      resume_in_launcher(executed_path(), restart_arguments(command), envp);
+  if (is_disabled())
+    return;
+  leave_parents_domain(variables, command);
+  const std::string_view text = variables.text(record_variable);
+  const Record* record = text.empty() ? nullptr : adopt_record(text);
+  const Start action = decide_start(variables, command, record);
+  if ((action == Start::as_it_is && record == nullptr) || !is_preloaded())
+    return;
+  if (action == Start::bind)
+    bind_rank(find_rank(variables, record != nullptr ? record->seen : ""), command, envp);
+  else if (action == Start::resume)
+    resume_in_launcher(executed_path(), restart_arguments(command), envp);
+  else
+    make_way_for_binders(*record, command, envp);
+}
+
+void start_once(Words command, char** envp) {
+  static constinit bool begun = false;
+  if (!command.empty() && !std::exchange(begun, true)) {
+    start(command, envp);
+    end_start();
+  }
+}
+
+// glibc passes constructors the arguments of main. musl passes nothing, and calls no
+// __gmon_start__.
+__attribute__((constructor)) void construct(int argc, char** argv, char** envp) {
+  const int saved_errno = errno;
+  if (gnu_get_libc_version == nullptr) {
+    start_once(arguments_before_environ(), environ);
+    finish_making_way();
+    find_object([](const Object& object) { return mend_references(object), false; });
+  } else if (argc > 0 && argv != nullptr) {
+    start_once({argv, static_cast<size_t>(argc)}, envp);
+  }
+  end_start();
+  errno = saved_errno;
+}
+
+void before_constructors(const void* caller) {
+  const int saved_errno = errno;
+  if (is_starting())
+    start_once(arguments_before_environ(), environ);
+  if (const auto object = object_at(caller); object && object->path() != own_path()) {
+    mend_references(*object);
+    if (object->is_program())
+      finish_making_way();
   }
   errno = saved_errno;
 }
@@ -148,8 +210,13 @@ __attribute__((constructor)) void start(int argc, char** argv, char** envp) {
 } // namespace
 } // namespace gpubind
 
+// A hook for the profiler, which a program that is built with -pg defines itself.
+GPUBIND_EXPORT void __gmon_start__() { // NOLINT(bugprone-reserved-identifier)
+  gpubind::before_constructors(__builtin_return_address(0));
+}
+
 // AddressSanitizer aborts when a preload comes before its runtime, unless it is told not to.
-extern "C" __attribute__((visibility("default"))) GPUBIND_EARLY const char*
+GPUBIND_EXPORT GPUBIND_EARLY const char*
 __asan_default_options() { // NOLINT(bugprone-reserved-identifier)
   return "verify_asan_link_order=0";
 }

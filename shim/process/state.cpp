@@ -12,6 +12,7 @@ namespace {
 
 std::atomic<bool> disabled;
 std::atomic<bool> verbose;
+std::atomic<bool> running;
 std::atomic<const Record*> published;
 
 } // namespace
@@ -19,6 +20,14 @@ std::atomic<const Record*> published;
 void read_switches(Variables variables) {
   disabled = variables.is_on("GPUBIND_DISABLE");
   verbose = variables.is_on("GPUBIND_VERBOSE");
+}
+
+bool is_starting() {
+  return !running;
+}
+
+void end_start() {
+  running = true;
 }
 
 bool is_disabled() {
@@ -29,33 +38,22 @@ bool is_verbose() {
   return verbose.load(std::memory_order_relaxed) && !is_disabled();
 }
 
-static const Record* publish(std::string_view text, bool replace) {
+const Record* adopt_record(std::string_view text) {
   Pages<char> pages(sizeof(Record) + text.size());
   if (!pages)
     return nullptr;
   char* copy = pages.items().data() + sizeof(Record);
   std::ranges::copy(text, copy);
-  const std::optional<Record> parsed = parse_record({copy, text.size()});
-  if (!parsed)
+  auto* record = new (pages.items().data()) Record;
+  if (!parse_record({copy, text.size()}, *record))
     return nullptr;
-  const Record* record = new (pages.items().data()) Record(*parsed);
   // Threads that race here have equal records, so the first will do, and no lock is needed.
-  if (replace)
-    published = record;
-  else if (const Record* first = nullptr; !published.compare_exchange_strong(first, record))
+  if (const Record* first = nullptr; !published.compare_exchange_strong(first, record))
     return first;
   pages.keep();
   if (record->verbose)
     verbose = true;
   return record;
-}
-
-const Record* adopt_record(std::string_view text) {
-  return publish(text, false);
-}
-
-const Record* replace_record(std::string_view text) {
-  return publish(text, true);
 }
 
 const Record* known_record() {

@@ -4,10 +4,16 @@
 #include "base/message.hpp"
 #include "base/record.hpp"
 
+#include <unistd.h>
+
 namespace gpubind {
 
 // Reads the switches. It runs before libc has set `environ`.
 void read_switches(Variables variables);
+
+// Whether the shim is still in its start-up, before any code of the program has run.
+bool is_starting();
+void end_start();
 
 bool is_disabled();
 bool is_verbose();
@@ -15,9 +21,6 @@ bool is_verbose();
 // Keeps a copy, since programs clear their environment or write their title over it. Returns
 // null if the text is no record.
 const Record* adopt_record(std::string_view text);
-
-// The same, for a process that has become a rank while it ran. The earlier record stays readable.
-const Record* replace_record(std::string_view text);
 
 // Null until there is one.
 const Record* known_record();
@@ -32,6 +35,15 @@ __attribute__((cold, noinline)) void say(std::string_view level, const Parts&...
   (text << ... << parts);
   const Record* record = known_record();
   write_message(record != nullptr ? record->rank : -1, level, text.text());
+}
+
+// Under --strict, an error that ends the process.
+template <class... Parts>
+void warn_or_stop(const Parts&... parts) {
+  const bool strict = known_record() != nullptr && known_record()->strict;
+  say(strict ? "error" : "warning", parts...);
+  if (strict)
+    _exit(exit_failure);
 }
 
 template <class... Parts>

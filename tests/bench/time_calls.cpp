@@ -1,7 +1,7 @@
-// Under the shim and over the simulated driver: prints the nanoseconds that the shim adds to a peer
-// copy whose pair is on, and whether a function with no hook is the driver's own.
+// Under the shim and over the simulated driver: prints the nanoseconds that the shim adds to a copy
+// between GPUs whose pair is on, and whether a function with no hook is the driver's own.
 //
-//   time_calls THREADS
+//   time_calls THREADS [cuMemcpyPeer|cuMemcpyAsync]
 
 #include "driver_calls.hpp"
 
@@ -15,16 +15,29 @@ using namespace gpubind::cuda;
 
 namespace {
 
-using Copy = int (*)(Pointer, Context, Pointer, Context, size_t);
+struct Side {
+  Context context = nullptr;
+  Pointer memory = 0;
+};
+
+// Of no bytes, which the simulated driver answers at once.
+void copy(void* function, bool peer, const Side& a, const Side& b) {
+  if (peer)
+    reinterpret_cast<int (*)(Pointer, Context, Pointer, Context, size_t)>(function)(
+        a.memory, a.context, b.memory, b.context, 0);
+  else
+    reinterpret_cast<int (*)(Pointer, Pointer, size_t, Stream)>(function)(a.memory, b.memory, 0,
+                                                                          nullptr);
+}
 
 // CPU time of this thread, so that more threads than cores do not count as waiting.
-double nanoseconds_per_call(Copy copy, Context a, Context b) {
+double nanoseconds_per_call(void* function, bool peer, const Side& a, const Side& b) {
   constexpr int calls = 1000000;
   timespec start{};
   timespec end{};
   clock_gettime(CLOCK_THREAD_CPUTIME_ID, &start);
   for (int i = 0; i < calls; ++i)
-    copy(0, a, 0, b, 0);
+    copy(function, peer, a, b);
   clock_gettime(CLOCK_THREAD_CPUTIME_ID, &end);
   return (1e9 * static_cast<double>(end.tv_sec - start.tv_sec) +
           static_cast<double>(end.tv_nsec - start.tv_nsec)) /
@@ -37,31 +50,42 @@ void* past_the_shim(const char* name) {
 
 } // namespace
 
-int main(int /*argc*/, char** argv) try {
+int main(int argc, char** argv) try {
   constexpr size_t rounds = 9;
   const DriverCalls driver("lookup");
-  Context a = nullptr;
-  Context b = nullptr;
+  const char* name = argc > 2 ? argv[2] : "cuMemcpyPeer";
+  const bool peer = name == std::string_view("cuMemcpyPeer");
   driver("cuInit", 0U);
-  driver("cuDevicePrimaryCtxRetain", &a, 0);
-  driver("cuDevicePrimaryCtxRetain", &b, 1);
-  const auto hooked = reinterpret_cast<Copy>(driver.find("cuMemcpyPeer"));
-  const auto bare = reinterpret_cast<Copy>(past_the_shim("cuMemcpyPeer"));
+  const auto open = [&](Device device) {
+    Side side;
+    driver("cuDevicePrimaryCtxRetain", &side.context, device);
+    driver("cuCtxSetCurrent", side.context);
+    driver("cuMemAlloc_v2", &side.memory, size_t{256});
+    return side;
+  };
+  const Side a = open(0);
+  const Side b = open(1);
+  void* hooked = driver.find(name);
+  void* bare = past_the_shim(name);
   if (hooked == bare)
     throw std::runtime_error("the shim is not preloaded");
-  hooked(0, a, 0, b, 0);
+  copy(hooked, peer, a, b);
+  if (reinterpret_cast<int (*)(Context, unsigned)>(past_the_shim("cuCtxEnablePeerAccess"))(
+          a.context, 0) != peer_already_enabled)
+    throw std::runtime_error("the first copy has not enabled its pair");
   std::vector<double> added(rounds * std::stoul(argv[1]));
   std::vector<std::thread> threads;
   for (size_t first = 0; first < added.size(); first += rounds)
     threads.emplace_back([&, first] {
       for (size_t i = first; i < first + rounds; ++i)
-        added[i] = nanoseconds_per_call(hooked, a, b) - nanoseconds_per_call(bare, a, b);
+        added[i] =
+            nanoseconds_per_call(hooked, peer, a, b) - nanoseconds_per_call(bare, peer, a, b);
     });
   for (std::thread& thread : threads)
     thread.join();
   std::ranges::sort(added);
   std::printf("%.1f %d\n", added[added.size() / 2],
-              driver.find("cuMemAlloc_v2") == past_the_shim("cuMemAlloc_v2") ? 1 : 0);
+              driver.find("cuLaunchKernel") == past_the_shim("cuLaunchKernel") ? 1 : 0);
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;

@@ -67,6 +67,23 @@ def test_a_finding_from_the_environment(node, env, expected):
     run(GPUBIND, "doctor", "--strict", env=node.env | env, status=1)
 
 
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [("corrupt", "wrong bytes"), ("corrupt-downward", "wrong bytes"), ("hang", "hangs")],
+)
+def test_direct_copies_that_go_wrong_are_laid_to_the_iommu_and_acs(node, fault, words):
+    detail = trouble(node, {"SIM_DIRECT": fault, "GPUBIND_TIMEOUT": 2})["peers fail"]
+    assert all(part in detail for part in (words, "IOMMU", "ACS", *node.gpus))
+
+
+def test_pcie_behind_a_translating_iommu_is_named_and_not_tried(node):
+    mode = node.write(f"sys/bus/pci/devices/{node.gpus[0]}/iommu_group/type", "DMA-FQ\n")
+    assert "iommu=pt" in trouble(node)["peers warn"] and node.events("enable") == []
+    assert trouble(node, {"SIM_NVLINK": 1}) == {}
+    mode.write_text("identity\n")
+    assert trouble(node) == {}
+
+
 def test_the_module_is_absent_or_of_another_version(node):
     version = node.write(
         "proc/driver/nvidia/version", "NVRM version: NVIDIA UNIX x86_64 Kernel Module  570.1\n"

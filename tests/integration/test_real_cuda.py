@@ -6,7 +6,7 @@ import re
 import sys
 
 import pytest
-from harness.paths import BUILD, GPUBIND, SCRIPTS, SHIM, SOURCE, program, tool
+from harness.paths import GPUBIND, SCRIPTS, SHIM, SOURCE, program, tool
 from harness.runs import out, rank, run
 
 # As root, libcuda would create /dev/nvidiactl.
@@ -95,28 +95,3 @@ def test_doctor_reports_sensibly_with_no_gpu_and_creates_no_device_node(libcuda)
     }
     assert "modprobe nvidia" in details["driver"] and "cuInit gives error 100" in details["cuda"]
     assert os.listdir("/dev") == before
-
-
-GPU_CHECKS = re.search(
-    r"foreach check : \[(.*?)\]", (SOURCE / "tests/meson.build").read_text(), re.DOTALL
-)[1]
-every_gpu_check = pytest.mark.parametrize("name", re.findall(r"[a-z-]+", GPU_CHECKS))
-
-
-@every_gpu_check
-def test_on_real_gpus(name):
-    passed_on = {
-        key: value
-        for key, value in os.environ.items()
-        if re.match("CUDA_|LD_LIBRARY_PATH|SLURM_", key)
-    }
-    result = run(SOURCE / "tests/gpu/check", name, BUILD, env=passed_on, status=None, timeout=300)
-    if result.returncode == 77:
-        pytest.skip(result.stdout.strip().removeprefix("skipped: "))
-    assert result.returncode == 0, result.stdout + result.stderr
-
-
-@every_gpu_check
-def test_the_checks_for_real_gpus_hold_on_the_simulated_driver(node, name):
-    (node.root / "lib").symlink_to(node.env["LD_LIBRARY_PATH"])
-    run(SOURCE / "tests/gpu/check", name, BUILD, env=node.env | {"CUDA_HOME": node.root})

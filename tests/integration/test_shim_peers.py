@@ -13,6 +13,7 @@ SYNCHRONOUS = [
     "cuMemcpyDtoD_v2",
     "cuMemcpyPeer",
     "cuMemcpy2D_v2",
+    "cuMemcpy2DUnaligned_v2",
     "cuMemcpy3D_v2",
     "cuMemcpy3DPeer",
 ]
@@ -25,7 +26,10 @@ ASYNCHRONOUS = [
     "cuMemcpy3DPeerAsync",
     "cuMemcpyBatchAsync",
     "cuMemcpyBatchAsync_v2",
+    "cuMemcpy3DBatchAsync",
     "cuMemcpy3DBatchAsync_v2",
+    "cuMemcpyWithAttributesAsync",
+    "cuMemcpy3DWithAttributesAsync",
 ]
 COPIES = (
     SYNCHRONOUS
@@ -109,7 +113,15 @@ def test_on_16_gpus_the_program_cannot_tell_lazy_from_off(node, seed):
 
 
 @pytest.mark.parametrize(
-    "renew", ["reset:1 retain:1", "release:1 retain:1", "create:1 copy:0:1 destroy:1 create:1"]
+    "renew",
+    [
+        "reset:1 retain:1",
+        "release:1 retain:1",
+        "create:1 copy:0:1 destroy:1 create:1",
+        "create:1 copy:0:1 detach:1 create:1",
+        "green:1 copy:0:1 end-green green:1",
+        "green:1 release:1 end-green retain:1",
+    ],
 )
 def test_a_context_that_has_ended_is_forgotten(node, renew):
     assert results(node, ["copy:0:1", *renew.split(), "copy:0:1", "disable:0:1"])[-2:] == [
@@ -121,6 +133,85 @@ def test_a_context_that_has_ended_is_forgotten(node, renew):
 
 def test_a_release_that_is_not_the_last_keeps_the_pair(node):
     assert results(node, ["enable:0:1", "retain:1", "release:1", "enable:0:1"])[-1] == "704"
+
+
+def test_a_detach_that_is_not_the_last_keeps_the_pair(node):
+    steps = ["create:1", "attach:1", "copy:0:1", "detach:1", "enable:0:1", "enable:0:1"]
+    assert results(node, steps)[-2:] == ["0", "704"]
+
+
+def test_threads_that_make_enable_and_end_contexts_get_no_error(node):
+    assert results(node, ["churn"], env={"SIM_LOG": None, "SIM_USERS": None}) == ["0"]
+
+
+def test_an_address_that_has_moved_to_another_gpu_gets_its_new_pair(node):
+    results(node, [f"copy:0:{peer}:cuMemcpyAsync" for peer in (1, 2)] * 2)
+    assert node.events("copy") == ["direct"] * 4
+
+
+def warnings(node, steps, env):
+    opening = ["init", "retain:0", "retain:1", "retain:2"]
+    result = run(GPUBIND, "--", CLIENT, "lookup", *opening, *steps, env=node.env | env)
+    assert result.stdout.split()[len(opening) :] == ["ok" if "copy" in s else "0" for s in steps]
+    return result.stderr.splitlines()
+
+
+@pytest.mark.parametrize(
+    ("trouble", "words"),
+    [("corrupt", "wrong bytes"), ("corrupt-downward", "wrong bytes"), ("hang", "did not finish")],
+)
+def test_a_pair_that_fails_its_test_copy_stays_staged_with_one_warning(node, trouble, words):
+    more = [] if trouble == "hang" else ["copy:1:2", "reset:1", "retain:1"]
+    steps = ["copy:0:1", "copy:1:0:cuMemcpyAsync", *more, "copy:0:1", "enable:0:1"]
+    (warning,) = warnings(node, steps, {"SIM_DIRECT": trouble})
+    assert words in warning and "IOMMU" in warning and "ACS" in warning
+    assert set(node.events("copy")) == {"staged"}
+
+
+def test_a_pair_is_proved_once_both_ways_with_no_call_that_waits_for_a_device(node):
+    steps = ["copy:0:1", "copy:1:0", "reset:1", "retain:1", "copy:0:1"]
+
+    def waiting_calls(peer):
+        results(node, steps, peer, env={"SIM_TRACE": 1})
+        return [name for name in node.events("call") if "Synchronize" in name or "Free" in name]
+
+    assert waiting_calls(None) == waiting_calls("lazy") != []
+    assert node.events("urgent-copy") == ["direct"] * 4
+
+
+def test_a_proof_does_not_break_a_capture_on_another_stream(node):
+    def unsafe_calls(peer):
+        results(node, ["capture:1", "copy:0:1:cuMemcpyPeerAsync"], peer, env={"SIM_TRACE": 1})
+        return node.events("unsafe")
+
+    assert unsafe_calls(None) == unsafe_calls("lazy") != []
+    assert node.events("copy") == ["staged", "direct"]
+
+
+def test_a_pair_that_cannot_be_proved_now_stays_staged_until_it_can(node):
+    assert warnings(node, ["copy:0:1"] * 5, {"SIM_BUSY": 2}) == []
+    assert node.events("copy") == ["staged"] * 3 + ["direct"] * 2
+    assert warnings(node, ["copy:0:1"] * 2, {"SIM_FAULT": "cuMemHostAlloc=2"}) == []
+    assert node.events("copy") == ["staged"] * 2
+
+
+@pytest.mark.parametrize(
+    ("mode", "nvlink", "path"),
+    [
+        ("DMA", 0, "staged"),
+        ("DMA-FQ", 0, "staged"),
+        (None, 0, "staged"),
+        ("identity", 0, "direct"),
+        ("DMA", 1, "direct"),
+    ],
+)
+def test_pcie_behind_a_translating_iommu_is_not_even_tried(node, mode, nvlink, path):
+    group = f"sys/bus/pci/devices/{node.gpus[1]}/iommu_group"
+    node.write(f"{group}/type" if mode else f"{group}/reserved_regions", f"{mode}\n")
+    assert warnings(node, ["copy:0:1"], {"SIM_NVLINK": nvlink}) == []
+    assert (node.events("copy"), bool(node.events("ask"))) == ([path], path == "direct")
+    assert results(node, ["enable:0:1", "copy:0:1"], "defer") == ["0", "ok"]
+    assert node.events("copy") == ["direct"]
 
 
 def test_threads_that_race_get_the_right_bytes(node):

@@ -5,7 +5,7 @@ import shutil
 import sys
 
 import pytest
-from harness.paths import FIXTURES, GPUBIND, PROBE, SHIM, SOURCE, need_root, program
+from harness.paths import FIXTURES, GPUBIND, PROBE, SHIM, SIMULATED, SOURCE, need_root, program
 from harness.runs import BOTH, PRELOAD, A, B, out, placements, rank, report, run, started, worker
 
 
@@ -151,6 +151,12 @@ def test_a_setuid_program_takes_no_orders(node, public_path):
 
 def test_it_needs_only_libc_and_exports_only_its_hooks():
     needed = re.findall(r"NEEDED.*\[(.*)\]", out("readelf", "-d", SHIM))
-    assert [name for name in needed if not name.startswith("ld-linux")] == ["libc.so.6"]
+    assert needed == ["libc.so.6"]
     exported = {line.split()[-1] for line in out("nm", "-D", "--defined-only", SHIM).splitlines()}
     assert exported == set((SOURCE / "tests/fixtures/exports.txt").read_text().split())
+
+
+def test_the_simulated_driver_has_every_hooked_call():
+    hooked = set(re.findall(r"\bcu[A-Z]\w+", out("nm", "-D", "--defined-only", SHIM)))
+    simulated = re.findall(r" T (\w+)", out("nm", "-D", SIMULATED / "libcuda.so.1"))
+    assert len(hooked) > 90 and hooked <= set(simulated)

@@ -87,6 +87,7 @@ std::string record_text(const Machine& machine, const Job& job, const Request& r
       .render = request.render,
       .follow = plan.follow,
       .follow_memory = request.memory != MemoryMode::none,
+      .keeps_cpus = !request.cpus.empty() || !request.map.empty(),
       .strict = request.strict,
       .verbose = request.verbose,
   };

@@ -2,6 +2,7 @@
 
 #include "effects/inspect/cuda.hpp"
 #include "effects/inspect/doctor.hpp"
+#include "effects/inspect/peer_copies.hpp"
 #include "sources/machine/nvml.hpp"
 #include "system/files.hpp"
 #include "system/process.hpp"
@@ -152,13 +153,21 @@ Check check_users(const std::vector<CudaDevice>& devices, const GpuUsers& found,
           cat("another user has ", join(strangers, ", "), "; have it ended, or use --gpus free")};
 }
 
-Check check_peers(const std::vector<CudaDevice>& devices) {
+Check check_peers(const std::vector<CudaDevice>& devices, bool usable, const std::string& root,
+                  std::chrono::seconds limit) {
   if (devices.size() < 2)
     return {"peers", Health::skip, "there is only one GPU"};
   const std::string matrix = join(devices, " ", &CudaDevice::peers);
+  const PeerCopies copies = usable ? try_peer_copies(root, limit * devices.size()) : PeerCopies{};
+  if (!copies.failure.empty())
+    return {"peers", Health::fail, copies.failure};
+  if (!copies.untried.empty())
+    return {"peers", Health::warn, copies.untried};
   // Sockets often part the GPUs into islands. A GPU with no peer at all is the odd case.
   if (std::ranges::all_of(devices, [](const CudaDevice& d) { return contains(d.peers, "1"); }))
-    return {"peers", Health::ok, cat("every GPU reaches a peer (", matrix, ")")};
+    return {"peers", Health::ok,
+            cat("every GPU reaches a peer (", matrix, "), ",
+                usable ? "and direct copies give the right bytes" : "but no copy was tried")};
   return {"peers", Health::warn,
           cat("a GPU reaches no peer (", matrix, "), so its copies go through the host; check ",
               "NVLink, and PCIe ACS in the firmware")};
@@ -175,14 +184,16 @@ std::vector<Check> check_cuda(const Machine& machine, const Job& job, const std:
   if (!overview.error.empty())
     return checks;
   const GpuUsers found = nvml_users(machine, limit);
+  bool usable = true;
   for (size_t ordinal = 0; ordinal < overview.devices.size(); ++ordinal) {
     const CudaDevice& device = overview.devices[ordinal];
     const bool in_use = std::ranges::count(found.users, device.address, &GpuUser::gpu) > 0;
     checks.push_back(check_context(ordinal, device, in_use, limit));
+    usable = usable && checks.back().health == Health::ok;
   }
   checks.insert(checks.end(),
                 {check_modes(overview.devices), check_users(overview.devices, found, job),
-                 check_peers(overview.devices)});
+                 check_peers(overview.devices, usable, root, limit)});
   return checks;
 }
 

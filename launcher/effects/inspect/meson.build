@@ -6,6 +6,7 @@ launcher_sources += files(
   'gpu_users.cpp',
   'memory_map.cpp',
   'process_stat.cpp',
+  'peer_copies.cpp',
   'survey.cpp',
   'verdicts.cpp',
 )

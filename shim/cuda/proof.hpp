@@ -1,0 +1,23 @@
+// The test copy that a pair of GPUs must pass before the program's data may take it directly.
+//
+// It runs on streams and buffers of its own, and waits by polling, for a bounded time. It never
+// frees them, since that would wait for the whole device: they end with their context.
+// The caller holds one lock over all of these calls, and has relaxed the thread's capture mode.
+#pragma once
+
+#include "cuda/driver.hpp"
+
+namespace gpubind {
+
+// Before peer access is enabled. False if the GPUs are too busy or too full for a proof now.
+bool prepare_proof(const driver::End& a, const driver::End& b);
+
+// After it. Returns what went wrong, or nothing.
+std::string_view finish_proof(const driver::End& a, const driver::End& b);
+
+// Whether even a test copy could hang the GPUs.
+bool risks_hang(const driver::End& a, const driver::End& b);
+
+void forget_proof_buffers(cuda::Context context);
+
+} // namespace gpubind

@@ -1,0 +1,92 @@
+#include "gpu/usage.hpp"
+
+#include "base/kernel.hpp"
+#include "follow/follow.hpp"
+#include "process/clock.hpp"
+#include "process/lock.hpp"
+#include "process/state.hpp"
+
+#include <atomic>
+#include <cstdio>
+#include <unistd.h>
+#include <utility>
+
+namespace gpubind {
+namespace {
+
+// Programs such as JAX open every GPU in turn, and reach their own a little later.
+constexpr int64_t patience = 5 * second;
+
+constinit std::atomic<bool> drifted;
+constinit std::atomic<int64_t> warning_due; // 0: none is waiting
+
+constinit Mutex mutex;
+constinit bool uses_own = false;
+constinit bool away = false;              // its cores are next to another GPU
+constinit std::array<char, 32> crowded{}; // the first GPU of another rank that it opened
+
+// CPUs that the user has chosen, by an option or a binder, stay. So do those that are near already.
+__attribute__((noinline)) bool should_leave(const Record& record, std::string_view pci) {
+  const std::optional<CpuSet> near = cpus_near(record, pci);
+  return near && !record.keeps_cpus && get_affinity(getpid()) == record.cpus &&
+         !std::ranges::all_of(record.cpus, [&](int cpu) { return near->has(cpu); });
+}
+
+void warn_of_crowding() {
+  if (warning_due.exchange(0) != 0)
+    warn_or_stop("this rank has opened GPU ", crowded.data(),
+                 ", which is another rank's, and not its own, ", known_record()->gpus,
+                 "; use `gpubind --view own`, or --steer the library that opens it");
+}
+
+__attribute__((destructor)) void at_exit() {
+  if (warning_due == 0)
+    return;
+  if (known_record()->strict) // it then ends the process before libc would do this
+    std::fflush(nullptr);
+  warn_of_crowding();
+}
+
+} // namespace
+
+void note_gpu(const Record& record, std::string_view pci) {
+  if (record.follow || drifted)
+    return follow_gpu(record, pci);
+  if (record.rank < 0 || record.gpus.empty())
+    return;
+  const Lock lock(mutex);
+  if (has_field(record.gpus, pci)) {
+    uses_own = true;
+    warning_due = 0;
+    if (std::exchange(away, false))
+      stop_following(record);
+  }
+  if (uses_own)
+    return;
+  away = away || should_leave(record, pci);
+  if (away)
+    follow_gpu(record, pci);
+  const bool first = crowded[0] == '\0' && has_field(record.taken, pci);
+  if (first)
+    Writer(crowded) << pci;
+  if (first || warning_due != 0)
+    warning_due = now() + patience;
+}
+
+void note_drift(const Record& record, std::string_view pci, std::string_view cure) {
+  if (!drifted.exchange(true))
+    warn_or_stop("this process is on GPU ", pci, ", not on the planned ", record.gpus,
+                 record.strict ? "; " : ", so it moves to the cores next to that one; ", cure);
+}
+
+void check_crowding() {
+  if (const int64_t due = warning_due.load(std::memory_order_relaxed); due != 0 && now() > due)
+    warn_of_crowding();
+}
+
+void forget_usage_after_fork() {
+  mutex.reset_after_fork();
+  warning_due = 0;
+}
+
+} // namespace gpubind

@@ -1,0 +1,20 @@
+// Keeps a process's cores next to the GPUs that it really uses, and tells when a rank has crowded
+// onto another rank's GPU.
+#pragma once
+
+#include "base/record.hpp"
+
+namespace gpubind {
+
+// The process has begun to use the GPU at this PCI address.
+void note_gpu(const Record& record, std::string_view pci);
+
+// A rank can no longer reach its own GPU. It gets one warning, and from now on its cores follow.
+void note_drift(const Record& record, std::string_view pci, std::string_view cure);
+
+// Gives the warning that `note_gpu` has put off, if it is due. Cheap enough for any hook.
+void check_crowding();
+
+void forget_usage_after_fork();
+
+} // namespace gpubind
