@@ -9,7 +9,6 @@
 #include "render/vulkan.hpp"
 
 #include <dlfcn.h>
-#include <link.h>
 
 // Each row has the symbol, its result, what that is where the process holds no such library, its
 // parameters, and what to do with the `real` function. Libraries export no extension's functions,
@@ -67,32 +66,6 @@ std::array<std::atomic<void*>, hook_count> targets;
 
 void* after_lookup(const char* name, void* found, const void* lookup);
 
-// An address in the first loaded library whose name begins with one of `names`, or null.
-const void* find_loaded(std::string_view names) {
-  std::pair<std::string_view, uintptr_t> search(names, 0);
-  dl_iterate_phdr(
-      [](dl_phdr_info* info, size_t, void* data) {
-        auto& [prefixes, found] = *static_cast<decltype(search)*>(data);
-        for (std::string_view rest = prefixes; !rest.empty();)
-          if (base_name(info->dlpi_name).starts_with(take_field(rest, ',')))
-            for (const auto& segment : std::span(info->dlpi_phdr, info->dlpi_phnum))
-              if (segment.p_type == PT_LOAD)
-                found = info->dlpi_addr + segment.p_vaddr;
-        return found != 0 ? 1 : 0;
-      },
-      &search);
-  return reinterpret_cast<const void*>(search.second); // NOLINT(performance-no-int-to-ptr)
-}
-
-// These calls are rare, so each finds the definition that its own caller was linked with. There is
-// none after a tail call, or if the Vulkan loader has handed the export out as its own function.
-void* linked_target(const char* name, const void* caller) {
-  if (void* real = resolve_for_call(name, caller))
-    return real;
-  const void* library = find_loaded((name[0] == 'e' ? egl_backend : vulkan_backend).libraries);
-  return library != nullptr ? beside(library, name) : nullptr;
-}
-
 } // namespace
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
@@ -104,11 +77,15 @@ void* linked_target(const char* name, const void* caller) {
 #define GPUBIND_FOUND(symbol, Result, missing, parameters, ...)                                    \
   static Result symbol##_found parameters GPUBIND_BODY(targets[symbol##_id].load(), Result,        \
                                                        missing, parameters, __VA_ARGS__)
+// These calls are rare, so each finds anew the definition that its caller was linked with.
+// clang-format off
 #define GPUBIND_BOTH(symbol, Result, missing, parameters, ...)                                     \
   GPUBIND_FOUND(symbol, Result, missing, parameters, __VA_ARGS__)                                  \
-  GPUBIND_EXPORT Result symbol parameters GPUBIND_BODY(                                            \
-      linked_target(#symbol, __builtin_return_address(0)), Result, missing, parameters,            \
-      __VA_ARGS__)
+  extern "C" __attribute__((used)) Result gpubind_##symbol parameters                              \
+    GPUBIND_BODY(resolve_for_call(#symbol, __builtin_return_address(0)), Result, missing,          \
+                 parameters, __VA_ARGS__)                                                          \
+  GPUBIND_EXPORT_AS(symbol, gpubind_##symbol)
+// clang-format on
 
 GPUBIND_RENDER_HOOKS(GPUBIND_BOTH, GPUBIND_FOUND)
 
@@ -118,19 +95,16 @@ struct Hook {
   Id id;
   const char* name;
   void* found;
-  void* exported;
 };
 
 // Code, not a table, which every process would have to relocate.
 template <class Matches>
 std::optional<Hook> find_hook(Matches matches) {
-#define GPUBIND_TRY(symbol, exported)                                                              \
-  if (const Hook hook{symbol##_id, #symbol, reinterpret_cast<void*>(symbol##_found), exported};    \
+#define GPUBIND_TRY(symbol, ...)                                                                   \
+  if (const Hook hook{symbol##_id, #symbol, reinterpret_cast<void*>(symbol##_found)};              \
       matches(hook))                                                                               \
     return hook;
-#define GPUBIND_TRY_EXPORTED(symbol, ...) GPUBIND_TRY(symbol, reinterpret_cast<void*>(symbol))
-#define GPUBIND_TRY_EXTENSION(symbol, ...) GPUBIND_TRY(symbol, nullptr)
-  GPUBIND_RENDER_HOOKS(GPUBIND_TRY_EXPORTED, GPUBIND_TRY_EXTENSION)
+  GPUBIND_RENDER_HOOKS(GPUBIND_TRY, GPUBIND_TRY)
   return std::nullopt;
 }
 // NOLINTEND(bugprone-macro-parentheses)
@@ -148,7 +122,7 @@ void* offer(const char* name, void* real, const void* /*caller*/) {
   if (!hook || !may_move())
     return real;
   if (void* first = nullptr; targets[hook->id].compare_exchange_strong(first, real)) {
-    dlopen(library_of(real), RTLD_LAZY | RTLD_NOLOAD); // so that the target stays good
+    keep_loaded(real);
   } else if (first != real) {
     // A hook has one target. The questions put to a second copy of the library would go unseen.
     name[0] == 'e' ? egl::stand_back() : vulkan::stand_back();
@@ -160,16 +134,16 @@ void* offer(const char* name, void* real, const void* /*caller*/) {
 void* after_lookup(const char* name, void* found, const void* lookup) {
   if (name == nullptr || found == nullptr || !hooks(name))
     return found;
+  if (library_of(found) != own_path())
+    return offer(name, found, nullptr);
+  // An interposer that comes next may pass on a hook that it got from dlsym.
+  if (find_hook([&](const Hook& hook) { return hook.found == found; }))
+    return found;
   // The Vulkan loader takes its own functions' addresses through the dynamic linker, and so answers
   // with the shim's exports, which do not know which loader it was.
-  if (const auto hook = find_hook([&](const Hook& one) { return one.exported == found; })) {
-    void* real = beside(lookup, hook->name);
-    if (real == nullptr)
-      return found;
-    found = real;
-  }
-  // An interposer that comes next may pass on a hook that it got from dlsym.
-  return library_of(found) == own_path() ? found : offer(name, found, nullptr);
+  const bool is_alias = hook_named(name)->id == vkGetPhysicalDeviceProperties2KHR_id;
+  void* real = beside(lookup, is_alias ? "vkGetPhysicalDeviceProperties2" : name);
+  return real != nullptr ? offer(name, real, nullptr) : found;
 }
 
 } // namespace
@@ -177,12 +151,9 @@ void* after_lookup(const char* name, void* found, const void* lookup) {
 void* beside(const void* neighbour, const char* name) {
   const char* path = library_of(neighbour);
   void* handle = *path != '\0' ? dlopen(path, RTLD_LAZY | RTLD_NOLOAD) : nullptr;
-  void* symbol = handle != nullptr ? real_dlsym()(handle, name) : nullptr;
-  if (symbol != nullptr)
-    return symbol;
-  // The neighbour is an interposer that has no such function.
-  dlerror();
-  return next_definition(name, nullptr);
+  void* symbol = handle != nullptr ? quiet_lookup(handle, name) : nullptr;
+  // The neighbour may be an interposer that has no such function.
+  return symbol != nullptr ? symbol : next_definition(name, nullptr);
 }
 
 } // namespace gpubind::render

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from harness.compiling import compile_c
 from harness.graphics import GRAPHICS, GraphicsNode, bus, client, uuid
 from harness.paths import GPUBIND, SHIM, program
 from harness.runs import PRELOAD, need_private_network, out, rank, run, worker
@@ -192,6 +193,47 @@ def test_a_process_that_narrows_its_own_list_as_a_ray_actor_does(node, api):
     script = CALL_MAIN + "os.environ['CUDA_VISIBLE_DEVICES'] = '3'\nrender()"
     command = python(script, GRAPHICS / f"lib{api}_linked.so")
     assert node.without_and_with_shim(command, {}) == [node.listed[0], node.gpus[3]]
+
+
+def test_a_library_with_variables_named_after_vulkans_functions(node):
+    command = python("print(ctypes.CDLL(sys.argv[1]).render())", GRAPHICS / "libvolk_like.so")
+    assert node.unchanged(command, RANK_1) == "0"
+    assert node.events("render") == [node.listed[0], node.gpus[1]]
+
+
+def test_a_program_that_shares_such_a_variable_finds_it_unset(node, tmp_path):
+    client("vulkan")
+    source = """#include <stdio.h>
+        extern void* vkCreateInstance;
+        int main() { printf("%d", !vkCreateInstance); }"""
+    built = compile_c(tmp_path / "engine", source, GRAPHICS / "libvolk_like.so")
+    assert node.unchanged([built], RANK_1) == "1"
+
+
+@pytest.mark.parametrize(
+    ("api", "library", "function"),
+    [
+        ("egl", "libEGL.so.1", "eglGetProcAddress"),
+        ("vulkan", "libvulkan.so.1", "vkGetInstanceProcAddr"),
+    ],
+)
+def test_a_tracer_that_is_preloaded_too_still_sees_the_calls(
+    node, tmp_path, api, library, function
+):
+    source = f"""#include <dlfcn.h>
+        #include <stdio.h>
+        void* {function}(void* first, void* second) {{
+          static int told;
+          void* (*real)(void*, void*) = dlsym(dlopen("{library}", RTLD_LAZY), "{function}");
+          if (!told++) printf("traced ");
+          return real(first, second);
+        }}"""
+    env = RANK_1 | {"LD_PRELOAD": compile_c(tmp_path / "tracer.so", source)}
+    command = [client(api, "linked")[0], "lookup", "device:0"]
+    expected = f"traced {node.gpus[1]}"
+    assert node.bound(command, env).stdout.strip() == expected
+    shim_first = env | {"LD_PRELOAD": f"{SHIM}:{env['LD_PRELOAD']}"}
+    assert node.bound(command, shim_first).stdout.strip() == expected
 
 
 # No harm.
