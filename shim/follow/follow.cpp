@@ -245,9 +245,16 @@ void leave_parents_domain(Variables variables, std::span<const char* const> comm
 void leave_domain_after_fork() {
   mutex.reset_after_fork();
   std::ranges::fill(followed.words(), 0);
-  if (loan.current.empty() || loan.children_stay)
+  if (loan.current.empty())
     return;
-  if (get_affinity() == loan.current)
+  const CpuSet inherited = get_affinity();
+  if (loan.children_stay) {
+    // After a fork, the OpenMP of LLVM and Intel restores the mask that it saw at its start.
+    if (inherited == loan.origin)
+      set_affinity(loan.current);
+    return;
+  }
+  if (inherited == loan.current)
     return_loan();
   forget_loan();
 }

@@ -69,8 +69,8 @@ void report() {
     text += " ";
   }
   std::array<char, 256> cpus{};
-  FILE* child = popen("grep Cpus_allowed_list /proc/self/status", "r");
-  if (std::fscanf(child, "%*s %255s", cpus.data()) == 1)
+  FILE* child = popen("probe child", "r");
+  if (std::fscanf(child, "child_cpus=%255s", cpus.data()) == 1)
     text += "\tchild=" + std::string(cpus.data());
   pclose(child);
   std::cout << text + "\n" << std::flush;

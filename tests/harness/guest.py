@@ -1,6 +1,7 @@
 """The multi-NUMA guest of tests/guest."""
 
 import collections
+import functools
 
 from .paths import BUILD, SOURCE, program, tool
 from .runs import out
@@ -8,6 +9,7 @@ from .runs import out
 NODE_OF_GPU = [2, 2, 0, 0, 3, 3, 1, 1]
 
 
+@functools.cache
 def boot(suite):
     """The output of each scenario."""
     for name in ("qemu-system-x86_64", "busybox", "cpio"):

@@ -1,4 +1,4 @@
-"""`gpubind fix` on real processes. test_guest.py looks at their pages."""
+"""`gpubind fix` on real processes. test_guest_workers.py has the pages."""
 
 import contextlib
 import json
@@ -72,7 +72,7 @@ def test_a_dry_run_shows_the_same_and_changes_nothing(node, hold):
 
 
 def test_a_thread_that_the_program_pinned_stays(node, hold):
-    pid = hold(sys.executable, "-c", PINS_A_THREAD, env={"PYTHONPATH": SCRIPTS / "workers"})
+    pid = hold(sys.executable, "-Bc", PINS_A_THREAD, env={"PYTHONPATH": SCRIPTS / "workers"})
     (said,) = fix(node, pid, status=1)
     assert masks(pid) == [{B}, {B}, {A}]
     assert said["threads_pinned"] == 1 and "pinned" in said["notes"][0]

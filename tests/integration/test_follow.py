@@ -1,4 +1,4 @@
-"""Processes with no rank follow the GPU that they open. test_guest.py looks at their pages."""
+"""Processes with no rank follow the GPU that they open. test_guest_workers.py has the pages."""
 
 import sys
 import tempfile
@@ -9,6 +9,7 @@ from harness.paths import GPUBIND, PROBE, SCRIPTS, SHIM, tool
 from harness.runs import A, B, need_private_network, out, reports
 
 WORKERS = SCRIPTS / "workers"
+ENV = {"PYTHONPATH": WORKERS, "PYTHONDONTWRITEBYTECODE": 1}
 BOTH = [A, B]
 WORKER = "--multiprocessing-fork"  # as multiprocessing starts one
 FRONTS = {"launcher": [GPUBIND, "--"], "preload": ["env", f"LD_PRELOAD={SHIM}"]}
@@ -28,7 +29,7 @@ def fork(work):
 
 
 def told(*command, env):
-    lines = out(*command, env=env | {"PYTHONPATH": WORKERS}, timeout=300).splitlines()
+    lines = out(*command, env=env | ENV, timeout=300).splitlines()
     return [line[3:] for line in lines if line.startswith("at ")]
 
 
@@ -79,7 +80,7 @@ def test_a_child_that_its_parent_pins_stays_pinned(node):
 @pytest.mark.parametrize(("rank", "cpu"), [(0, B), (1, A)])
 def test_a_rank_that_a_follower_starts_gets_its_own_place(node, front, parent, rank, cpu):
     code = f"open_gpu(0); subprocess.run('{PROBE}', env=dict(os.environ, LOCAL_RANK='{rank}'))"
-    env = node.env | {"PYTHONPATH": WORKERS}
+    env = node.env | ENV
     (child,) = reports(out(*front, sys.executable, "-c", PRELUDE + code, *parent, env=env))
     assert child["cpus"] == child["GPUBIND_PLACED_CPUS"] == f"{cpu}"
 

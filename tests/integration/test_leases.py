@@ -84,11 +84,19 @@ def test_a_gpu_that_an_unleased_program_uses_is_not_idle(node):
 
 
 @pytest.mark.parametrize(
-    ("name", "taken"), [("blender", "1"), ("Xorg", "0"), ("gnome-shell", "0"), ("firefox", "0")]
+    ("name", "contexts", "taken"),
+    [
+        ("blender", ["-graphics"], "1"),
+        ("Xorg", ["-graphics"], "0"),
+        ("gnome-shell", ["-graphics"], "0"),
+        ("chrome", ["-graphics", ""], "0"),
+        ("code", [""], "1"),
+    ],
 )
-def test_a_job_that_only_renders_counts_and_the_desktop_does_not(node, tmp_path, name, taken):
-    with started(shutil.copy(program("cat"), tmp_path / name)) as renderer:
-        node.write(f"users/{renderer.pid}-{node.gpus[0]}-graphics")
+def test_a_job_that_only_renders_counts_and_the_desktop_does_not(node, name, contexts, taken):
+    with started(shutil.copy(program("cat"), node.root / name)) as process:
+        for kind in contexts:
+            node.write(f"users/{process.pid}-{node.gpus[0]}{kind}")
         assert out(*FREE, *SHOW, env=node.env) == taken
 
 

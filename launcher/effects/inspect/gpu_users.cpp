@@ -36,18 +36,23 @@ bool was_started_by_desktop(pid_t pid) {
 }
 
 // In doubt it is a job: a GPU that is wrongly left idle does less harm than one wrongly shared.
-bool is_desktop_program(const GpuUser& user) {
+bool is_desktop_program(const GpuUser& user, const std::vector<GpuUser>& all) {
   const std::optional<Process> process = read_process(user.pid);
   if (!process || is_python(process->name) || tag_of(user.pid))
     return false;
-  return has_desktop_name(process->name) || (user.renders && was_started_by_desktop(user.pid));
+  // Somebody's CUDA program may well be called `code` or `x`. A browser draws as well, and GNOME's
+  // remote desktop only encodes video.
+  const bool draws = process->name.starts_with("gnome-") ||
+                     std::ranges::any_of(all, [&](const GpuUser& other) { return other.pid == user.pid && other.renders; });
+  return (draws && has_desktop_name(process->name)) ||
+         (user.renders && was_started_by_desktop(user.pid));
 }
 
 } // namespace
 
 GpuUsers job_users(const Machine& machine, std::chrono::seconds limit) {
   GpuUsers found = nvml_users(machine, limit, Uses::all);
-  std::erase_if(found.users, is_desktop_program);
+  std::erase_if(found.users, [all = found.users](const GpuUser& user) { return is_desktop_program(user, all); });
   return found;
 }
 

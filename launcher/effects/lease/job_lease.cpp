@@ -108,11 +108,11 @@ Lease take(const Job& job, const Request& request, const Claimant& claimant, con
                     claimant.process);
 }
 
-void confine(Job& job, std::vector<GrantedGpu> leased) {
+void confine(Job& job, std::vector<GrantedGpu> leased, bool inherited) {
   // The node's other GPUs are for other jobs, and so are the cores next to them.
   const GpuList before = job.gpus.devices();
   if (job.dealt_gpus.empty()) {
-    job.dealt_gpus = before;
+    job.dealt_gpus = inherited && !job.gpus.listed ? job.gpus.reachable : before;
     std::erase(job.dealt_gpus, nullptr);
   }
   job.gpus.unenforced = job.gpus.unenforced || leased.size() < before.size();
@@ -175,7 +175,7 @@ bool lease_gpus(Job& job, const Request& request, const Machine& machine,
   std::vector<GrantedGpu> leased;
   for (const size_t at : lease.chosen)
     leased.push_back(wanted.candidates.at(at));
-  confine(job, std::move(leased));
+  confine(job, std::move(leased), inherited);
   return true;
 }
 

@@ -1,6 +1,7 @@
 #include "effects/lease/meeting.hpp"
 
 #include "base/rank.hpp"
+#include "effects/lease/keeper.hpp"
 
 #include <cstring>
 #include <thread>

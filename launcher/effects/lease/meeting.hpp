@@ -1,7 +1,7 @@
 // How a job's ranks find their keeper: the first to come starts it, and the others join.
 #pragma once
 
-#include "effects/lease/keeper.hpp"
+#include "effects/lease/order.hpp"
 
 namespace gpubind {
 

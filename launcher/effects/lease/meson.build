@@ -5,6 +5,7 @@ launcher_sources += files(
   'listing.cpp',
   'meeting.cpp',
   'names.cpp',
+  'order.cpp',
   'survivors.cpp',
   'tag.cpp',
 )

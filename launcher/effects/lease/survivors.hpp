@@ -1,7 +1,7 @@
 // The processes of a job that outlive its command, and how long they keep its lease.
 #pragma once
 
-#include "effects/lease/keeper.hpp"
+#include "effects/lease/order.hpp"
 
 namespace gpubind {
 
