@@ -14,6 +14,7 @@
 #include <dlfcn.h>
 #include <fstream>
 #include <iostream>
+#include <sstream>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <thread>
@@ -69,7 +70,7 @@ void report() {
     text += " ";
   }
   std::array<char, 256> cpus{};
-  FILE* child = popen("probe child", "r");
+  FILE* child = popen("probe child", "r"); // NOLINT(bugprone-command-processor)
   if (std::fscanf(child, "child_cpus=%255s", cpus.data()) == 1)
     text += "\tchild=" + std::string(cpus.data());
   pclose(child);
@@ -81,11 +82,13 @@ void report() {
 int main(int argc, char** argv) {
   threads.push_back(pthread_self());
   for (int i = 1; i < argc; ++i) {
-    std::array<char, 32> name{};
+    std::istringstream words(argv[i]);
+    std::string step;
+    std::getline(words, step, ':');
     int first = -1;
     int second = -1;
-    std::sscanf(argv[i], "%31[^:]:%d:%d", name.data(), &first, &second);
-    const std::string step = name.data();
+    char colon = 0;
+    words >> first >> colon >> second; // a number that is left out stays as it is
     if (step == "touch") {
       touch(first, second);
     } else if (step == "open") {

@@ -115,13 +115,21 @@ open_gpu({gpu}); tell(cpus()); fork(lambda: tell(cpus()))
     assert masks(node, front, code) == lines([cpu], [cpu])
 
 
-def test_a_process_that_becomes_a_rank_after_cuda_has_started_is_bound_when_it_opens_its_gpu(tmp_path):
+def test_a_process_that_becomes_a_rank_after_cuda_has_started_is_bound_when_it_opens_its_gpu(
+    tmp_path,
+):
     code = """
 ctypes.CDLL("libcuda.so.1").cuInit(0); tell(cpus())
 os.environ["LOCAL_RANK"] = "0"; open_gpu(0); tell(cpus())
 """
     node = Node(tmp_path / "node", (None, None))
     assert masks(node, FRONTS["launcher"], code) == lines(BOTH, [A])
+
+
+def test_a_process_that_makes_itself_a_rank_stays_within_its_jobs_lease(tmp_path):
+    code = 'os.environ["LOCAL_RANK"] = "1"; open_gpu(1); tell(cpus())'
+    node = Node(tmp_path / "node", (A, B))
+    assert masks(node, [GPUBIND, "--gpus", "free:2", "--wait", "--"], code) == lines([B])
 
 
 @pytest.mark.slow

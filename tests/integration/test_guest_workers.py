@@ -15,7 +15,7 @@ def guest():
 
 
 def workers(text):
-    """For each report of a worker: its share of pages on each node, its threads' CPUs, a child's."""
+    """For each report: its share of pages on each node, its threads' CPUs, a child's."""
     found = []
     for one in reports(text):
         pages = [int(count) for count in one["pages"].split()]

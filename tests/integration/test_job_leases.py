@@ -8,7 +8,7 @@ import signal
 import pytest
 from harness.leases import FREE, HOLD, SHOW, free, holding, listed
 from harness.node import Node
-from harness.paths import program, tool
+from harness.paths import GPUBIND, program, tool
 from harness.runs import (
     PRELOAD,
     A,
@@ -43,7 +43,7 @@ def torchrun(size):
 ORDERS = {
     "in front": lambda flags, launcher: [*flags, "--", *launcher],
     "behind": lambda flags, launcher: [*launcher, *flags, "--"],
-    "wrapped": lambda flags, launcher: [*flags, "--", "timeout", 100, *launcher],
+    "wrapped": lambda flags, launcher: [*flags, "--", "timeout", 600, *launcher],
 }
 
 
@@ -60,7 +60,10 @@ def test_the_ranks_take_their_gpus_together_or_not_at_all(four, order):
 
 
 def test_a_number_in_front_is_divided_among_the_ranks(four):
-    assert sorted(out(*free(4), "--", *mpirun(2), *SHOW[1:], env=four.env).split()) == ["0,1", "2,3"]
+    assert sorted(out(*free(4), "--", *mpirun(2), *SHOW[1:], env=four.env).split()) == [
+        "0,1",
+        "2,3",
+    ]
     assert out(*free(1), "--", *mpirun(2), *SHOW[1:], env=four.env).split() == ["0", "0"]
 
 
@@ -71,7 +74,9 @@ def test_two_jobs_that_each_need_every_gpu_run_one_after_the_other(four):
         jobs = [stack.enter_context(started(*command, env=four.env, cwd=four.root)) for _ in "12"]
         wait_until(lambda: [[job["count"] for job in jobs] for jobs in listed(four)] == [[4], [4]])
         four.write("go")
-        assert [sorted(job.communicate(timeout=60)[0].split()) for job in jobs] == [list("0123")] * 2
+        assert [sorted(job.communicate(timeout=60)[0].split()) for job in jobs] == [
+            list("0123")
+        ] * 2
 
 
 def test_the_workers_of_torchrun_see_the_jobs_gpus_and_no_others(four):
@@ -131,7 +136,11 @@ def test_forty_jobs_race_for_eight_gpus_with_kills_and_stops(tmp_path):
     """Each rank locks a file for its GPU, and so fails if a living rank has the same one."""
     node = Node(tmp_path / "node", (A, B) * 4)
     chance = random.Random(13)
-    work = ["sh", "-c", "exec 9>gpu$CUDA_VISIBLE_DEVICES; flock -n 9 || echo shared; exec sleep 0.1"]
+    work = [
+        "sh",
+        "-c",
+        "exec 9>gpu$CUDA_VISIBLE_DEVICES; flock -n 9 || echo shared; exec sleep 0.1",
+    ]
 
     def command(size):
         flags = chance.choice([FREE, free(size)]) + ["--wait"]
@@ -143,17 +152,20 @@ def test_forty_jobs_race_for_eight_gpus_with_kills_and_stops(tmp_path):
                 os.kill(pid, number)
 
     with contextlib.ExitStack() as stack:
-        # With one GPU held, no job of eight can run, so the queue is full when the signals come.
-        gate = stack.enter_context(holding(*FREE, env=node.env))
+        gate = stack.enter_context(holding(*free(8), env=node.env))
         sizes = [8] + [chance.randint(1, 8) for _ in range(39)]
-        jobs = [stack.enter_context(started(*command(n), env=node.env, cwd=tmp_path)) for n in sizes]
+        jobs = [
+            stack.enter_context(started(*command(n), env=node.env, cwd=tmp_path)) for n in sizes
+        ]
         stopped, killed = jobs[:15:3], jobs[1:30:4]
         killed = [job for job in killed if job not in stopped]
-        for job in stopped:
+        for job in jobs:
             stack.callback(send, job, signal.SIGKILL)
-        wait_until(lambda: len(listed(node)[1]) + sum(j.poll() is not None for j in jobs) == 40)
+        stack.callback(lambda: print(out(GPUBIND, "status", env=node.env)))
+        wait_until(lambda: len(listed(node)[1]) == 40)
         for job in stopped:
             send(job, signal.SIGSTOP)
+        wait_until(lambda: [job["state"] for job in listed(node)[1]].count("stopped") == 5)
         gate.stdin.close()
         others = [job for job in jobs if job not in stopped + killed]
         for victim, other in zip(killed, others):

@@ -105,7 +105,9 @@ def test_a_process_that_outlives_the_command_keeps_the_lease_until_it_ends(node,
     with started(*FREE, "--", "sh", "-c", daemon, env=one) as job:
         job.wait()
         assert "add --wait" in refusal(*FREE, *SHOW, env=one)
-        wait_until(lambda: [(x["state"], x["name"]) for x in listed(node)[0]] == [("outlived", "cat")])
+        wait_until(
+            lambda: [(x["state"], x["name"]) for x in listed(node)[0]] == [("outlived", "cat")]
+        )
     assert out(*FREE, "--wait", *SHOW, env=one) == "0"
 
 
@@ -148,7 +150,10 @@ def test_a_daemon_whose_lease_has_ended_must_ask_again(node, one):
 @pytest.mark.parametrize("role", ["pid 1", "subreaper"])
 def test_a_program_that_adopts_orphans_and_waits_for_all_its_children_ends(one, role):
     need_root()
-    adopt = "import ctypes, os, sys; ctypes.CDLL(None).prctl(36, 1); os.execv(sys.argv[1], sys.argv[1:])"
+    adopt = (
+        "import ctypes, os, sys; ctypes.CDLL(None).prctl(36, 1)\n"  # PR_SET_CHILD_SUBREAPER
+        "os.execv(sys.argv[1], sys.argv[1:])"
+    )
     front = {
         "pid 1": [program("unshare"), "--pid", "--fork", "--mount-proc"],
         "subreaper": [sys.executable, "-c", adopt],
@@ -227,19 +232,24 @@ def test_the_leases_and_the_queue_of_the_first_release_are_respected(node):
     with as_first_release(f"lease/{node.gpus[0]}-0/"):
         assert out(*FREE, "--jobs-per-gpu", 2, *SHOW, env=node.env) == "1"
         assert [(job["user"], job["gpus"][0]["index"]) for job in listed(node)[0]] == [(None, 0)]
-    with started("cat") as waiter:
-        with as_first_release(f"queue/{node.gpus[0]}-0/{1:016x}{waiter.pid:08x}"):
-            assert out(*FREE, *SHOW, env=node.env) == "1"
-            waiter.send_signal(signal.SIGSTOP)
-            wait_until(lambda: listed(node)[1][0]["state"] == "stopped")
-            assert out(*FREE, *SHOW, env=node.env) == "0"
+    with (
+        started("cat") as waiter,
+        as_first_release(f"queue/{node.gpus[0]}-0/{1:016x}{waiter.pid:08x}"),
+    ):
+        assert out(*FREE, *SHOW, env=node.env) == "1"
+        waiter.send_signal(signal.SIGSTOP)
+        wait_until(lambda: listed(node)[1][0]["state"] == "stopped")
+        assert out(*FREE, *SHOW, env=node.env) == "0"
 
 
 @pytest.mark.parametrize("jobs", [1, 2])
 def test_the_first_release_cannot_take_a_leased_gpu(node, jobs):
-    with holding(*FREE, "--jobs-per-gpu", jobs, env=node.env):
-        with pytest.raises(OSError, match="in use"), as_first_release(f"lease/{node.gpus[0]}-0/"):
-            pass
+    with (
+        holding(*FREE, "--jobs-per-gpu", jobs, env=node.env),
+        pytest.raises(OSError, match="in use"),
+        as_first_release(f"lease/{node.gpus[0]}-0/"),
+    ):
+        pass
 
 
 def test_status_lists_the_leases_and_the_queue(node):
@@ -256,7 +266,15 @@ def test_status_lists_the_leases_and_the_queue(node):
         assert node.topology.stat().st_mtime - 2 <= lease["since"] <= place["since"]
         rows = [line.split() for line in out(GPUBIND, "status", env=node.env).splitlines()[-2:]]
         assert rows[0][:5] == ["running", lease["user"], f"{holder.pid}", "cat", "0"]
-        assert rows[1][:7] == ["waiting", lease["user"], f"{waiter.pid}", "gpubind", "2", "of", "0,1"]
+        assert rows[1][:7] == [
+            "waiting",
+            lease["user"],
+            f"{waiter.pid}",
+            "gpubind",
+            "2",
+            "of",
+            "0,1",
+        ]
 
 
 def test_a_plan_shows_what_a_run_would_take_and_takes_nothing(four):

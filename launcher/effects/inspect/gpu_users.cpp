@@ -42,8 +42,10 @@ bool is_desktop_program(const GpuUser& user, const std::vector<GpuUser>& all) {
     return false;
   // Somebody's CUDA program may well be called `code` or `x`. A browser draws as well, and GNOME's
   // remote desktop only encodes video.
-  const bool draws = process->name.starts_with("gnome-") ||
-                     std::ranges::any_of(all, [&](const GpuUser& other) { return other.pid == user.pid && other.renders; });
+  const bool draws =
+      process->name.starts_with("gnome-") || std::ranges::any_of(all, [&](const GpuUser& other) {
+        return other.pid == user.pid && other.renders;
+      });
   return (draws && has_desktop_name(process->name)) ||
          (user.renders && was_started_by_desktop(user.pid));
 }
@@ -52,7 +54,8 @@ bool is_desktop_program(const GpuUser& user, const std::vector<GpuUser>& all) {
 
 GpuUsers job_users(const Machine& machine, std::chrono::seconds limit) {
   GpuUsers found = nvml_users(machine, limit, Uses::all);
-  std::erase_if(found.users, [all = found.users](const GpuUser& user) { return is_desktop_program(user, all); });
+  std::erase_if(found.users,
+                [all = found.users](const GpuUser& user) { return is_desktop_program(user, all); });
   return found;
 }
 

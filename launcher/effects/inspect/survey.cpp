@@ -34,6 +34,7 @@ std::vector<const Gpu*> only_visible_gpu(const Machine& machine, const Environme
     if (allowed.size() == 1 && allowed[0].gpu != nullptr)
       return {allowed[0].gpu};
   } catch (const Error&) { // its variables are no concern of this command
+    return {};
   }
   return {};
 }
@@ -124,7 +125,9 @@ Survey survey_processes(const Machine& machine, std::vector<pid_t> pids,
                         std::chrono::seconds limit) {
   Survey survey;
   GpuUsers found = job_users(machine, limit);
-  std::ranges::stable_sort(found.users, std::greater{}, &GpuUser::bytes);
+  std::ranges::sort(found.users, [](const GpuUser& a, const GpuUser& b) {
+    return std::tie(b.bytes, a.gpu) < std::tie(a.bytes, b.gpu);
+  });
   if (!found.problem.empty())
     survey.notes.push_back("GPUs are assumed from each process's variables: " + found.problem);
   if (pids.empty())

@@ -150,7 +150,9 @@ private:
         add("stray-rendering",
             cat("it renders on ", name_of(gpu), ", which belongs to ",
                 name_of(rightful_owners(gpu))),
-            process_.planned_gpus.empty() ? "start it with `gpubind --`, and let it take the default device" : "leave out --render off and --no-shim, and let it take the default device");
+            process_.planned_gpus.empty()
+                ? "start it with `gpubind --`, and let it take the default device"
+                : "leave out --render off and --no-shim, and let it take the default device");
   }
 
   // Ranks may float over a whole domain together. They are piled if they overlap and either leave

@@ -96,17 +96,21 @@ private:
     members_.push_back(std::move(member));
   }
 
+  [[nodiscard]] bool lets_others_pass() const {
+    const auto stopped = [](const Member& member) { return is_stopped(member.pid); };
+    return order_.wait && (is_stopped(order_.launcher) || std::ranges::any_of(members_, stopped));
+  }
+
   milliseconds seek() {
-    const bool stopped =
-        is_stopped(order_.launcher) ||
-        std::ranges::any_of(members_, [](const Member& member) { return is_stopped(member.pid); });
-    if (stopped && order_.wait) {
+    if (lets_others_pass()) {
       places_.clear(); // the ticket is kept, so the job gets its place back
       show(LeaseState::stopped, members_.front().pid);
       return 4 * tick;
     }
     try {
       attempt_ = try_lease(order_.wanted, entry_);
+      if (lets_others_pass()) // asking NVML takes a while
+        attempt_ = {};
       if (!attempt_.chosen.empty()) {
         entry_.since = time(nullptr);
         return 0ms;

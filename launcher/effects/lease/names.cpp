@@ -74,9 +74,9 @@ public:
     }
     for (const std::string& key : gates_)
       all.push_back({.count = 1, .gpus = {key}});
-    std::ranges::stable_sort(all, {}, [](const LeaseEntry& job) {
+    std::ranges::sort(all, {}, [](const LeaseEntry& job) {
       return std::tuple(!job.holds(), job.state == LeaseState::stopped,
-                        job.holds() ? "" : job.ticket, job.since);
+                        job.holds() ? "" : job.ticket, job.since, job.gpus);
     });
     return all;
   }
