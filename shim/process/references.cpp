@@ -21,7 +21,7 @@ constexpr unsigned call_slot = R_AARCH64_JUMP_SLOT;
 // The linker's bounds of the shim's code.
 // NOLINTBEGIN(bugprone-reserved-identifier,modernize-avoid-c-arrays)
 extern "C" __attribute__((visibility("hidden"))) const char __ehdr_start[];
-extern "C" __attribute__((visibility("hidden"))) const char __etext[];
+extern "C" __attribute__((visibility("hidden"))) const char _etext[];
 // NOLINTEND(bugprone-reserved-identifier,modernize-avoid-c-arrays)
 
 // A packed structure may hold a pointer at any address.
@@ -30,7 +30,7 @@ struct __attribute__((packed)) Slot {
 };
 
 bool is_in_shim(const void* address) {
-  return address >= __ehdr_start && address < __etext;
+  return address >= __ehdr_start && address < _etext;
 }
 
 void write_slot(const Object& object, Slot* slot, const void* value) {

@@ -168,7 +168,7 @@ void start(Words command, char** envp) {
     bind_rank(find_rank(variables, record != nullptr ? record->seen : ""), command, envp);
   else if (action == Start::resume)
     resume_in_launcher(executed_path(), restart_arguments(command), envp);
-  else
+  else if (record != nullptr)
     make_way_for_binders(*record, command, envp);
 }
 
