@@ -1,6 +1,7 @@
 """The hardware cache may save time, and may do nothing else."""
 
 import contextlib
+import fcntl
 import os
 import resource
 
@@ -72,6 +73,16 @@ def test_a_doubtful_file_is_replaced(node, damage):
     was_used(node)
     damage(cache_of(node))
     assert [was_used(node), was_used(node)] == [False, True]
+
+
+def test_a_rank_that_is_stuck_while_it_searches_holds_up_no_other(node):
+    was_used(node)
+    path = cache_of(node)
+    path.unlink()
+    with open(f"{path}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        assert plan(env=node.live)["ranks"]
+    assert cache_of(node) == path
 
 
 def test_a_link_in_its_place_is_not_followed(node):

@@ -189,7 +189,7 @@ bool needs_links(const Job& job, const Policy& policy) {
   if (policy.gpus_per_rank > 1)
     return true;
   const int seats = job.size - policy.cpu_only_ranks.count();
-  return job.rank && seats > 1 && seats < gpus && !(job.gpus.listed && gpus % seats == 0);
+  return job.rank && seats > 1 && seats < gpus && (!job.gpus.listed || gpus % seats != 0);
 }
 
 CpuSet near_cpus(const std::vector<GrantedGpu>& gpus) {

@@ -61,7 +61,7 @@ public:
     const bool composite =
         equal_ignoring_case(environment.text(vendor.hierarchy_variable), "composite");
     for (const Gpu* gpu : machine.gpus_of(&vendor))
-      if (gpu->usable && !(composite && gpu->partition > 0))
+      if (gpu->usable && (!composite || gpu->partition == 0))
         reachable_.push_back(gpu);
     if (std::ranges::all_of(reachable_, [](const Gpu* gpu) { return gpu->runtime_order >= 0; }))
       std::ranges::stable_sort(reachable_, {}, &Gpu::runtime_order);

@@ -6,9 +6,11 @@
 #include "system/files.hpp"
 #include "system/process.hpp"
 
+#include <cerrno>
 #include <cstdio>
 #include <cstdlib>
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 
@@ -38,6 +40,36 @@ HardwareCache::HardwareCache(const std::string& directory, const std::string& ro
 
 std::string HardwareCache::header(std::string_view body) const {
   return cat(format, " ", key_.value_or(0), " ", fingerprint(body));
+}
+
+// Ranks start together, and one search serves them all. The lock is only a hint: one that is not
+// the user's own is ignored, and nobody waits long.
+Machine HardwareCache::get(const std::function<Machine()>& discover) const {
+  constexpr int pause_microseconds = 4000;
+  constexpr int max_pauses = 500;
+  std::optional<Machine> machine = load();
+  if (machine)
+    return std::move(*machine);
+  const std::string lock_path = path_ + ".lock";
+  const Descriptor lock(
+      open(lock_path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0600));
+  struct stat status {};
+  const bool own_lock = lock && fstat(lock.get(), &status) == 0 && status.st_uid == geteuid();
+  for (int pauses = 0; own_lock && !machine && pauses < max_pauses; ++pauses) {
+    const bool held = flock(lock.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+    if (held)
+      usleep(pause_microseconds);
+    machine = load();
+    if (!held)
+      break;
+  }
+  if (!machine) {
+    machine = discover();
+    store(*machine);
+  }
+  if (own_lock)
+    unlink(lock_path.c_str());
+  return std::move(*machine);
 }
 
 std::optional<Machine> HardwareCache::load() const {

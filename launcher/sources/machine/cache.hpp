@@ -11,12 +11,15 @@ public:
   // `root` is put in front of the paths that identify the hardware.
   HardwareCache(const std::string& directory, const std::string& root);
 
+  // The cached machine, or else what `discover` finds, which is then stored.
+  [[nodiscard]] Machine get(const std::function<Machine()>& discover) const;
+
+private:
   [[nodiscard]] std::optional<Machine> load() const;
 
   // Does nothing if the hardware has changed since construction, or if writing fails.
   void store(const Machine& machine) const;
 
-private:
   [[nodiscard]] std::string header(std::string_view body) const;
 
   std::string root_;

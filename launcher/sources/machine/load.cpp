@@ -27,13 +27,9 @@ Machine load_hardware(const MachineSource& source) {
                       source.topology);
   if (source.cache_directory.empty())
     return discover(source.root);
-  const HardwareCache cache(source.cache_directory, source.root);
-  if (auto cached = cache.load()) {
-    refresh_locality(*cached, source.root, source.with_nic_ports);
-    return std::move(*cached);
-  }
-  Machine machine = discover(source.root);
-  cache.store(machine);
+  Machine machine =
+      HardwareCache(source.cache_directory, source.root).get([&] { return discover(source.root); });
+  refresh_locality(machine, source.root, source.with_nic_ports);
   return machine;
 }
 
