@@ -38,6 +38,8 @@ dl = cpp.find_library('dl', required: false)
 # pip puts a wheel's data at the top of the environment, and its libraries out of the shim's reach.
 wheel = get_option('wheel')
 library_dir = wheel ? get_option('datadir') / 'lib' : get_option('libdir')
+# Programs there are as deep in the tree as the command, and so find the shim in the same way.
+libexec_dir = (wheel ? get_option('datadir') : import('fs').parent(get_option('bindir'))) / 'libexec'
 private_dir = library_dir / 'gpubind'
 
 subdir('launcher/base')

@@ -9,6 +9,9 @@ subdir('sources/request')
 subdir('effects/apply')
 subdir('effects/inspect')
 subdir('effects/lease')
+if not import('fs').read('effects/inspect/meson.build').contains('repair')
+  subdir('effects/repair')
+endif
 subdir('effects/report')
 subdir('binding')
 subdir('commands')
@@ -40,14 +43,23 @@ launcher_code = declare_dependency(
 # Loading libstdc++ would double the cost of a launch.
 own_runtime = get_option('b_sanitize') == 'none' ? ['-static-libstdc++', '-static-libgcc'] : []
 own_runtime += '-Wl,--gc-sections,-z,noseparate-code'
+
+# What is installed as the command is the static build of packaging/front.cpp, where one can be made.
+has_front = get_option('static_front').require(
+  get_option('b_sanitize') == 'none' and cpp.links('int main() { delete new int; }', args: '-static'),
+  error_message: 'there is no static libc',
+).allowed()
+front = []
 gpubind = executable(
   'gpubind',
   'main.cpp',
   dependencies: launcher_code,
   link_args: own_runtime,
   install: true,
+  install_dir: has_front ? libexec_dir : get_option('bindir'),
 )
 
+subdir('packaging')
 subdir('selftest')
 subdir('api')
 subdir('python')

@@ -4,7 +4,7 @@ install_data('_gpubind', install_dir: datadir / 'zsh/site-functions')
 
 moduledir = datadir / 'modulefiles/gpubind'
 places = {}
-foreach name : ['bindir', 'libdir', 'mandir']
+foreach name : ['bindir', 'libdir', 'mandir', 'python_dir']
   place = get_option('prefix') / get_option(name)
   places += {name: run_command(python, '-c', relative, place, moduledir, check: true).stdout()}
 endforeach

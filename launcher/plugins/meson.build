@@ -1,5 +1,4 @@
-# It is as deep in the tree as the command, so it finds the shim in the same way.
-helper_dir = get_option('prefix') / get_option('bindir') / '../libexec'
+helper_dir = get_option('prefix') / libexec_dir
 plugin_dir = get_option('prefix') / private_dir
 helper = run_command(python, '-c', relative, helper_dir / 'gpubind-task', plugin_dir, check: true).stdout()
 
@@ -10,7 +9,7 @@ scheduler_plugins = [
     dependencies: launcher_code,
     link_args: own_runtime,
     install: true,
-    install_dir: import('fs').parent(get_option('bindir')) / 'libexec',
+    install_dir: libexec_dir,
   ),
 ]
 configure_file(input: 'flux.lua.in', output: 'flux.lua', configuration: {'helper': helper}, install_dir: private_dir)

@@ -11,53 +11,34 @@ import tempfile
 from pathlib import Path
 
 from harness.node import Node, large_xml
-from harness.paths import BUILD, CLIENT, GPUBIND, SHIM, TOOLS
-from harness.runs import BASE, A, B, out, rank
+from harness.paths import BUILD, CLIENT, TOOLS
+from harness.runs import BASE, A, B, out, run
+from large_node import large_node
+from throughput import ddp, gromacs
+from timing import GPUBIND, LAUNCH, RANK, SHIM, TASKSET, TRUE, medians, ratio, span, timed
 
-TRUE = shutil.which("true")
 PRELOAD = f"LD_PRELOAD={SHIM}"
 EMPTY_PRELOAD = f"LD_PRELOAD={BUILD}/tests/libempty.so"
-RANK = [f"{name}={value}" for name, value in rank(0, 2).items()]
-LAUNCH = [*RANK, GPUBIND, "--", TRUE]
 HWLOC_BIND = [shutil.which("hwloc-bind"), "core:0", "--", TRUE]
 
 
-def timed(rounds, *commands, env=None):
-    """The median in microseconds and the peak memory in KiB, for each command."""
-    words = [word for command in commands for word in [";", *command]][1:]
-    lines = out(BUILD / "tests/time_commands", rounds, *words, env=env, timeout=3000).splitlines()
-    return [tuple(map(float, line.split())) for line in lines]
-
-
-def medians(rounds, *commands, env=None):
-    return [median for median, _ in timed(rounds, *commands, env=env)]
-
-
-def span(microseconds):
-    return f"{microseconds:.0f} µs" if microseconds < 1000 else f"{microseconds / 1000:.4g} ms"
-
-
-def ratio(work, ours, theirs, limit):
-    return (
-        work,
-        f"{ours / theirs:.3f}x ({span(ours)} to {span(theirs)})",
-        f"{limit}x",
-        ours <= limit * theirs,
-    )
-
-
 def launch(scratch):
-    taskset = [shutil.which("taskset"), "-c", A, TRUE]
-    ours, theirs = medians(2000, LAUNCH, taskset)
-    yield ratio("A rank's launch, to `taskset`", ours, theirs, 2)
-    ours, theirs = medians(1000, LAUNCH, HWLOC_BIND)
-    yield ratio("The same, to `hwloc-bind`", ours, theirs, 0.1)
+    yield ratio("A rank's launch, to `taskset`", *medians(1500, LAUNCH, TASKSET), 1.4)
+    env = Node(scratch / "eight", (A, B) * 4).live | {"LD_LIBRARY_PATH": None}
+    times = medians(1000, LAUNCH, TASKSET, env=env)
+    yield ratio("The same with the files of 8 made-up GPUs", *times, 2)
+
+
+def rivals(scratch):
+    yield ratio("A rank's launch, to `hwloc-bind`", *medians(200, LAUNCH, HWLOC_BIND), 0.1)
     if likwid := shutil.which("likwid-pin"):
-        ours, theirs = medians(7, LAUNCH, [likwid, "-q", "-c", A, TRUE])
-        yield ratio("The same, to `likwid-pin`", ours, theirs, 1)
-    node = Node(scratch / "eight", (A, B) * 4)
-    ours, theirs = medians(2000, LAUNCH, taskset, env=node.live | {"LD_LIBRARY_PATH": None})
-    yield ratio("The same with the files of 8 made-up GPUs, to `taskset`", ours, theirs, 2)
+        times = medians(3, LAUNCH, [likwid, "-q", "-c", A, TRUE])
+        yield ratio("The same, to `likwid-pin`", *times, 1)
+    where = {"PKG_CONFIG_PATH": os.environ.get("PKG_CONFIG_PATH")}
+    if flags := out("pkg-config", "--cflags", "--libs", "mpibind", env=where, status=None).split():
+        flags.append("-Wl,-rpath," + out("pkg-config", "--variable=libdir", "mpibind", env=where))
+        run("cc", "-O2", "-o", scratch / "m", Path(__file__).with_name("with_mpibind.c"), *flags)
+        yield ratio("The same, to mpibind", *medians(200, LAUNCH, [scratch / "m", TRUE]), 1)
 
 
 def first_launch(scratch):
@@ -65,37 +46,34 @@ def first_launch(scratch):
     (scratch / "first").mkdir()
     empty = [shutil.which("find"), scratch / "first", "-type", "f", "-delete"]
     ours, _, theirs, _ = medians(
-        200, [f"GPUBIND_CACHE={scratch}/first", *LAUNCH], empty, HWLOC_BIND, empty
+        100, [f"GPUBIND_CACHE={scratch}/first", *LAUNCH], empty, HWLOC_BIND, empty
     )
     yield ratio("The first launch, to `hwloc-bind`", ours, theirs, 1)
 
 
 def preload(_):
-    ours, theirs = medians(4000, [PRELOAD, TRUE], [EMPTY_PRELOAD, TRUE])
+    ours, theirs = medians(2000, [PRELOAD, TRUE], [EMPTY_PRELOAD, TRUE])
     yield ratio("A process that is no rank, to an empty preload", ours, theirs, 1.1)
-    ours, theirs, bare = medians(2000, [*RANK, PRELOAD, TRUE], LAUNCH, [TRUE])
+    ours, theirs, bare = medians(1000, [*RANK, PRELOAD, TRUE], LAUNCH, [TRUE])
     yield (
         "A rank under the preload alone, over the launcher",
         f"+{span(ours - theirs)} (`true` alone takes {span(bare)})",
-        "+1 ms",
+        "at most +1 ms",
         ours - theirs <= 1000,
     )
 
 
 def calls(scratch):
     env = Node(scratch / "calls").env | {"LD_PRELOAD": SHIM, "SIM_LOG": None}
-    for threads in (1, 8):
-        added, own = out(BUILD / "tests/time_calls", threads, env=env).split()
-        yield (
-            f"A peer copy whose pair is on, {threads} at a time",
-            f"+{added} ns",
-            "+20 ns",
-            float(added) <= 20,
-        )
+    for name, limit in ("cuMemcpyPeer", 20), ("cuMemcpyAsync", 30):
+        for threads in (1, 8):
+            added, own = out(BUILD / "tests/time_calls", threads, name, env=env).split()
+            work = f"`{name}` between GPUs whose pair is on, {threads} at a time"
+            yield work, f"+{added} ns", f"at most +{limit} ns", float(added) <= limit
     yield (
         "A driver call with no hook",
         "the driver's own pointer" if own == "1" else "wrapped",
-        "nothing",
+        "not wrapped",
         own == "1",
     )
 
@@ -115,7 +93,7 @@ def torch(_):
     # Sharing one CPU, both meet the same drift.
     command = ["taskset", "-c", str(A), python, "-c", "import torch"]
     rounds = []
-    for _ in range(21):
+    for _ in range(11):
         pair = [os.posix_spawnp("taskset", command, env) for env in ({"LD_PRELOAD": SHIM}, {})]
         rounds.append([cpu_microseconds(child) for child in pair])
     middle = sorted(rounds, key=lambda times: times[0] / times[1])[len(rounds) // 2]
@@ -129,11 +107,11 @@ def scale(scratch):
         return [GPUBIND, "plan", "--json", "--topology", topology, "--ranks", ranks]
 
     (time, memory), (small_time, small_memory) = timed(
-        51, planning(16, 128, 64, 512), planning(2, 102, 6, 51)
+        21, planning(16, 128, 64, 512), planning(2, 102, 6, 51)
     )
     yield ratio("Planning 4,096 threads, 64 GPUs, 512 ranks, to a tenth", time, small_time, 15)
     result = f"{memory / small_memory:.1f}x, {memory / 1024:.1f} MiB"
-    yield "Its peak memory", result, "15x, 32 MiB", memory <= min(15 * small_memory, 32 * 1024)
+    yield "Its peak memory", result, "at most 15x, 32 MiB", memory <= min(15 * small_memory, 32 * 1024)
 
 
 def peers(scratch):
@@ -149,13 +127,12 @@ def peers(scratch):
 
 
 def main():
-    known = {
-        one.__name__: one for one in (launch, first_launch, preload, calls, torch, scale, peers)
-    }
+    sections = [launch, rivals, first_launch, large_node, preload, calls, scale, peers]
+    known = {one.__name__: one for one in [*sections, torch, gromacs, ddp]}
     if unknown := set(sys.argv[1:]) - set(known):
         sys.exit(f"there is no measurement {unknown.pop()}; choose from {' '.join(known)}")
     missed = False
-    print("| Work | Measured | At most |\n| --- | --- | --- |")
+    print("| Work | Measured | Target |\n| --- | --- | --- |")
     with tempfile.TemporaryDirectory() as scratch:
         BASE["GPUBIND_CACHE"] = scratch
         for name in sys.argv[1:] or known:

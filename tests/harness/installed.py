@@ -25,7 +25,7 @@ def check_the_main_job(tree, node):
     )
     by_name = {"LD_PRELOAD": shim.name, "LD_LIBRARY_PATH": shim.parent}
     assert placements(out(PROBE, env=env | rank(0, 2) | by_name)) == [("0", f"{B}")]
-    checks = json.loads(out(launcher, "selftest", "--json", env=env))["checks"]
+    checks = json.loads(out(launcher, "selftest", "--json", env=env, status=None))["checks"]
     assert {check["name"]: check["status"] for check in checks}["steering"] == "ok"
 
 

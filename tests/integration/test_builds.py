@@ -8,6 +8,8 @@ from harness.node import Node
 from harness.paths import BUILD, GPUBIND, SOURCE, program
 from harness.runs import A, B, out, run
 
+pytestmark = pytest.mark.slow
+
 SEEDS = tomllib.loads((SOURCE / "tests/fuzz/seeds.toml").read_text())
 
 CROSS_FILE = """
@@ -54,9 +56,10 @@ def aarch64():
     cross_file = BUILD / "aarch64.ini"
     if not cross_file.exists():
         cross_file.write_text(CROSS_FILE)
+    # The launcher is tried as a part of its tarball, in test_packages.py.
     fixtures = ["client", "loader_check", "libplugin.so", "libwrapper.so"]
     fixtures += ["driver/libcuda.so.580.65.06"]
-    targets = ["all", *(f"tests/fixtures/{name}" for name in fixtures)]
+    targets = ["shim/libgpubind.so", *(f"tests/fixtures/{name}" for name in fixtures)]
     return build("aarch64", ["--cross-file", cross_file, "-Doptimization=1"], targets)
 
 
@@ -108,11 +111,6 @@ def test_the_shim_is_clean_under_a_sanitizer(tmp_path, sanitizer):
             "",
         )
         assert "direct" in node.events("copy")
-
-
-def test_on_aarch64_the_launcher_plans_alike(aarch64):
-    arguments = ["plan", "--topology", "example", "--ranks", 3, "--json"]
-    assert emulated(aarch64, "launcher/gpubind", *arguments) == out(GPUBIND, *arguments)
 
 
 @pytest.mark.parametrize("order", [1, -1], ids=["shim-first", "shim-last"])

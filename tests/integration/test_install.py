@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 from harness.installed import check_the_main_job, install
-from harness.paths import GPUBIND, SOURCE, program
-from harness.runs import out
+from harness.paths import GPUBIND, PROBE, SOURCE, program
+from harness.runs import A, out, placements, rank, refusal
 
 
 @pytest.fixture(scope="module")
@@ -32,13 +32,33 @@ def test_a_link_to_the_launcher_finds_the_shim(prefix, node, tmp_path):
     )
 
 
+def test_the_static_command_binds_alone_once_the_hardware_is_cached(prefix, node, tmp_path):
+    tree = shutil.copytree(prefix, tmp_path / "tree")
+    if not (tree / "libexec/gpubind").exists():
+        pytest.skip("the build found no static libc")
+    launch = [tree / "bin/gpubind", "--", PROBE]
+    env = node.live | rank(1, 2)
+    first = placements(out(*launch, env=env))
+    (tree / "libexec/gpubind").unlink()
+    assert placements(out(*launch, env=env)) == first == [("1", f"{A}")]
+    assert "install the whole" in refusal(*launch, env=env | {"GPUBIND_CACHE": "off"})
+
+
+@pytest.mark.parametrize("path", ["/dev/stdin", "/dev/fd/0", "/proc/self/fd/0"])
+def test_a_config_from_a_pipe_survives_the_hand_over_to_the_dynamic_command(prefix, node, path):
+    launch = [prefix / "bin/gpubind", "--config", path, "--", PROBE]
+    text = out(*launch, env=node.live | rank(1, 2), stdin_text='view = "own-first"\n')
+    assert placements(text) == [("1,0", f"{A}")]
+
+
 def test_the_modulefile_finds_the_moved_tree(prefix):
     script = (
         f'eval "$({program("modulecmd")} sh load gpubind)"; '
-        "command -v gpubind; realpath -e $GPUBIND_SHIM; man -w gpubind libgpubind"
+        "command -v gpubind; realpath -e $GPUBIND_SHIM; man -w gpubind libgpubind; "
+        "pkg-config --variable=libdir gpubind; python3 -c 'import gpubind; print(gpubind.__file__)'"
     )
     found = out("sh", "-ec", script, env={"MODULEPATH": prefix / "share/modulefiles"}).splitlines()
-    assert len(found) == 4 and all(path.startswith(str(prefix)) for path in found)
+    assert len(found) == 6 and all(path.startswith(str(prefix)) for path in found)
 
 
 def test_the_man_page_has_every_option(prefix):

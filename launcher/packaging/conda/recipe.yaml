@@ -1,0 +1,50 @@
+# For rattler-build: `rattler-build build -r launcher/packaging/conda`, or `.ci/package DIR conda`.
+context:
+  version: 0.1.0
+
+package:
+  name: gpubind
+  version: ${{ version }}
+
+source:
+  path: ../../..
+
+build:
+  number: 0
+  skip: not linux
+  script:
+    - meson setup _build $MESON_ARGS --prefix=$PREFIX -Dlibdir=lib -Doptimization=2 -Dtests=disabled
+      -Dslurm=disabled -Dpython_dir=$SP_DIR ${{ env.get("GPUBIND_MESON_ARGS", default="") }}
+    - meson install -C _build --strip
+    # gpubind looks for its hwloc here.
+    - ln -s ../libhwloc.so.15 $PREFIX/lib/gpubind/libhwloc.so.15
+
+requirements:
+  build:
+    - ${{ compiler('c') }}
+    - ${{ compiler('cxx') }}
+    - ${{ stdlib('c') }}
+    - meson >=1.0
+    - ninja
+    - pkg-config
+  host:
+    - libhwloc >=2
+    - nlohmann_json >=3.9
+    - tomlplusplus >=3.3
+    - python
+  run:
+    - python
+  # The C++ runtime is linked in.
+  ignore_run_exports:
+    by_name: [libstdcxx, libstdcxx-ng, libgcc, libgcc-ng, tomlplusplus]
+
+tests:
+  - script:
+      - gpubind plan
+      - gpubind -- printenv LD_PRELOAD
+      - python -c "import gpubind; gpubind.bind()"
+
+about:
+  summary: Puts each process of a GPU job on its GPU, with the cores, memory and NIC next to it
+  license: MIT
+  license_file: LICENSE

@@ -1,0 +1,16 @@
+if has_front
+  front = executable(
+    'gpubind',
+    'front.cpp',
+    objects: gpubind.extract_objects('main.cpp'),
+    dependencies: launcher_code,
+    link_args: [
+      '-static',
+      '-no-pie',
+      '-Wl,--gc-sections,-z,noseparate-code',
+      '-Wl,--wrap=main,--wrap=fork,--wrap=dlopen,--wrap=getpwuid,--wrap=open64',
+    ],
+    override_options: ['b_pie=false'],
+    install: true,
+  )
+endif

@@ -1,0 +1,174 @@
+"""Each package: made, installed outside the checkout, and used for the main job."""
+
+import json
+import os
+import platform
+import re
+import shutil
+import socket
+import sys
+
+import pytest
+from harness.installed import check_python, check_the_main_job
+from harness.paths import BUILD, GPUBIND, SOURCE, TOOLS, program
+from harness.runs import out, run
+
+pytestmark = pytest.mark.slow
+
+PACKAGING = SOURCE / "launcher/packaging"
+# The builds reach the package registries, and so keep the caller's environment. With ccache,
+# those that use one compiler share their work.
+SHARING = "pch_defines,time_macros,include_file_mtime,include_file_ctime"
+CALLER = dict(os.environ) | {"TEST_BUILD": BUILD, "CCACHE_SLOPPINESS": SHARING}
+
+
+def version():
+    return out(GPUBIND, "--version").split()[1]
+
+
+def package(folder, kind, pattern, source=SOURCE):
+    if kind not in ("deb", "rpm"):
+        program("micromamba")
+        if platform.machine() != "x86_64":
+            pytest.skip("the portable compilers run on x86-64")
+        prepared = TOOLS / f"portable-{'aarch64' if 'aarch64' in kind else 'x86_64'}/meson.ini"
+        if socket.if_nameindex() == [(1, "lo")] and (kind == "conda" or not prepared.exists()):
+            pytest.skip("this build installs packages, and the network has only loopback")
+    # Of most kinds only the recipe is in question, so they are built in half the time.
+    quick = None if kind in ("tarball", "wheel") else "-Doptimization=0"
+    env = CALLER | {"GPUBIND_MESON_ARGS": quick}
+    run(source / ".ci/package", folder, kind, env=env, timeout=3000)
+    (found,) = folder.glob(pattern)
+    return found
+
+
+@pytest.fixture
+def clone(tmp_path):
+    if not (SOURCE / ".git").exists():
+        pytest.skip("this is no git checkout")
+    trust = tmp_path / "gitconfig"
+    trust.write_text("[safe]\ndirectory = *\n")
+    run("git", "clone", SOURCE.as_uri(), tmp_path / "clone", env={"GIT_CONFIG_GLOBAL": trust})
+    return tmp_path / "clone"
+
+
+def unpacked_tarball(folder, kind):
+    tarball = package(folder, kind, "*.tar.gz")
+    assert tarball.stat().st_size < 10_000_000
+    run("tar", "-xf", tarball, "-C", folder)
+    return folder / tarball.name.removesuffix(".tar.gz")
+
+
+@pytest.fixture(scope="module")
+def tarball(tmp_path_factory):
+    return unpacked_tarball(tmp_path_factory.mktemp("tarball"), "tarball")
+
+
+def check_portable(tree):
+    programs = [path for path in tree.rglob("*") if path.is_file() and not path.is_symlink()]
+    programs = [path for path in programs if path.read_bytes().startswith(b"\x7fELF")]
+    assert len(programs) >= 6
+    for path in programs:
+        text = out("readelf", "--dynamic", "--version-info", path)
+        newest = 17 if path.name == "libgpubind.so" else 28
+        assert all(int(minor) <= newest for minor in re.findall(r"GLIBC_2\.(\d+)", text)), path
+        needed = re.findall(r"Shared library: \[(lib[a-z+_]+|ld)[-.]", text)
+        assert set(needed) <= {"libc", "libm", "libdl", "libpthread", "ld"}, path
+        assert not re.search(r"R(UN)?PATH.*\[X*/", text), path
+
+
+def test_the_tarball_runs_the_main_job(tarball, node):
+    check_the_main_job(tarball, node)
+    check_python(sys.executable, node, {"PYTHONPATH": tarball / "lib/python"})
+
+
+def test_the_tarball_needs_only_glibc_2_28_and_has_the_licences(tarball):
+    check_portable(tarball)
+    licences = {path.suffix for path in tarball.glob("share/doc/gpubind/LICENSE*")}
+    assert licences == {"", ".hwloc", ".glibc", ".gcc-runtime", ".nlohmann-json", ".tomlplusplus"}
+
+
+def test_the_tarball_runs_with_no_root_where_there_is_only_glibc_2_28(tarball, public_path):
+    if os.geteuid() != 0:
+        pytest.skip("only root can set this up")
+    (libraries,) = TOOLS.glob("portable-x86_64/compiler/x86_64*/sysroot/lib64")
+    only_shared = shutil.ignore_patterns("*.a", "*.o", "gconv", "locale")
+    shutil.copytree(libraries, public_path / "lib64", symlinks=True, ignore=only_shared)
+    shutil.copytree(tarball, public_path / "opt", symlinks=True)
+    script = 'for d in proc sys dev; do mkdir -p "$0/$d"; mount --rbind /$d "$0/$d"; done; "$@"'
+    inside = ["unshare", "--mount", "sh", "-ec", script, public_path]
+    inside += [program("chroot"), "--userspec=65534:65534", public_path, "/opt/bin/gpubind"]
+    job = ["--local-rank", 1, "--local-size", 2, "--", "/opt/lib/gpubind/selftest", "probe"]
+    result = run(*inside, *job, "cpus", "variable:GPUBIND_PLACED_CPUS", "variable:LD_PRELOAD")
+    cpus, planned, preload = result.stdout.split()
+    assert (cpus, preload, result.stderr) == (planned, "/opt/lib/libgpubind.so", "")
+
+
+def test_the_tarball_for_aarch64_plans_alike_with_its_own_hwloc(node, tmp_path):
+    tree = unpacked_tarball(tmp_path, "tarball-aarch64")
+    check_portable(tree)
+    (root,) = TOOLS.glob("portable-aarch64/compiler/aarch64*/sysroot")
+    arguments = ["plan", "--topology", node.topology, "--json"]
+    emulated = [program("qemu-aarch64"), "-L", root, tree / "libexec/gpubind"]
+    assert json.loads(out(*emulated, *arguments)) == json.loads(out(GPUBIND, *arguments))
+
+
+def pip_install(folder, *what):
+    run("/usr/bin/python3", "-m", "venv", "--without-pip", "--system-site-packages", folder)
+    pip = [folder / "bin/python", "-m", "pip"]
+    run(*pip, "install", "--no-index", "--no-build-isolation", *what, env=CALLER, timeout=3000)
+    return pip
+
+
+def test_the_wheel_runs_the_main_job_and_leaves_nothing_behind(node, tmp_path):
+    wheel = package(tmp_path, "wheel", "*-py3-none-manylinux_2_28_x86_64.whl")
+    pip = pip_install(tmp_path / "venv", wheel)
+    check_portable(tmp_path / "venv")
+    check_the_main_job(tmp_path / "venv", node)
+    check_python(tmp_path / "venv/bin/python", node)
+    run(*pip, "uninstall", "--yes", "gpubind")
+    assert not [path for path in (tmp_path / "venv").rglob("*gpubind*") if path.is_file()]
+
+
+def test_pip_installs_from_a_git_url(clone, node, tmp_path):
+    run(SOURCE / ".ci/install-packages", "python3-mesonpy", "python3-pip", "patchelf", env=CALLER)
+    quick = ["--config-settings=setup-args=-Doptimization=0", "--config-settings=builddir=_build"]
+    pip_install(tmp_path / "venv", *quick, "git+" + clone.as_uri())
+    shutil.rmtree(clone)
+    check_the_main_job(tmp_path / "venv", node)
+    check_python(tmp_path / "venv/bin/python", node)
+
+
+def test_the_debian_package_runs_the_main_job(clone, node, tmp_path):
+    made = package(tmp_path, "deb", f"gpubind_{version()}_*.deb", clone)
+    shutil.rmtree(clone)
+    assert (tmp_path / f"gpubind-{version()}.tar.xz").exists()
+    assert "libhwloc15" in out("dpkg-deb", "--field", made, "Depends")
+    run("dpkg-deb", "--extract", made, tmp_path / "root")
+    check_the_main_job(tmp_path / "root", node)
+
+
+def test_the_rpm_runs_the_main_job(clone, node, tmp_path):
+    made = package(tmp_path, "rpm", f"gpubind-{version()}-*.rpm", clone)
+    shutil.rmtree(clone)
+    (tmp_path / "root").mkdir()
+    run("sh", "-ec", 'rpm2cpio "$0" | cpio -id', made, cwd=tmp_path / "root")
+    assert "libhwloc.so.15" in out("rpm", "-qp", "--requires", made)
+    check_the_main_job(tmp_path / "root", node)
+
+
+def test_the_conda_package_runs_the_main_job(clone, node, tmp_path):
+    made = package(tmp_path, "conda", f"gpubind-{version()}-*.conda", clone)
+    shutil.rmtree(clone)
+    mamba = [program("micromamba"), "-qy", "--override-channels", "-c", "conda-forge"]
+    where = ["-p", tmp_path / "env"]
+    run(mamba[0], "create", *mamba[1:], *where, "python=3.11", "libhwloc", env=CALLER, timeout=900)
+    run(mamba[0], "install", *mamba[1:], *where, made, env=CALLER, timeout=900)
+    check_the_main_job(tmp_path / "env", node)
+    check_python(tmp_path / "env/bin/python", node)
+
+
+@pytest.mark.parametrize("recipe", ["conda/recipe.yaml", "rpm/gpubind.spec", "spack/package.py"])
+def test_each_recipe_has_the_projects_version(recipe):
+    text = (PACKAGING / recipe).read_text()
+    assert re.findall(r'(?i)version[:(]\s*"?(\d[\d.]+)', text) == [version()]
