@@ -117,7 +117,7 @@ Outcome check_stray_contexts(const Node& node) {
 Outcome check_peers(const Node& node, const std::string& mode) {
   const std::string pair = node.probe_bare({"init", "linked-pair"})[1];
   if (pair == "-")
-    return skipped("no two GPUs can be peers");
+    return skipped("no two GPUs can safely be peers; `gpubind doctor` tells why");
   // `direct` asks the driver itself, past the shim. 705 means that the program has enabled nothing.
   const Words steps = mode == "lazy"
                           ? Words{"direct", "copy", "direct", "disable", "enable", "copy"}

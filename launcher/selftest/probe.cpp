@@ -1,5 +1,6 @@
 #include "selftest/probe.hpp"
 
+#include "base/iommu.hpp"
 #include "base/kernel.hpp"
 #include "core/environment.hpp"
 #include "core/pci.hpp"
@@ -101,10 +102,24 @@ std::string lookups() {
   return to_hex(fingerprint(answers), 16);
 }
 
+// The shim leaves a pair alone if its copies cross PCIe behind a translating IOMMU. Of the two
+// kinds of link, only NVLink has native atomics.
+bool is_safe_pair(int first, int second) {
+  constexpr int native_atomics_attribute = 3;
+  int can = 0;
+  int atomics = 0;
+  driver().attempt("cuDeviceCanAccessPeer", &can, first, second);
+  driver().attempt("cuDeviceGetP2PAttribute", &atomics, native_atomics_attribute, first, second);
+  const auto is_translated = [](int device) {
+    return has_translating_iommu(variable("GPUBIND_SYSROOT"), driver().address_of(device));
+  };
+  return can != 0 && (atomics != 0 || (!is_translated(first) && !is_translated(second)));
+}
+
 std::string linked_pair() {
   for (int first = 0; first < driver().count(); ++first)
     for (int second = first + 1; second < driver().count(); ++second)
-      if (int can = 0; driver().attempt("cuDeviceCanAccessPeer", &can, first, second) == 0 && can)
+      if (is_safe_pair(first, second))
         return cat(driver().address_of(first), "+", driver().address_of(second));
   return "";
 }

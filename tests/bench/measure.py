@@ -111,7 +111,12 @@ def scale(scratch):
     )
     yield ratio("Planning 4,096 threads, 64 GPUs, 512 ranks, to a tenth", time, small_time, 15)
     result = f"{memory / small_memory:.1f}x, {memory / 1024:.1f} MiB"
-    yield "Its peak memory", result, "at most 15x, 32 MiB", memory <= min(15 * small_memory, 32 * 1024)
+    yield (
+        "Its peak memory",
+        result,
+        "at most 15x, 32 MiB",
+        memory <= min(15 * small_memory, 32 * 1024),
+    )
 
 
 def peers(scratch):

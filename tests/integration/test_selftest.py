@@ -80,6 +80,16 @@ def test_gpus_with_no_link_skip_the_peer_checks(node):
     assert having("skipped", checks) == UNSERVED | {"lazy-peers", "deferred-peers"}
 
 
+def test_pcie_behind_a_translating_iommu_skips_the_peer_checks(node):
+    node.write(f"sys/bus/pci/devices/{node.gpus[0]}/iommu_group/type", "DMA-FQ\n")
+    assert having("skipped", selftest(node.env)) == UNSERVED | {"lazy-peers", "deferred-peers"}
+
+
+def test_direct_copies_that_corrupt_data_fail_the_peer_checks(node):
+    checks = selftest(node.env | {"SIM_DIRECT": "corrupt"}, status=1)
+    assert having("fail", checks) == {"lazy-peers", "deferred-peers"}
+
+
 def test_a_shim_that_does_nothing_fails_each_check_of_the_shim(node, tmp_path):
     shutil.copy(GPUBIND, tmp_path)
     (tmp_path / "selftest").symlink_to(BUILD / "launcher/selftest")
