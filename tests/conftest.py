@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from harness import runs
+from harness.launchers import Schedulers
 from harness.node import Node
 
 
@@ -25,6 +26,13 @@ def two_cpus(tmp_path, monkeypatch):
 @pytest.fixture
 def node(tmp_path):
     return Node(tmp_path / "node")
+
+
+@pytest.fixture(scope="module")
+def schedulers(tmp_path_factory):
+    running = Schedulers(tmp_path_factory)
+    with running.stack:
+        yield running
 
 
 @pytest.fixture

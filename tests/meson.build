@@ -2,16 +2,10 @@
 subdir('fixtures')
 subdir('graphics')
 
+subdir('unit')
 unit = executable(
   'unit-tests',
-  files(
-    'unit/main.cpp',
-    'unit/allowance.cpp',
-    'unit/parsing.cpp',
-    'unit/placement.cpp',
-    'unit/properties.cpp',
-    'unit/ranks.cpp',
-  ),
+  unit_sources,
   dependencies: [launcher_code, catch2],
   override_options: ['optimization=0'],
   build_by_default: false,

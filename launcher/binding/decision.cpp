@@ -75,7 +75,8 @@ void read_program(Job& job, const Invocation& call, const Subject& subject) {
       subject.role == Role::program && (subject.facts.has(Fact::counts_devices) ||
                                         expects_local_rank(job, subject.rank, call.lineage));
   job.program.sets_threads = subject.facts.has(Fact::sets_threads);
-  if (job.rank && call.request.topology.empty() && !job.environment.has("OMP_NUM_THREADS"))
+  if (job.rank && (!subject.imagined_ranks || call.request.topology.empty()) &&
+      !job.environment.has("OMP_NUM_THREADS"))
     job.cpu_quota = read_cpu_quota(call.root());
 }
 

@@ -35,6 +35,20 @@ Facts awaited_by(const Decision& decision, const Invocation& call) {
   return awaited - decision.facts;
 }
 
+// Hydra's variables do not tell one job from another. If mpirun inherited them, its rank of the
+// same number would be taken for the one that is dealt with already.
+void forget_nameless_ranks(Environment& environment, Facts facts,
+                           std::vector<std::string>& changed) {
+  if (!facts.has(Fact::starts_ranks) || facts.has(Fact::counts_devices) ||
+      facts.has(Fact::schedules))
+    return;
+  for (const JobLauncher& launcher : job_launchers())
+    if (launcher.job_variables.empty() && launcher.kind != LauncherKind::manual) {
+      environment.unset(launcher.rank_variable);
+      changed.emplace_back(launcher.rank_variable);
+    }
+}
+
 // Completes `grant` with the way back from `environment`, and writes it in there.
 void add_grant(Environment& environment, Grant grant, const Invocation& call,
                std::vector<std::string> changed) {
@@ -96,6 +110,7 @@ Environment bound_environment(const Invocation& call, const Decision& decision) 
     if (variable.is_default)
       defaults.push_back(default_mark(variable.name, environment));
   }
+  forget_nameless_ranks(environment, decision.facts, changed);
   std::string spent(call.heritage.spent());
   for (const Setting& setting : call.settings)
     if (is_spent(setting, decision)) {
@@ -126,6 +141,8 @@ Environment bound_environment(const Invocation& call, const Decision& decision) 
 Environment passing_environment(const Invocation& call, Facts facts) {
   Environment environment = call.environment;
   export_flags(environment, call.settings);
+  std::vector<std::string> changed;
+  forget_nameless_ranks(environment, facts, changed);
   std::array<char, 1024> buffer{};
   Writer seen(buffer);
   write_seen(seen, environment.variables());
@@ -138,7 +155,7 @@ Environment passing_environment(const Invocation& call, Facts facts) {
              .seen = seen.text(),
              .gpus = earlier.gpus,
              .picked = earlier.picked},
-            call, {});
+            call, std::move(changed));
   return environment;
 }
 

@@ -33,7 +33,13 @@ bool scheduler_lists_gpus(const Environment& environment) {
       [&](const char* name) { return environment.has(name); });
 }
 
-void undo(Environment& environment, const Grant& grant, bool moved) {
+bool is_rank_variable(std::string_view name) {
+  return std::ranges::count(job_launchers(), name, &JobLauncher::rank_variable) > 0;
+}
+
+// `standing` is `first` for a grant from another node or allocation.
+void undo(Environment& environment, const Grant& grant, Standing standing) {
+  const bool moved = standing == Standing::first;
   const bool keeps_lists = moved && scheduler_lists_gpus(environment);
   const Environment bound = environment;
   environment.unset(grant_variable);
@@ -44,7 +50,8 @@ void undo(Environment& environment, const Grant& grant, bool moved) {
   });
   for (const UndoEntry& entry : entries) {
     const bool orders = std::ranges::count(vendors(), entry.name, &Vendor::pci_order_variable) > 0;
-    const bool stays = (keeps_lists && is_gpu_list(entry.name)) || (relisted && orders);
+    const bool stays = (keeps_lists && is_gpu_list(entry.name)) || (relisted && orders) ||
+                       (standing != Standing::same && is_rank_variable(entry.name));
     if (entry.name == grant_variable || entry.name == record_variable ||
         (entry.is_untouched(bound) && !stays))
       entry.restore(environment);
@@ -61,7 +68,7 @@ Heritage read_heritage(const Environment& inherited, bool rebinds, bool names_ra
   heritage.commanded = grant && grant->commanded;
   for (; rebinds && grant && !holds_here(*grant, inherited.variables());
        grant = read_grant(heritage.given)) {
-    undo(heritage.given, *grant, true);
+    undo(heritage.given, *grant, Standing::first);
     heritage.moved = true;
   }
   if (heritage.moved)
@@ -77,7 +84,7 @@ Heritage read_heritage(const Environment& inherited, bool rebinds, bool names_ra
   if (rebinds && grant && heritage.standing != Standing::inner) {
     heritage.undone = grant;
     heritage.undone_text = heritage.given.get(grant_variable).value_or("");
-    undo(heritage.given, *grant, false);
+    undo(heritage.given, *grant, heritage.standing);
   }
   heritage.outer = heritage.undone ? read_record(heritage.given) : record;
   heritage.outer_grant = read_grant(heritage.given);

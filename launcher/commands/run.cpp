@@ -134,6 +134,9 @@ int run_command(Invocation& call) {
   const std::vector<const char*>& words = call.arguments.operands;
   if (words.empty() && !call.request.dry_run)
     fail("no command to run; write `gpubind [options] -- command`, or see `gpubind --help`");
+  if (call.request.wait && !call.request.free_gpus && call.request.gpus.empty() &&
+      std::ranges::count(call.arguments.flags, find_option("wait"), &Setting::option) > 0)
+    write_message(-1, "note", "--wait has nothing to wait for; add --gpus free");
   Launch launch{words.empty() ? "" : find_program(words[0], call.environment),
                 {words.begin(), words.end()},
                 {}};

@@ -1,5 +1,8 @@
 #include "core/text.hpp"
 
+#include <numeric>
+#include <utility>
+
 namespace gpubind {
 
 std::string quote(std::string_view text) {
@@ -57,6 +60,19 @@ std::optional<int> number_after(std::string_view name, std::string_view prefix) 
     return std::nullopt;
   const auto number = parse_number(name.substr(prefix.size()));
   return number >= 0 ? number : std::nullopt;
+}
+
+size_t edit_distance(std::string_view a, std::string_view b) {
+  std::vector<size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char c : a) {
+    size_t diagonal = row[0]++;
+    for (size_t j = 1; j < row.size(); ++j) {
+      const size_t changed = diagonal + (c == b[j - 1] ? 0 : 1);
+      diagonal = std::exchange(row[j], std::min({changed, row[j] + 1, row[j - 1] + 1}));
+    }
+  }
+  return row.back();
 }
 
 } // namespace gpubind

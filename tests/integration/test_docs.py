@@ -77,7 +77,7 @@ def test_the_recipes_for_open_mpi(node, tmp_path):
     plain, several = recipes("Open MPI")
     assert placements(follow(plain, node, mpi="openmpi")) == CROSSED
     found = placements(follow(several, Node(tmp_path / "one-gpu", (A,)), mpi="openmpi"))
-    assert found == [("", f"{B}"), ("0", f"{A}")]
+    assert found == [("", f"{B}"), (None, f"{A}")]
 
 
 @pytest.mark.parametrize("recipe", recipes("torchrun"), ids=["worker", "front"])
@@ -86,7 +86,7 @@ def test_the_recipes_for_torchrun(node, recipe):
         "train.py", f"import sys; sys.argv.append('{PROBE}')\n" + (SCRIPTS / "ddp.py").read_text()
     )
     text = follow(f"PATH={tool('python/bin')}:$PATH\n{recipe}", node)
-    assert placements(text) == [("0,1", f"{B}"), ("0,1", f"{A}")]
+    assert placements(text) == [(None, f"{B}"), (None, f"{A}")]
 
 
 def test_the_recipe_for_containers(tmp_path):

@@ -152,8 +152,9 @@ def test_a_python_program_sees_every_gpu(node, tmp_path):
     script = tmp_path / "train"
     script.write_text(f"#!{sys.executable}\nimport os\nprint(os.environ['CUDA_VISIBLE_DEVICES'])")
     script.chmod(0o755)
+    listed = node.env | {"CUDA_VISIBLE_DEVICES": "0,1"}
     for command in ([script], [sys.executable, script]):
-        assert out(GPUBIND, "--", *command, env=node.env | rank(1, 2)) == "0,1"
+        assert out(GPUBIND, "--", *command, env=listed | rank(1, 2)) == "0,1"
 
 
 def test_the_shim_joins_the_users_own_preload():

@@ -3,16 +3,10 @@
 import socket
 
 import pytest
+from harness.launchers import find_mpirun
 from harness.node import CROSSED, Node
-from harness.paths import GPUBIND, PROBE, SHIM, program, tool
-from harness.runs import BOTH, A, B, need_private_network, out, placements, reports, run
-
-
-def find_mpirun(kind):
-    need_private_network()
-    if kind == "hydra":
-        return program("mpirun.mpich")
-    return tool("open-mpi-5/bin/mpirun") if kind == "open-mpi-5" else program("mpirun.openmpi")
+from harness.paths import GPUBIND, PROBE, SHIM
+from harness.runs import BOTH, A, B, out, placements, reports, run
 
 
 @pytest.fixture(params=["open-mpi-4", "open-mpi-5"])
@@ -52,7 +46,7 @@ def test_only_the_preload(node, mpirun):
 def test_several_programs_with_a_rank_that_takes_no_gpu(tmp_path, mpirun):
     env = Node(tmp_path, (A,)).env | {"GPUBIND_CPU_ONLY_RANKS": 0}
     part = ["-n", 1, GPUBIND, "--", PROBE]
-    assert placements(out(mpirun, *part, ":", *part, env=env)) == [("", f"{B}"), ("0", f"{A}")]
+    assert placements(out(mpirun, *part, ":", *part, env=env)) == [("", f"{B}"), (None, f"{A}")]
 
 
 def test_a_taskset_around_mpirun_is_a_limit(node, mpirun):
@@ -83,7 +77,7 @@ def test_an_explicit_open_mpi_binding_is_kept(node, open_mpi, flags, env):
 
 
 def test_a_lone_open_mpi_rank_gets_back_all_cores(node, open_mpi):
-    assert placements(out(open_mpi, "-n", 1, GPUBIND, "--", PROBE, env=node.env)) == [("0,1", BOTH)]
+    assert placements(out(open_mpi, "-n", 1, GPUBIND, "--", PROBE, env=node.env)) == [(None, BOTH)]
 
 
 def test_open_mpi_is_told_to_pass_the_options_to_other_nodes(node):

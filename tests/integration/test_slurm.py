@@ -2,25 +2,16 @@
 
 import pytest
 from harness.node import Node
-from harness.paths import GPUBIND, PROBE, SHIM, tool
+from harness.paths import GPUBIND, PROBE, SHIM, program, tool
 from harness.recipes import recipes
-from harness.runs import A, B, out, placements, reports, run
-from harness.slurm import cluster
+from harness.runs import BASE, out, placements, reports, run, wait_until
 
 TWO_TASKS = ["srun", "-N1", "-n2"]
 
 
-@pytest.fixture(scope="module")
-def slurm(tmp_path_factory):
-    if (A, B) != (0, 1):
-        pytest.skip("Slurm's node is made of CPUs 0 and 1")
-    with cluster(tmp_path_factory.mktemp("slurm")) as env:
-        yield env
-
-
 @pytest.fixture
-def env(slurm, tmp_path):
-    return Node(tmp_path, (1, 1, 0, 0)).env | slurm
+def env(schedulers, tmp_path):
+    return Node(tmp_path, (1, 1, 0, 0)).env | schedulers.variables("slurm")
 
 
 @pytest.mark.parametrize(
@@ -80,8 +71,8 @@ def test_gpubind_in_front_of_srun(env):
 
 
 def test_the_preload_in_a_batch_script_binds_the_tasks_and_not_the_shell(env, tmp_path):
-    script = f"export LD_PRELOAD={SHIM}; {PROBE} >shell; srun {PROBE} >tasks"
-    run("sbatch", "--wait", "-N1", "-n2", "--gres=gpu:4", "--wrap", script, env=env, cwd=tmp_path)
+    script = f"export LD_PRELOAD={SHIM}; {PROBE} >shell; srun {PROBE}"
+    batch(env, tmp_path, "-N1 -n2", script)
     assert placements((tmp_path / "shell").read_text()) == [("0,1,2,3", "0,1")]
     assert placements((tmp_path / "tasks").read_text()) == [("0,1", "1"), ("2,3", "0")]
 
@@ -109,3 +100,46 @@ def test_the_manuals_recipe(env, tmp_path):
     (tmp_path / "a.out").symlink_to(PROBE)
     run("sbatch", "--wait", "--output=tasks", stdin_text=recipes("Slurm")[0], env=env, cwd=tmp_path)
     assert placements((tmp_path / "tasks").read_text()) == [("0,1", "1"), ("2,3", "0")]
+
+
+def batch(env, directory, flags, script, front=()):
+    """The output of a batch job. `sbatch --wait` would take seconds to notice its end."""
+    submit = ["sbatch", "--gres=gpu:4", "--output=tasks", *flags.split()]
+    run(*front, *submit, "--wrap", f"{script}; : >done", env=env, cwd=directory)
+    wait_until((directory / "done").exists)
+    return (directory / "tasks").read_text()
+
+
+def test_open_mpi_with_no_count_in_a_batch_job_on_two_nodes(env, tmp_path):
+    script = f"{program('mpirun.openmpi')} {GPUBIND} -- {PROBE}"
+    found = placements(batch(env, tmp_path, "-N2 --ntasks-per-node=2", script))
+    assert sorted(found) == [("0,1", "1")] * 2 + [("2,3", "0")] * 2
+
+
+@pytest.mark.parametrize("srun", ["srun", "nice srun", "srun --export=HOME", "srun --export NONE"])
+def test_ranks_are_bound_though_the_job_exports_nothing(env, tmp_path, srun):
+    variables = " ".join(f"{name}={value}" for name, value in (BASE | env).items())
+    script = f"export {variables}; {GPUBIND} --strict -- {srun} {PROBE}"
+    found = placements(batch(env, tmp_path, "-N1 -n2 --export=NONE", script))
+    assert found == [("0,1", "1"), ("2,3", "0")]
+
+
+def test_an_interactive_shell_keeps_the_whole_job(env, tmp_path):
+    shell = [*TWO_TASKS, "--gpus-per-node=4", "--pty", "bash", "--norc"]
+    typed = f"{PROBE} >{tmp_path}/shell; exit\n"
+    line = " ".join(["env", f"LD_PRELOAD={SHIM}", *shell])
+    run(program("script"), "-qec", line, "/dev/null", stdin_text=typed, env=env)
+    assert placements((tmp_path / "shell").read_text())[0][0] == "0,1,2,3"
+
+
+def test_gpubind_in_front_of_sbatch_confines_the_script_and_its_steps(env, tmp_path):
+    batch(env, tmp_path, "-N1 -n2", f"{PROBE} >shell; srun {PROBE}", [GPUBIND, "--gpus=1,2", "--"])
+    assert placements((tmp_path / "shell").read_text()) == [("1,2", "0,1")]
+    assert placements((tmp_path / "tasks").read_text()) == [("1", "1"), ("2", "0")]
+
+
+def test_torchrun_on_each_task_divides_that_tasks_share(env):
+    torchrun = [tool("python/bin/torchrun"), "--standalone", "--nproc-per-node=2", "--no-python"]
+    text = out(*TWO_TASKS, "--gres=gpu:4", GPUBIND, "--", *torchrun, PROBE, env=env)
+    assert placements(text) == [("0,1", "1")] * 2 + [("2,3", "0")] * 2
+    assert len({one["GPUBIND_PLACED_GPUS"] for one in reports(text)}) == 4

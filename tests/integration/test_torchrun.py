@@ -25,7 +25,7 @@ def test_an_unchanged_ddp_script_finishes_bound(node, torchrun, python, way):
         "preload": ["env", f"LD_PRELOAD={SHIM}", *torchrun],
     }[way]
     text = out(*command, SCRIPTS / "ddp.py", PROBE, env=node.env)
-    assert placements(text) == [("0,1", f"{B}"), ("0,1", f"{A}")]
+    assert placements(text) == [(None, f"{B}"), (None, f"{A}")]
     assert [
         (one["LOCAL_RANK"], one["OMP_NUM_THREADS"], one["policy"]) for one in reports(text)
     ] == [("0", "1", "prefer"), ("1", "1", "prefer")]

@@ -3,6 +3,7 @@ unit_sources = files(
   'cores.cpp',
   'gpus.cpp',
   'main.cpp',
+  'jobs.cpp',
   'parsing.cpp',
   'placement.cpp',
   'properties.cpp',

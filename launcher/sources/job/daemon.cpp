@@ -46,8 +46,7 @@ void read_daemon_cpus(Job& job, const Evidence& evidence) {
     return;
   const bool open_mpi = evidence.rank.launcher->kind == LauncherKind::open_mpi;
   const auto starter = find_starter(evidence.rank, evidence.lineage);
-  const bool seen =
-      starter && (starter->named || !has_no_launcher(evidence.rank, evidence.lineage));
+  const bool seen = starter && starter->named;
   const Ancestor* daemon = seen ? evidence.lineage.at(starter->depth) : nullptr;
   const CpuSet pool = seen ? evidence.cpus_of(*daemon) : CpuSet{};
   if (pool.empty() ? !(open_mpi && job.environment.has("OMPI_MCA_orte_bound_at_launch"))

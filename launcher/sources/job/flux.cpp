@@ -65,16 +65,15 @@ void read_task_gpus(Job& job) {
 } // namespace
 
 std::optional<FluxShare> parse_task_map(std::string_view text, int task) {
-  for (std::string_view line : split(text, '\n')) {
-    const auto node = parse_number(trim(take_field(line, ':')));
+  for (int node = 0; !text.empty(); ++node) {
     int64_t tasks = 0;
     bool ours = false;
-    for (const auto& [first, last] : parse_ranges(line)) {
+    for (const auto& [first, last] : parse_ranges(take_field(text, ';'))) {
       tasks += last - first + 1;
       ours = ours || (first <= task && task <= last);
     }
-    if (node && ours && tasks <= max_ranks)
-      return FluxShare{*node, static_cast<int>(tasks)};
+    if (ours && tasks <= max_ranks)
+      return FluxShare{node, static_cast<int>(tasks)};
   }
   return std::nullopt;
 }
@@ -100,12 +99,12 @@ std::optional<std::vector<int>> parse_node_gpus(std::string_view resources, int 
 std::optional<FluxShare> ask_flux_for_share(const Environment& environment) {
   const auto task = parse_number(environment.text("FLUX_TASK_RANK"));
   const std::string job(environment.text("FLUX_JOB_ID"));
-  return task ? parse_task_map(ask_flux(environment, {"job", "taskmap", "--to=multiline", job}),
-                               *task)
+  return task ? parse_task_map(ask_flux(environment, {"job", "taskmap", "--to=raw", job}), *task)
               : std::nullopt;
 }
 
 void read_flux_job(Job& job, const Evidence& evidence) {
+  job.cpus_granted = true;
   read_daemon_cpus(job, evidence);
   read_task_gpus(job);
 }

@@ -12,7 +12,7 @@ struct FluxShare {
   int tasks = 0;
 };
 
-// From the output of `flux job taskmap --to=multiline`, whose lines read `node: tasks`.
+// From the output of `flux job taskmap --to=raw`: the tasks of each node, as in `0-1;2`.
 std::optional<FluxShare> parse_task_map(std::string_view text, int task);
 
 // The GPUs of the job's `node`-th node, from the job's resources as RFC 20 writes them.

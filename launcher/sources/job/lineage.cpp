@@ -1,6 +1,7 @@
 #include "sources/job/lineage.hpp"
 
 #include "base/programs.hpp"
+#include "core/text.hpp"
 #include "system/files.hpp"
 
 namespace gpubind {
@@ -9,7 +10,16 @@ namespace {
 constexpr size_t max_depth = 64;
 
 bool is_daemon_of(const Rank& rank, const Ancestor& ancestor) {
-  return has_field(rank.launcher->daemons, ancestor.process.name);
+  if (has_field(rank.launcher->daemons, ancestor.process.name))
+    return true;
+  // DeepSpeed and `python -m torch.distributed.run` go by other names.
+  if (rank.launcher->kind != LauncherKind::torch)
+    return false;
+  const std::string line = read_attribute(process_path(ancestor.process.pid, "cmdline"));
+  std::vector<const char*> words;
+  for (const std::string_view word : split(line, '\0'))
+    words.push_back(word.data());
+  return facts_of_command(words, "").has(Fact::starts_ranks);
 }
 
 bool lacks(const Rank& rank, const Ancestor& ancestor) {
@@ -84,15 +94,10 @@ Rank choose_rank(const Environment& environment, std::string_view seen, Lineage&
 }
 
 bool has_no_launcher(const Rank& rank, Lineage& lineage) {
-  if (rank.launcher->kind == LauncherKind::manual)
-    return false;
-  const auto starter = find_starter(rank, lineage);
-  if (rank.lone || !starter)
+  if (rank.lone || rank.launcher->kind == LauncherKind::manual)
     return rank.lone;
-  // DeepSpeed and `python -m torch.distributed.run` go by the name of the interpreter.
-  const Process& process = lineage.at(starter->depth)->process;
-  const bool may_be_one = rank.launcher->kind == LauncherKind::torch && is_python(process.name);
-  return !starter->named && !may_be_one && lineage.is_whole();
+  const auto starter = find_starter(rank, lineage);
+  return starter && !starter->named && lineage.is_whole();
 }
 
 } // namespace gpubind

@@ -85,7 +85,10 @@ bool has_open_mpi_default_binding(const Job& job, const Machine& machine, pid_t 
     return true; // it ignores a taskset around mpirun, which is the user's limit
   // One or two ranks get a core each. More get a domain each, or in version 5 a core as well.
   const bool few = parse_number(environment.text("OMPI_COMM_WORLD_SIZE")) <= 2;
-  return ((few || version_5) && has_shape(job, machine, pool, true)) ||
+  // Given no -n, version 4 chooses before it has counted the slots, and so as for few.
+  const bool uncounted =
+      environment.text("OMPI_UNIVERSE_SIZE") == environment.text("OMPI_COMM_WORLD_SIZE");
+  return ((few || version_5 || uncounted) && has_shape(job, machine, pool, true)) ||
          (!few && has_shape(job, machine, pool, false));
 }
 

@@ -17,6 +17,17 @@ std::string read_script(const std::string& path, size_t size) {
   return text.starts_with("#!") ? text : "";
 }
 
+std::string cure_for_missing(std::string_view name) {
+  if (name.find('=') < name.find('/'))
+    return "set variables in front of gpubind, or write `env NAME=value command`";
+  if (contains(trim(name), " "))
+    return "if that is a command with arguments, leave the quotes out";
+  for (const std::string_view own : {"plan", "status", "doctor", "selftest", "bandwidth"})
+    if (name.size() < 16 && edit_distance(to_lower(name), own) <= 2)
+      return cat("check the name and PATH, or did you mean `gpubind ", own, "`?");
+  return contains(name, "/") ? "check the name" : "check the name and PATH, or give its path";
+}
+
 } // namespace
 
 Facts facts_of_words(Words command, std::string_view added) {
@@ -62,9 +73,7 @@ std::string find_program(std::string_view name, const Environment& environment) 
     throw Error(cat("cannot run ", quote(file.path), ": it is not an executable file; check the ",
                     "name, or use chmod +x"),
                 exit_cannot_run);
-  throw Error(cat("command ", quote(name), " not found; check the name",
-                  contains(name, "/") ? "" : " and PATH, or give its path"),
-              exit_not_found);
+  throw Error(cat("command ", quote(name), " not found; ", cure_for_missing(name)), exit_not_found);
 }
 
 Facts foresee_facts(Words command, const std::string& path, std::string_view added) {

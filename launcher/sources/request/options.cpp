@@ -2,26 +2,7 @@
 
 #include "core/lists.hpp"
 
-#include <numeric>
-#include <utility>
-
 namespace gpubind {
-namespace {
-
-size_t edit_distance(std::string_view a, std::string_view b) {
-  std::vector<size_t> row(b.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char c : a) {
-    size_t diagonal = row[0]++;
-    for (size_t j = 1; j < row.size(); ++j) {
-      const size_t changed = diagonal + (c == b[j - 1] ? 0 : 1);
-      diagonal = std::exchange(row[j], std::min({changed, row[j] + 1, row[j - 1] + 1}));
-    }
-  }
-  return row.back();
-}
-
-} // namespace
 
 std::string Option::variable() const {
   std::string variable = cat("GPUBIND_", name);
@@ -61,6 +42,8 @@ const Option* find_option(std::string_view name) {
 }
 
 std::string suggest_option(std::string_view name, std::string_view prefix) {
+  if (name.size() < 3)
+    return "; options have long names, which `gpubind --help` lists";
   const auto distance = [start = name.substr(0, 32)](const Option& option) {
     return edit_distance(start, option.name);
   };

@@ -1,0 +1,35 @@
+"""The planner is a library of values."""
+
+import re
+
+from harness.paths import BUILD, SOURCE, program
+from harness.runs import out, run
+
+# All that it may take from the C library. Sanitizers and the compiler add names with underscores.
+PURE = {"memchr", "memcmp", "memcpy", "memmove", "memset", "strlen", "strcmp", "bcmp", "fnmatch"}
+
+MAIN = """
+#include "core/plan/plan.hpp"
+int main() {
+  const gpubind::Machine machine = gpubind::example_machine();
+  gpubind::Job job;
+  job.rank = gpubind::LocalRank{1};
+  job.size = 2;
+  job.cpus = machine.cpus();
+  return gpubind::place(machine, job, {}).own().cpus.count();
+}
+"""
+
+
+def test_the_planner_links_alone_and_can_reach_nothing_outside(tmp_path):
+    whole = ["-Wl,--whole-archive", BUILD / "launcher/libcore.a", "-Wl,--no-whole-archive"]
+    build = [program("g++"), "-std=c++20", f"-I{SOURCE}/launcher", "-xc++", "-", "-xnone", *whole]
+    run(*build, "-o", tmp_path / "alone", stdin_text=MAIN)
+    run(tmp_path / "alone", status=16)
+    imports = re.findall(r" U ([^@\s]+)", out("nm", "-D", "-C", tmp_path / "alone"))
+    assert {name for name in imports if re.fullmatch(r"[a-z]\w*", name)} - PURE <= {
+        "operator",
+        "vtable",
+        "typeinfo",
+    }
+    assert not [name for name in imports if re.search(r"stream|filesystem|thread|chrono", name)]
