@@ -1,4 +1,4 @@
-#include "follow/loan.hpp"
+#include "loan.hpp" // so that the unit tests can build this file
 
 #include "base/kernel.hpp"
 #include "base/record.hpp"

@@ -102,6 +102,12 @@ def test_a_job_of_unknown_size_must_name_a_number(four):
     assert out(*free(2), "--view", "own", *SHOW, env=env) == "1"
 
 
+def test_ranks_that_start_job_launchers_of_their_own_must_name_a_number(four):
+    inner = ["--", *mpirun(1, "mpirun.openmpi"), *SHOW[1:]]
+    assert "--gpus free:N" in run(*mpirun(2), *FREE, *inner, env=four.env, status=None).stderr
+    assert sorted(out(*mpirun(2), *free(2), *inner, env=four.env).split()) == ["0", "1"]
+
+
 def test_a_stale_rank_0_is_a_job_by_itself(four):
     assert out(*FREE, *SHOW, env=four.env | {"LOCAL_RANK": 0}) == "0"
 

@@ -131,9 +131,15 @@ bool lease_gpus(Job& job, const Request& request, const Machine& machine,
   Wanted wanted{&machine, job.gpus.allowed, 0, request.jobs_per_gpu};
   const bool inherited = keep_inherited(wanted.candidates, claimant);
   // The ranks know how many they are. With no GPU here, they will run on other nodes.
-  if (claimant.starts_ranks && !inherited &&
-      (request.free_count == 0 || claimant.through_scheduler || wanted.candidates.empty()))
-    return false;
+  if (claimant.starts_ranks && !inherited) {
+    if (claimant.through_scheduler || wanted.candidates.empty())
+      return false;
+    if (request.free_count == 0 && job.rank && job.size > 1 && team_of(job).ranks.empty())
+      fail("--gpus free cannot tell how many ranks these ", job.size,
+           " job launchers start; say how many GPUs they need in all, with --gpus free:N");
+    if (request.free_count == 0)
+      return false;
+  }
 
   const Party party = party_of(job, request, claimant);
   const size_t needed = party.with_gpus * std::max(1, request.gpus_per_rank);
