@@ -49,6 +49,8 @@ struct Capture {
   dup2(out, STDOUT_FILENO);
   dup2(errors, STDERR_FILENO);
   execvpe(argv[0], argv, variables);
+  write_all(STDERR_FILENO, argv[0]);
+  write_all(STDERR_FILENO, " cannot be run");
   _exit(exit_not_found);
 }
 

@@ -196,6 +196,17 @@ def test_torch_that_is_imported_already_runs_as_many_threads_as_cores(python):
     assert python(script + "print(torch.get_num_threads())", rank(1, 2), command) == "1"
 
 
+def test_two_notebooks_that_ask_for_a_free_gpu_get_one_each(python):
+    script = """
+import subprocess, sys
+given = dict(os.environ)
+print(gpubind.bind(gpus="free").gpus[0].index, flush=True)
+if len(sys.argv) == 1:
+    subprocess.run([sys.executable, __file__, "second"], env=given, check=True)
+"""
+    assert sorted(python(script).split()) == ["0", "1"]
+
+
 def test_with_no_gpu_bind_keeps_the_cpus(python, tmp_path):
     env = Node(tmp_path / "bare", near=()).env
     assert python("own = gpubind.bind()\nprint(own.device, cpus())", env) == f"None {[A, B]}"

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from harness.installed import install
 from harness.node import Node
-from harness.paths import GPUBIND, PROBE, tool
+from harness.paths import GPUBIND, PROBE, program, tool
 from harness.runs import A, B, need_private_network, out, placements, run, started, wait_until
 from harness.slurm import cluster
 
@@ -126,13 +126,26 @@ def test_a_site_default_gives_way_to_the_user(env, site):
     assert placements(out(*STEP, "--gpubind=--view own", PROBE, env=env)) == BOUND
 
 
-def test_a_batch_scripts_steps_are_bound_unless_they_say_off(env, tmp_path):
+def test_sbatchs_option_holds_for_its_steps_unless_they_say_off(env, site, tmp_path):
+    plug_in(site, "off")
     step = " ".join(STEP)
     script = f"{step} {PROBE} >on; {step} --gpubind=off {PROBE} >off; touch end"
-    run("sbatch", *STEP[1:4], "--wrap", script, env=env, cwd=tmp_path)
+    run("sbatch", "--gpubind=on", *STEP[1:4], "--wrap", script, env=env, cwd=tmp_path)
     wait_until((tmp_path / "end").exists)
     assert placements((tmp_path / "on").read_text()) == BOUND
     assert is_unbound((tmp_path / "off").read_text())
+
+
+def test_ranks_that_a_batch_script_starts_itself_are_bound_too(env, tmp_path):
+    script = f"{program('mpiexec.hydra')} -launcher fork -n 2 {PROBE} >out; touch end"
+    run("sbatch", *STEP[1:4], "--wrap", script, env=env, cwd=tmp_path)
+    wait_until((tmp_path / "end").exists)
+    assert placements((tmp_path / "out").read_text()) == BOUND
+
+
+def test_each_node_of_a_step_gets_its_own_table(env):
+    step = ["srun", "-N2", "-n3", "--gres=gpu:4", "--cpu-bind=none", *TELLING]
+    assert sorted(table.count(";") for table in tables(out(*step, env=env))) == [1, 2]
 
 
 def test_srun_refuses_a_wrong_option_before_there_is_a_job(env):

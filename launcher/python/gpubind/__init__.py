@@ -21,7 +21,7 @@ from . import _library
 __all__ = ["Error", "Gpu", "NeedsShimWarning", "Placement", "Plan", "TooLateError", "bind", "plan"]
 __version__: str = _library.version()
 
-Value = Union[bool, int, str, "os.PathLike[str]", "Iterable[Union[int, str]]", None]
+Value = Union[bool, int, str, "os.PathLike[str]", "Iterable[int | str]", None]
 
 
 class Error(RuntimeError):
