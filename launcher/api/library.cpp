@@ -72,6 +72,8 @@ void bind(Result& result, const char* const* options) {
   }
   FreshStart start;
   const Invocation call = invocation_of(options, Command::run);
+  if (call.request.wait) // it would print that it waits
+    fail("wait is for the command alone; try again later, or start the program with `gpubind --`");
   // The program is known by its file, as it would be behind the command.
   const std::string program = read_link("/proc/self/exe");
   const std::array command{program.c_str()};

@@ -76,6 +76,7 @@ def test_a_c_program_binds_itself_and_its_children(c_program, node):
         ("view=sideways", "sideways"),
         ("topology=/no/such/file", "/no/such/file"),
         ("dry-run", "command alone"),
+        ("wait", "wait"),
         ("--help", "unknown option"),
         ("", "unknown option"),
     ],
@@ -199,9 +200,10 @@ def test_torch_that_is_imported_already_runs_as_many_threads_as_cores(python):
 def test_two_notebooks_that_ask_for_a_free_gpu_get_one_each(python):
     script = """
 import subprocess, sys
-given = dict(os.environ)
+given, mask = dict(os.environ), cpus()
 print(gpubind.bind(gpus="free").gpus[0].index, flush=True)
 if len(sys.argv) == 1:
+    os.sched_setaffinity(0, mask)
     subprocess.run([sys.executable, __file__, "second"], env=given, check=True)
 """
     assert sorted(python(script).split()) == ["0", "1"]
