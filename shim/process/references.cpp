@@ -29,10 +29,6 @@ struct __attribute__((packed)) Slot {
   const void* value;
 };
 
-bool is_in_shim(const void* address) {
-  return address >= __ehdr_start && address < _etext;
-}
-
 void write_slot(const Object& object, Slot* slot, const void* value) {
   const uintptr_t page_size = getauxval(AT_PAGESZ);
   char* page = reinterpret_cast<char*>(slot) - reinterpret_cast<uintptr_t>(slot) % page_size;
@@ -68,6 +64,10 @@ __attribute__((noinline)) void mend(const Object& object, const Object::Relocati
 }
 
 } // namespace
+
+GPUBIND_EARLY bool is_in_shim(const void* address) {
+  return address >= __ehdr_start && address < _etext;
+}
 
 void mend_references(const Object& object) {
   const Object::Symbol* symbols = object.symbols();

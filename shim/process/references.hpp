@@ -6,9 +6,12 @@
 // they would have been without the shim.
 #pragma once
 
+#include "process/backend.hpp"
 #include "process/elf.hpp"
 
 namespace gpubind {
+
+GPUBIND_EARLY bool is_in_shim(const void* address);
 
 // After the object has been relocated, and before its constructors run.
 void mend_references(const Object& object);

@@ -199,7 +199,7 @@ void before_constructors(const void* caller) {
   const int saved_errno = errno;
   if (is_starting())
     start_once(arguments_before_environ(), environ);
-  if (const auto object = object_at(caller); object && object->path() != own_path()) {
+  if (const auto object = object_at(caller)) {
     mend_references(*object);
     if (object->is_program())
       finish_making_way();
@@ -211,8 +211,9 @@ void before_constructors(const void* caller) {
 } // namespace gpubind
 
 // A hook for the profiler, which a program that is built with -pg defines itself.
-GPUBIND_EXPORT void __gmon_start__() { // NOLINT(bugprone-reserved-identifier)
-  gpubind::before_constructors(__builtin_return_address(0));
+GPUBIND_EXPORT GPUBIND_EARLY void __gmon_start__() { // NOLINT(bugprone-reserved-identifier)
+  if (const void* caller = __builtin_return_address(0); !gpubind::is_in_shim(caller))
+    gpubind::before_constructors(caller);
 }
 
 // AddressSanitizer aborts when a preload comes before its runtime, unless it is told not to.
