@@ -121,6 +121,7 @@ TEST_CASE("ports are chosen by a list or a pattern") {
     CHECK(ports_of(machine, {2, flag}) == Texts{"mlx5_1:1", "mlx5_3:1"});
   CHECK_THAT(warnings_of(plan_for(machine, {2, "nic=mlx5_0,ib0"})), Contains("called 'ib0'"));
   CHECK(ports_of(machine, {2, "nic=off"})[0] == "unset");
+  CHECK_FALSE(request_of("nic nic=None").nic);
   CHECK_THROWS_WITH(request_of("nic=2"), Contains("list of ports"));
 }
 

@@ -86,7 +86,7 @@ public:
     const size_t turn = turns_[ports]++ % ports.size();
     if (!has_gpu)
       return {ports[turn]};
-    std::ranges::rotate(ports, ports.begin() + static_cast<long>(turn));
+    std::rotate(ports.begin(), ports.begin() + static_cast<long>(turn), ports.end());
     return ports;
   }
 

@@ -93,7 +93,7 @@ void parse_memory(Request& request, std::string_view text) {
 
 // Brackets belong to a pattern, as in `mlx5_[0-3]`, unless they enclose the whole list.
 void parse_nic(Request& request, std::string_view text) {
-  const auto on = parse_switch(text);
+  const auto on = equal_ignoring_case(text, "none") ? false : parse_switch(text);
   request.nic = on.value_or(true);
   request.nic_ports.clear();
   if (on)
