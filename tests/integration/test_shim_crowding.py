@@ -107,6 +107,12 @@ def test_under_mpirun_a_library_that_opens_device_0_lands_on_each_ranks_gpu(node
     assert sorted(node.events("context")) == node.gpus
 
 
+def test_a_rank_that_drives_several_gpus_through_pycuda_does_so_with_no_steering(node):
+    command = ["--", tool("programs/bin/python"), SCRIPTS / "pycuda_detach.py"]
+    assert run(GPUBIND, "--steer", "none", *command, env=node.env | rank(1, 2)).stderr == ""
+    assert node.events("context") == node.gpus * 2
+
+
 OUT_OF_REACH = """#include <dlfcn.h>
 int cuInit(int), cuDeviceGet(int*, int);
 int open_device(void) { int device; cuInit(0); return cuDeviceGet(&device, 1); }"""

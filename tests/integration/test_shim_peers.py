@@ -5,7 +5,7 @@ import random
 
 import pytest
 from harness.node import Node
-from harness.paths import CLIENT, FIXTURES, GPUBIND, SHIM
+from harness.paths import CLIENT, FIXTURES, GPUBIND, SCRIPTS, SHIM, tool
 from harness.runs import A, B, out, run
 
 SYNCHRONOUS = [
@@ -138,6 +138,11 @@ def test_a_release_that_is_not_the_last_keeps_the_pair(node):
 def test_a_detach_that_is_not_the_last_keeps_the_pair(node):
     steps = ["create:1", "attach:1", "copy:0:1", "detach:1", "enable:0:1", "enable:0:1"]
     assert results(node, steps)[-2:] == ["0", "704"]
+
+
+def test_pycuda_can_make_enable_and_detach_contexts_twice(node):
+    run(GPUBIND, "--", tool("programs/bin/python"), SCRIPTS / "pycuda_detach.py", env=node.env)
+    assert node.events("enable") == ["1 0"] * 2
 
 
 def test_threads_that_make_enable_and_end_contexts_get_no_error(node):

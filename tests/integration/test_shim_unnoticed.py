@@ -131,7 +131,9 @@ def test_a_rank_that_inherits_a_blocked_sigchld_finds_none_waiting(node):
     script = "import os, signal; print(signal.sigpending(), os.environ['GPUBIND_PLACED_CPUS'])"
     before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
     try:
-        assert out(sys.executable, "-c", script, env=node.env | rank(0, 2) | PRELOAD) == f"set() {B}"
+        assert (
+            out(sys.executable, "-c", script, env=node.env | rank(0, 2) | PRELOAD) == f"set() {B}"
+        )
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
