@@ -10,4 +10,3 @@ launcher_sources += files(
   'survey.cpp',
   'verdicts.cpp',
 )
-launcher_sources += files('../repair/confines.cpp', '../repair/pages.cpp', '../repair/repair.cpp', '../repair/threads.cpp')
