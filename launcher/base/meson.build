@@ -18,7 +18,9 @@ configure_file(
 libc_only = ['-fno-exceptions', '-fno-rtti', '-fno-threadsafe-statics', '-U_GLIBCXX_ASSERTIONS']
 # Nor may it need what only glibc, or only a new one, has: open64, __read_chk, __getauxval.
 libc_only += ['-U_FILE_OFFSET_BITS', '-U_FORTIFY_SOURCE', '-Wp,-U_FORTIFY_SOURCE']
-libc_only += cpp.get_supported_arguments('-mno-outline-atomics')
+if host_machine.cpu_family() == 'aarch64'
+  libc_only += '-mno-outline-atomics'
+endif
 # Unoptimised, string_view keeps calls into libstdc++ that can never be made.
 if get_option('optimization') in ['0', 'g'] and get_option('b_sanitize') == 'none'
   libc_only += '-O1'
