@@ -1,7 +1,9 @@
 unit_sources = files(
+  '../../shim/follow/loan.cpp',
   'allowance.cpp',
   'cores.cpp',
   'gpus.cpp',
+  'loans.cpp',
   'main.cpp',
   'jobs.cpp',
   'parsing.cpp',

@@ -120,7 +120,7 @@ TEST_CASE("ranks are on disjoint cores whenever the job has enough") {
   for_each_scenario([&](const Scenario& s, const Plan& plan) {
     const size_t cores = cores_within(s.machine, s.job.cpus).size();
     // On a whole machine, the slices of other jobs' GPUs are not the job's.
-    if (cores < plan.ranks.size() || !(s.owns_pool() || s.allowed.size() == s.machine.gpus.size()))
+    if (cores < plan.ranks.size() || (!s.owns_pool() && s.allowed.size() < s.machine.gpus.size()))
       return;
     size_t held = 0;
     CpuSet all;
