@@ -18,7 +18,7 @@ pytestmark = pytest.mark.slow
 PACKAGING = SOURCE / "launcher/packaging"
 # The builds reach the package registries, and so keep the caller's environment. With ccache,
 # those that use one compiler share their work.
-SHARING = "pch_defines,time_macros,include_file_mtime,include_file_ctime"
+SHARING = "pch_defines,time_macros,include_file_mtime,include_file_ctime,locale"
 CALLER = dict(os.environ) | {"TEST_BUILD": BUILD, "CCACHE_SLOPPINESS": SHARING}
 
 
