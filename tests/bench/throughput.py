@@ -49,10 +49,10 @@ def gromacs(scratch):
         return
     (scratch / "topol.top").write_text(
         '#include "oplsaa.ff/forcefield.itp"\n#include "oplsaa.ff/spce.itp"\n'
-        "[ system ]\nwater\n[ molecules ]\n"
+        "[ system ]\nwater\n[ molecules ]\nSOL 1728\n"
     )
-    (scratch / "grompp.mdp").write_text("nsteps = 1000\ndt = 0.002\ncoulombtype = PME\n")
-    run("gmx", "solvate", "-cs", "spc216", "-box", 3, "-o", "conf.gro", "-p", cwd=scratch)
+    (scratch / "grompp.mdp").write_text("nsteps = 400\ndt = 0.002\ncoulombtype = PME\n")
+    run("gmx", "genconf", "-f", "spc216.gro", "-nbox", 2, 2, 2, "-o", "conf.gro", cwd=scratch)
     run("gmx", "grompp", "-maxwarn", 2, cwd=scratch)
     command = ["gmx", "-nobackup", "mdrun", "-nt", 2, "-noconfout", "-resethway"]
     yield compare("GROMACS on a box of water, to no gpubind", "ns/day", 7, command, scratch)

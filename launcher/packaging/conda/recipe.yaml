@@ -29,6 +29,7 @@ requirements:
     - pkg-config
   host:
     - libhwloc >=2
+    - libxml2-devel # hwloc.pc names it
     - nlohmann_json >=3.9
     - tomlplusplus >=3.3
     - python
