@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import sys
+from pathlib import Path
 
 from harness.paths import TOOLS
 from harness.runs import run
@@ -52,7 +53,8 @@ def gromacs(scratch):
         "[ system ]\nwater\n[ molecules ]\nSOL 1728\n"
     )
     (scratch / "grompp.mdp").write_text("nsteps = 400\ndt = 0.002\ncoulombtype = PME\n")
-    run("gmx", "genconf", "-f", "spc216.gro", "-nbox", 2, 2, 2, "-o", "conf.gro", cwd=scratch)
+    water = Path(shutil.which("gmx")).resolve().parents[1] / "share/gromacs/top/spc216.gro"
+    run("gmx", "genconf", "-f", water, "-nbox", 2, 2, 2, "-o", "conf.gro", cwd=scratch)
     run("gmx", "grompp", "-maxwarn", 2, cwd=scratch)
     command = ["gmx", "-nobackup", "mdrun", "-nt", 2, "-noconfout", "-resethway"]
     yield compare("GROMACS on a box of water, to no gpubind", "ns/day", 7, command, scratch)
