@@ -200,11 +200,12 @@ def test_torch_that_is_imported_already_runs_as_many_threads_as_cores(python):
 def test_two_notebooks_that_ask_for_a_free_gpu_get_one_each(python):
     script = """
 import subprocess, sys
-given, mask = dict(os.environ), cpus()
-print(gpubind.bind(gpus="free").gpus[0].index, flush=True)
-if len(sys.argv) == 1:
-    os.sched_setaffinity(0, mask)
-    subprocess.run([sys.executable, __file__, "second"], env=given, check=True)
+code = "import gpubind; print(gpubind.bind(gpus='free').gpus[0].index, flush=True); input()"
+pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+both = [subprocess.Popen([sys.executable, "-c", code], **pipes) for _ in range(2)]
+print(*(notebook.stdout.readline() for notebook in both))
+for notebook in both:
+    notebook.communicate("\\n")
 """
     assert sorted(python(script).split()) == ["0", "1"]
 

@@ -11,7 +11,7 @@ import sys
 import pytest
 from harness.installed import check_python, check_the_main_job
 from harness.paths import BUILD, GPUBIND, SOURCE, TOOLS, program
-from harness.runs import out, run
+from harness.runs import BASE, out, run
 
 pytestmark = pytest.mark.slow
 
@@ -20,6 +20,12 @@ PACKAGING = SOURCE / "launcher/packaging"
 # those that use one compiler share their work.
 SHARING = "pch_defines,time_macros,include_file_mtime,include_file_ctime,locale"
 CALLER = dict(os.environ) | {"TEST_BUILD": BUILD, "CCACHE_SLOPPINESS": SHARING}
+
+
+@pytest.fixture(autouse=True)
+def own_home(tmp_path, monkeypatch):
+    """rpm and pip make their user's home if there is none."""
+    monkeypatch.setitem(BASE, "HOME", tmp_path / "home")
 
 
 def version():
