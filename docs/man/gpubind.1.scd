@@ -9,36 +9,63 @@ gpubind - put each process of a GPU job on its GPU, with the cores, memory and N
 *gpubind* [_options_] *--* _command_ [_args_]++
 *gpubind plan* [_options_] [*--* _command_]++
 *gpubind status* [_options_] [_PID_...]++
+*gpubind fix* [_options_] [_PID_...]++
 *gpubind doctor* [_options_]++
+*gpubind selftest* [_options_]++
 *gpubind bandwidth* [_options_]
 
 # DESCRIPTION
 
-With a command, *gpubind* finds its local rank, picks GPUs, binds CPUs and memory, and
-becomes the command. It never leaves the GPUs, CPUs or memory that the job was given. Put it
-behind *srun*, *mpirun* or *torchrun --no-python*. In front of one of them, it preloads
-*libgpubind*(7), which binds the ranks.
+A _rank_ is one of the processes that a job launcher such as *srun*, *mpirun* or *torchrun*
+starts on a node. Run as a rank, *gpubind* picks its GPUs, binds it to the cores and memory
+next to them, and becomes the command. In front of a job launcher, or of a script that calls
+one, it preloads *libgpubind*(7), the _shim_, which binds the ranks as they start. It never
+leaves the GPUs, CPUs or memory that the job was given.
 
-*plan* draws where each rank would go. *status* shows where running processes really are,
-with a verdict for each. *doctor* checks that the node can run a GPU job. *bandwidth* times
-copies between each GPU and near and far memory.
+*plan*
+	Draw where each rank would go.
+
+*status*
+	Show where running processes really are, and who holds or waits for GPUs.
+
+*fix*
+	Move the threads and pages of misplaced processes next to their GPUs.
+
+*doctor*
+	Check that the node can run a GPU job.
+
+*selftest*
+	Check that gpubind works on this node's driver, and with its Python frameworks.
+
+*bandwidth*
+	Time copies between each GPU and near and far memory.
 
 # OPTIONS
 
 Each option is also a variable (*GPUBIND_CPU_SCOPE*) and a config key (*cpu-scope*). A flag
 beats a variable, which beats the user's file, which beats the site's.
 
-## GPUs
+## Pick GPUs
 
-*--gpus* _LIST_|free
-	The GPUs to use, in this order: visible index, UUID or its start, MIG UUID, or PCI
-	address. *free* leases idle GPUs until the process ends.
+*--gpus* _LIST_|free[:_N_]
+	Keep the whole job on these GPUs, in this order: visible index, UUID or its start, MIG
+	UUID, PCI address, or an Intel tile as in *0.1*. *free* leases one idle GPU for each rank
+	on the node, all at once or none; *free:*_N_ leases the best-connected _N_.
+
+*--wait*
+	Queue until *--gpus free* finds enough idle GPUs.
+
+*--jobs-per-gpu* _N_
+	Let *--gpus free* share a GPU among up to _N_ jobs that give the same _N_.
+
+*--lease-grace* _SECONDS_
+	How long processes that outlive the command keep its lease while they use no GPU. The
+	default is 60.
+
+## Give GPUs to ranks
 
 *--gpus-per-rank* _N_
 	The default is an even share.
-
-*--wait*
-	Queue until *--gpus free* finds an idle GPU.
 
 *--vendor* nvidia|amd|intel|cambricon|mthreads
 	Whose GPUs to use on a mixed node.
@@ -48,43 +75,61 @@ beats a variable, which beats the user's file, which beats the site's.
 	*auto* is *all* for Python and torchrun programs, and otherwise *own*.
 
 *--cpu-only-ranks* _LIST_
-	Local ranks that take no GPU.
+	Ranks that take no GPU.
 
 *--map* _GPUS_=_CPUS_;...
 	Fixed GPUs and CPUs for each rank. GPU indexes count the node's GPUs in PCI order.
 
-## CPUs, memory and network
+## Give cores to ranks
 
 *--cpus* _LIST_|_EXPR_
-	The CPUs to divide: a list such as *0-3,8*, or likwid's domains *N*, *S0*, *M0*, *C0* and
-	*G0* with positions, joined with *@*. *G:0-9* is ten threads next to each rank's own GPU.
+	The CPUs to divide: a list such as *0-3,8*, a mask such as *0x10f*, or likwid's domains
+	*N*, *S0*, *M0*, *C0* and *G0* with positions, joined with *@*. *G:0-9* is ten threads next
+	to each rank's own GPU.
 
 *--cpus-per-rank* _N_
 	Exactly this many cores for each rank.
 
-*--cpu-scope* slice|numa|all
-	The GPU's slice (default), its whole NUMA domain, or a share of every core.
+*--cpu-scope* auto|slice|numa|all
+	With *auto*, the default, a job that has all the GPUs of a socket gets all its cores.
+	*slice* gives each rank only its part of the cores next to its GPUs, *numa* all of those,
+	and *all* a part of every core.
 
-*--reserve-cpus* _LIST_
-	Leave the cores of these CPUs to the system.
+*--cores* all|fast
+	*fast* leaves out the slow cores of a processor that has two kinds.
+
+*--fast-cpus* _LIST_
+	The fast CPUs, where the machine does not tell.
+
+*--reserve-cpus* _LIST_|l3|none
+	Leave the cores of these CPUs to the system. *l3* is the first core of each L3 cache.
 
 *--smt* _N_
 	Use this many hardware threads of each core.
 
-*--omp-threads* _N_
-	Set *OMP_NUM_THREADS*. By default it stays if set, and is otherwise the rank's cores.
+*--omp-threads* _N_|none
+	Set *OMP_NUM_THREADS*, or leave it alone. By default it stays if set, and is otherwise
+	the number of the rank's cores.
 
 *--omp-bind*
 	Set *OMP_PLACES=cores* and *OMP_PROC_BIND=close*, unless they are set.
 
-*--memory* prefer|bind|interleave|none
-	The policy for the NUMA nodes of the rank's cores. *prefer*, the default, lets a full
-	node spill over.
+## Place memory and network
 
-*--nic*
-	Export the nearest RDMA or Slingshot port for UCX, NCCL and libfabric.
+*--memory* prefer|bind|interleave|none|hbm|_NODES_
+	How pages go to the NUMA nodes of the rank's cores. *prefer*, the default, lets a full
+	node spill over. *hbm* or a list names other nodes, and may follow a mode, as in
+	*bind:hbm*.
 
-## The shim
+*--nic*[=_LIST_]
+	Export the nearest RDMA or Slingshot ports for UCX, NCCL, libfabric and Cray MPICH. A
+	list of names or patterns limits the choice.
+
+*--env* _NAME_=_TEMPLATE_
+	Export a variable, with *{rank}*, *{size}*, *{gpu}*, *{gpus}*, *{device}*, *{pci}*,
+	*{cpus}*, *{cores}*, *{numa}*, *{nic}* and *{nics}* filled in. It may be repeated.
+
+## Steer the shim
 
 *--no-shim*
 	Do not preload *libgpubind*(7).
@@ -92,10 +137,18 @@ beats a variable, which beats the user's file, which beats the site's.
 *--peer* lazy|defer|off, *--steer* _NAME_|none
 	See *libgpubind*(7).
 
-## Sources
+*--render* auto|off
+	With *auto*, the default, a process that owns exactly one GPU renders on it with EGL and
+	Vulkan, unless it picks a device by identity, shows a window or renders in software.
+
+## Describe the job and the machine
 
 *--local-rank* _R_, *--local-size* _N_
 	Override what the job launcher says.
+
+*--programs* _NAME_=_FACT_
+	Teach gpubind a program: *counts-devices*, *sets-threads*, *starts-ranks*, *schedules*,
+	*daemon*, *shell* or *opens-device-0*. Join facts with *+*. It may be repeated.
 
 *--topology* _FILE_|example
 	Use hwloc XML, or the built-in example, in place of this machine.
@@ -106,7 +159,7 @@ beats a variable, which beats the user's file, which beats the site's.
 *--cache* _DIR_|off
 	Where the hardware cache is kept. The default is _/tmp_.
 
-## Output
+## See and check what happens
 
 *--strict*
 	Treat a warning as an error.
@@ -115,13 +168,13 @@ beats a variable, which beats the user's file, which beats the site's.
 	Explain each choice.
 
 *--dry-run*
-	Print this rank's placement and stop.
+	Print this rank's placement, or what *fix* would do, and stop.
 
 *--ranks* _N_
 	For *plan*. The default is one rank for each GPU.
 
 *--json*
-	For *plan*, *status*, *doctor* and *--dry-run*.
+	For *plan*, *status*, *fix*, *doctor*, *selftest* and *--dry-run*.
 
 *--svg* _FILE_
 	Draw the plan into a file.
@@ -152,7 +205,7 @@ _/tmp/gpubind-UID-HOST.hardware_
 # EXIT STATUS
 
 That of the command; 125 if gpubind fails, 126 if the command cannot run, 127 if it is not
-found. *status* and *doctor* exit with 1 when they find a fault.
+found. *status*, *fix*, *doctor* and *selftest* exit with 1 when they find a fault that remains.
 
 # EXAMPLES
 

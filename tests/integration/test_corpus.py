@@ -44,6 +44,7 @@ def files(tmp_path_factory):
         "workers": SCRIPTS / "workers",
         "openmm_context.py": SCRIPTS / "openmm_context.py",
         "deepspeed-tools": TOOLS / "deepspeed",
+        "bin/hydra_pmi_proxy": program("hydra_pmi_proxy"),
         "bin/python3": "/usr/bin/python3",
         "bin/uv": TOOLS / "programs/bin/uv",
     } | {name: TOOLS / name for name in ("python", "programs", "jax")}
@@ -58,7 +59,7 @@ def files(tmp_path_factory):
     if shutil.which("gmx"):
         box = ["-cs", "spc216", "-box", 3, 2, 2, "-o", "water.gro"]
         run("gmx", "solvate", *box, "-p", "water.top", cwd=root)
-        run("gmx", "grompp", *"-f water -c water.gro -p water -o water".split(), cwd=root)
+        run("gmx", "grompp", "-f", "water", "-c", "water.gro", "-p", "water", "-o", "water", cwd=root)
     return root
 
 
@@ -82,6 +83,7 @@ def outcome(job, line, node, files):
             "PATH": f"{files}/bin:{BASE['PATH']}",
             "HOME": node.root,
             "SHORT_DIRECTORY": short,
+            "PYTHONDONTWRITEBYTECODE": 1,
             "GMX_MAXBACKUP": -1,
             "NUMBA_CUDA_DRIVER": SIMULATED / "libcuda.so.1",
             "RAY_USAGE_STATS_ENABLED": 0,

@@ -80,13 +80,19 @@ def test_the_recipes_for_open_mpi(node, tmp_path):
     assert found == [("", f"{B}"), (None, f"{A}")]
 
 
-@pytest.mark.parametrize("recipe", recipes("torchrun"), ids=["worker", "front"])
+@pytest.mark.parametrize("recipe", recipes("torchrun"), ids=["front", "worker"])
 def test_the_recipes_for_torchrun(node, recipe):
     node.write(
         "train.py", f"import sys; sys.argv.append('{PROBE}')\n" + (SCRIPTS / "ddp.py").read_text()
     )
     text = follow(f"PATH={tool('python/bin')}:$PATH\n{recipe}", node)
     assert placements(text) == [(None, f"{B}"), (None, f"{A}")]
+
+
+def test_the_recipe_for_flux(schedulers, tmp_path):
+    env = schedulers.variables("flux")
+    text = follow(*recipes("Flux"), Node(tmp_path, (B, B, A, A)), env=env)
+    assert placements(text) == [("0,1", f"{B}"), ("2,3", f"{A}")]
 
 
 def test_the_recipe_for_containers(tmp_path):

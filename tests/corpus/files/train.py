@@ -1,4 +1,4 @@
-"""DDP with a forked loader. torch is built without CUDA here, so the script opens its GPU itself."""
+"""DDP with a forked loader. This torch has no CUDA, so the script opens its GPU itself."""
 
 import os
 
