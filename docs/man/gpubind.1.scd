@@ -123,7 +123,7 @@ beats a variable, which beats the user's file, which beats the site's.
 
 *--nic*[=_LIST_]
 	Export the nearest RDMA or Slingshot ports for UCX, NCCL, libfabric and Cray MPICH. A
-	list of names or patterns limits the choice.
+	list of names or patterns limits the choice, and *none* turns it off.
 
 *--env* _NAME_=_TEMPLATE_
 	Export a variable, with *{rank}*, *{size}*, *{gpu}*, *{gpus}*, *{device}*, *{pci}*,

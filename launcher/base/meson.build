@@ -27,7 +27,17 @@ if get_option('optimization') in ['0', 'g'] and get_option('b_sanitize') == 'non
 endif
 
 base_headers = declare_dependency(include_directories: include_directories('..'))
-base_sources = files('grant.cpp', 'iommu.cpp', 'kernel.cpp', 'message.cpp', 'programs.cpp', 'rank.cpp', 'record.cpp', 'start.cpp')
+base_sources = files(
+  'grant.cpp',
+  'iommu.cpp',
+  'kernel.cpp',
+  'message.cpp',
+  'programs.cpp',
+  'rank.cpp',
+  'record.cpp',
+  'start.cpp',
+  'wrappers.cpp',
+)
 base_code = static_library(
   'base',
   base_sources,

@@ -2,6 +2,7 @@
 
 #include "base/grant.hpp"
 #include "base/rank.hpp"
+#include "base/wrappers.hpp"
 
 namespace gpubind {
 
@@ -12,9 +13,11 @@ Start decide_start(Variables variables, std::span<const char* const> command,
   const auto grant = parse_grant(variables.get(grant_variable).value_or(""));
   if (find_rank(variables, record != nullptr ? record->seen : "", grant ? grant->seen : ""))
     return Start::bind;
-  const bool outdated =
-      grant && (!holds_here(*grant, variables) ||
-                !(facts_of_command(command, grant->programs) & grant->awaited).empty());
+  if (!grant)
+    return Start::as_it_is;
+  const bool outdated = !holds_here(*grant, variables) ||
+                        !(facts_of_command(command, grant->programs) & grant->awaited).empty() ||
+                        (grant->awaited.has(Fact::counts_devices) && writes_gpu_list(command));
   return outdated ? Start::resume : Start::as_it_is;
 }
 

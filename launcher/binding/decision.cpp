@@ -1,5 +1,6 @@
 #include "binding/decision.hpp"
 
+#include "base/wrappers.hpp"
 #include "binding/confinement.hpp"
 #include "core/plan/gpus.hpp"
 #include "effects/lease/job_lease.hpp"
@@ -152,10 +153,14 @@ std::optional<Decision> place_head(const Invocation& call, const Occasion& occas
 Facts facts_of(const Invocation& call, const Occasion& occasion) {
   const std::string& added = call.request.programs;
   Facts facts = facts_of_command(occasion.command, added);
+  if (facts.has(Fact::starts_ranks)) // the rest of its words are for its ranks
+    return facts;
   if (!occasion.by_preload)
     facts = facts | foresee_facts(occasion.command, occasion.path, added);
+  if (call.rank && (writes_gpu_list(occasion.command) || script_assigns_gpu_list(occasion.path.c_str(), false)))
+    facts = facts | Facts{Fact::counts_devices};
   if (call.heritage.standing == Standing::same && call.heritage.undone &&
-      !call.heritage.undone->facts.has(Fact::starts_ranks) && !facts.has(Fact::starts_ranks))
+      !call.heritage.undone->facts.has(Fact::starts_ranks))
     facts = facts | (call.heritage.undone->facts & Facts{Fact::counts_devices, Fact::sets_threads});
   return facts;
 }

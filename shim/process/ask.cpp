@@ -49,7 +49,8 @@ void resume_in_launcher(const char* path, std::span<const char* const> arguments
   const Paths paths(2);
   const char* launcher = find_launcher(paths);
   const Pages<const char*> words(arguments.size() + 5);
-  if (arguments.empty() || !words || launcher == nullptr)
+  // In the launcher, such a path would name the launcher.
+  if (arguments.empty() || !words || launcher == nullptr || std::string_view(path).starts_with("/proc/"))
     return;
   const char** argv = words.items().data();
   std::ranges::copy(arguments,

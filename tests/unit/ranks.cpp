@@ -1,4 +1,5 @@
 #include "base/programs.hpp"
+#include "base/wrappers.hpp"
 #include "nodes.hpp"
 
 using namespace gpubind;
@@ -115,4 +116,13 @@ TEST_CASE("programs that start ranks are known however they are called") {
   CHECK_FALSE(starts_ranks({"./flux", "input.txt"}));
   CHECK_FALSE(starts_ranks({"python", "-c", "torchrun"}));
   CHECK_FALSE(starts_ranks({"accelerate", "config"}));
+}
+
+TEST_CASE("a wrapper that assigns a list of GPUs is told from one that mentions it") {
+  for (const char* text : {"export CUDA_VISIBLE_DEVICES=$rank", "a; HIP_VISIBLE_DEVICES=1 exec b",
+                           "echo hello\r\ncase $r in 0) ZE_AFFINITY_MASK=0.1;; esac"})
+    CHECK(assigns_gpu_list(text));
+  for (const char* text : {"echo $CUDA_VISIBLE_DEVICES", "echo $(hostname) CUDA_VISIBLE_DEVICES=$x",
+                           "# a; export CUDA_VISIBLE_DEVICES=0", "log \"CUDA_VISIBLE_DEVICES=$x\""})
+    CHECK_FALSE(assigns_gpu_list(text));
 }
