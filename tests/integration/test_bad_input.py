@@ -104,4 +104,4 @@ def test_strict_turns_a_degraded_binding_into_an_error(node):
 
 def test_output_that_cannot_be_written_is_an_error():
     assert "No space" in refusal("sh", "-c", "gpubind plan >/dev/full")
-    assert "cannot write" in refusal(GPUBIND, "plan", "--svg", "/nonexistent/plan.svg")
+    assert "cannot write" in refusal(GPUBIND, "plan", "--svg", "/dev/null/plan.svg")

@@ -165,7 +165,7 @@ def test_a_users_file_is_not_read_with_roots_rights(env, site):
     assert is_unbound(result.stdout)
 
 
-@pytest.mark.parametrize("fault", ["", "kill -SEGV $$", "echo nonsense"])
+@pytest.mark.parametrize("fault", ["", "ulimit -c 0; kill -SEGV $$", "echo nonsense"])
 def test_a_broken_gpubind_fails_no_slurm_job_and_drains_no_node(env, site, fault):
     with replaced(site / "moved/libexec/gpubind-task", fault):
         result = run(*STEP, "--gpubind=view=own", PROBE, env=env)
@@ -231,6 +231,6 @@ def test_flux_refuses_a_wrong_option_before_the_program_starts(flux):
 
 
 def test_a_broken_gpubind_fails_no_flux_job(flux, site):
-    with replaced(site / "moved/libexec/gpubind-task", "kill -SEGV $$"):
+    with replaced(site / "moved/libexec/gpubind-task", "ulimit -c 0; kill -SEGV $$"):
         result = flux()
     assert is_unbound(result.stdout) and "runs unbound" in result.stderr

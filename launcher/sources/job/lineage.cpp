@@ -19,7 +19,8 @@ bool is_daemon_of(const Rank& rank, const Ancestor& ancestor) {
   std::vector<const char*> words;
   for (const std::string_view word : split(line, '\0'))
     words.push_back(word.data());
-  return facts_of_command(words, "").has(Fact::starts_ranks);
+  const Facts facts = facts_of_command(words, "");
+  return facts.has(Fact::starts_ranks) && facts.has(Fact::counts_devices);
 }
 
 bool lacks(const Rank& rank, const Ancestor& ancestor) {
