@@ -10,7 +10,8 @@ bool is_assignment(std::string_view word) {
   if (word.find('=') == std::string_view::npos)
     return false;
   const std::string_view name = take_field(word, '=');
-  const bool plain = std::ranges::all_of(name, [](char c) { return c == '_' || (c >= 'A' && c <= 'Z'); });
+  const bool plain =
+      std::ranges::all_of(name, [](char c) { return c == '_' || (c >= 'A' && c <= 'Z'); });
   return plain && (name.ends_with("_VISIBLE_DEVICES") || name == "ZE_AFFINITY_MASK");
 }
 
@@ -39,7 +40,8 @@ __attribute__((noinline)) bool script_assigns_gpu_list(const char* path, bool an
     return false;
   std::array<char, size_t{16} * 1024> buffer;
   // By position, so that nothing is taken from a pipe or a terminal.
-  const bool wanted = any_text || (pread(file, buffer.data(), 2, 0) == 2 && buffer[0] == '#' && buffer[1] == '!');
+  const bool wanted =
+      any_text || (pread(file, buffer.data(), 2, 0) == 2 && buffer[0] == '#' && buffer[1] == '!');
   const ssize_t size = wanted ? pread(file, buffer.data(), buffer.size(), 0) : 0;
   close(file);
   return size > 0 && assigns_gpu_list({buffer.data(), static_cast<size_t>(size)});

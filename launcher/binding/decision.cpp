@@ -157,7 +157,8 @@ Facts facts_of(const Invocation& call, const Occasion& occasion) {
     return facts;
   if (!occasion.by_preload)
     facts = facts | foresee_facts(occasion.command, occasion.path, added);
-  if (call.rank && (writes_gpu_list(occasion.command) || script_assigns_gpu_list(occasion.path.c_str(), false)))
+  if (call.rank &&
+      (writes_gpu_list(occasion.command) || script_assigns_gpu_list(occasion.path.c_str(), false)))
     facts = facts | Facts{Fact::counts_devices};
   if (call.heritage.standing == Standing::same && call.heritage.undone &&
       !call.heritage.undone->facts.has(Fact::starts_ranks))

@@ -50,7 +50,8 @@ void resume_in_launcher(const char* path, std::span<const char* const> arguments
   const char* launcher = find_launcher(paths);
   const Pages<const char*> words(arguments.size() + 5);
   // In the launcher, such a path would name the launcher.
-  if (arguments.empty() || !words || launcher == nullptr || std::string_view(path).starts_with("/proc/"))
+  if (arguments.empty() || !words || launcher == nullptr ||
+      std::string_view(path).starts_with("/proc/"))
     return;
   const char** argv = words.items().data();
   std::ranges::copy(arguments,

@@ -59,7 +59,19 @@ def files(tmp_path_factory):
     if shutil.which("gmx"):
         box = ["-cs", "spc216", "-box", 3, 2, 2, "-o", "water.gro"]
         run("gmx", "solvate", *box, "-p", "water.top", cwd=root)
-        run("gmx", "grompp", "-f", "water", "-c", "water.gro", "-p", "water", "-o", "water", cwd=root)
+        run(
+            "gmx",
+            "grompp",
+            "-f",
+            "water",
+            "-c",
+            "water.gro",
+            "-p",
+            "water",
+            "-o",
+            "water",
+            cwd=root,
+        )
     return root
 
 
