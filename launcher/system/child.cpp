@@ -58,7 +58,7 @@ void detach_descriptors(const std::vector<int>& keep) {
   const auto kept = [&](int number) { return std::ranges::find(keep, number) != keep.end(); };
   const int null = open("/dev/null", O_RDWR);
   for (const int standard : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO})
-    if (!kept(standard))
+    if (null >= 0 && !kept(standard))
       dup2(null, standard);
   for (const std::string& name : list_directory("/proc/self/fd"))
     if (const int number = parse_number(name).value_or(0); number > STDERR_FILENO && !kept(number))

@@ -58,7 +58,7 @@ int main(int argc, char** argv) {
   posix_spawn_file_actions_t quiet;
   posix_spawn_file_actions_init(&quiet);
   posix_spawn_file_actions_addopen(&quiet, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
-  for (size_t round = std::atoi(argv[1]); round > 0; --round)
+  for (size_t round = std::strtoul(argv[1], nullptr, 10); round > 0; --round)
     for (size_t turn = 0; turn < commands.size(); ++turn)
       if (!run(commands[(turn + round) % commands.size()], quiet))
         return 1;

@@ -114,7 +114,7 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   }
   try {
     targets.at(name)({data, size});
-  } catch (const Error&) { // a refusal is a right answer
+  } catch (const Error&) { // NOLINT(bugprone-empty-catch): a refusal is a right answer
   }
   return 0;
 }

@@ -71,6 +71,8 @@ void report() {
   }
   std::array<char, 256> cpus{};
   FILE* child = popen("probe child", "r"); // NOLINT(bugprone-command-processor)
+  if (child == nullptr)
+    std::abort();
   if (std::fscanf(child, "child_cpus=%255s", cpus.data()) == 1)
     text += "\tchild=" + std::string(cpus.data());
   pclose(child);

@@ -55,7 +55,7 @@ void read_daemon_cpus(Job& job, const Evidence& evidence) {
   bool rebound = false; // by a wrapper between the daemon and us
   for (size_t depth = 0; seen && depth < starter->depth; ++depth)
     rebound = rebound || evidence.cpus_of(*evidence.lineage.at(depth)) != job.cpus;
-  if (open_mpi && !pool.empty() && !rebound &&
+  if (open_mpi && seen && !pool.empty() && !rebound &&
       has_open_mpi_default_binding(job, evidence.machine, daemon->process.pid, pool)) {
     job.cpus = pool;
     job.remarks.add(Severity::reason, Code{"cpus-divided-anew"},

@@ -36,7 +36,8 @@ void choice(Request& request, std::string_view text) {
   const auto mode = parse_mode<T>(replace_all(text, "_", "-"));
   if (!mode)
     fail(quote(text), " is no choice here; use one of ", replace_all(words_of(T{}), "|", ", "));
-  request.*Field = *mode;
+  const T chosen = *mode;
+  request.*Field = chosen;
 }
 
 template <auto Field>
