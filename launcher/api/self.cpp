@@ -79,7 +79,7 @@ Environment copy_environment() {
 FreshStart::FreshStart() {
   if (last_binding && last_binding->process == getpid())
     change_state(last_binding->after, last_binding->before);
-  fresh_.emplace();
+  fresh_ = State{};
 }
 
 FreshStart::~FreshStart() try {

@@ -181,7 +181,7 @@ def deepspeed(four):
     need_private_network()
     script = four.write(
         "deepspeed",
-        f"#!{tool('deepspeed/bin/python')}\n"
+        f"#!{tool('deepspeed/bin/deepspeed').with_name('python')}\n"
         "import torch\ntorch.cuda.device_count = lambda: 4\n"
         "from deepspeed.launcher.runner import main\nmain()\n",
     )

@@ -8,9 +8,10 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from harness.flux import find_flux
 from harness.installed import install
 from harness.node import Node
-from harness.paths import GPUBIND, PROBE, program, tool
+from harness.paths import GPUBIND, PROBE, program
 from harness.runs import A, B, need_private_network, out, placements, run, started, wait_until
 from harness.slurm import cluster
 
@@ -183,7 +184,7 @@ def test_a_wrong_site_default_fails_no_slurm_job(env, site):
 def flux(site, node_env):
     """Runs a job of two tasks and four GPUs in a Flux whose site has the plugin."""
     need_private_network()
-    command = tool("flux/bin/flux")
+    command = Path(find_flux())
     children = {"core": "0-1", "gpu": "0-3"}
     execution = {"R_lite": [{"rank": "0", "children": children}], "nodelist": ["localhost"]}
     (site / "R").write_text(json.dumps({"version": 1, "execution": execution}))
