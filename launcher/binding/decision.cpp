@@ -120,6 +120,7 @@ std::optional<Decision> place_subject(const Invocation& call, const Occasion& oc
   decision.given_cpus = given.cpus;
   decision.had_our_policy = given.our_policy;
   decision.head = !subject.rank || subject.rank.lone;
+  decision.provisional = !subject.rank && subject.may_start_ranks;
   decision.spends_share = subject.role == Role::program;
   if (subject.role == Role::bystander)
     decision.confined_gpus = call.heritage.undone ? call.heritage.undone->gpus : "";

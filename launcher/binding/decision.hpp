@@ -27,6 +27,7 @@ struct Decision {
   CpuSet given_cpus;
   std::string confined_gpus;
   bool head = false;
+  bool provisional = false; // the command names a launcher, which will be planned for anew
   bool leased = false;
   bool spends_share = true;    // the options that pick a rank's share are applied
   bool had_our_policy = false; // the process came with a memory policy that gpubind set

@@ -25,14 +25,19 @@ void print_as_is(const Invocation& call, std::string_view what) {
     print(cat(what, "\n"));
 }
 
-// Only the shim can bind the ranks that a launcher starts.
+// Without the shim, ranks are bound only by a gpubind behind their launcher.
+void warn_if_nothing_binds(const Launch& launch, Remarks& remarks) {
+  if (std::ranges::count(launch.command, "gpubind", base_name) == 0)
+    remarks.add(Severity::degraded, Code{"nothing-binds"},
+                "with --no-shim nothing binds the ranks that ", base_name(launch.path),
+                " starts; put gpubind after the launcher, as in `mpirun gpubind -- ./a.out`");
+}
+
 void prepare_launcher(Launch& launch, const Invocation& call, Remarks& remarks) {
   const std::string_view name = base_name(launch.path);
   remarks.add(Severity::reason, Code{"job-launcher"}, name, " starts ranks, which the shim binds");
   if (call.request.no_shim)
-    remarks.add(Severity::degraded, Code{"nothing-binds"},
-                "with --no-shim nothing binds the ranks that ", name,
-                " starts; put gpubind after it, as in `mpirun gpubind -- ./a.out`");
+    warn_if_nothing_binds(launch, remarks);
   else
     preload_shim(launch.environment, Severity::degraded, remarks);
   forward_variables(launch.command, launch.path, launch.environment);
@@ -43,7 +48,9 @@ Remarks prepare(Launch& launch, const Invocation& call, const Occasion& occasion
   const Request& request = call.request;
   const std::optional<Decision> decision = decide(call, occasion);
   const Facts facts = decision ? decision->facts : facts_of(call, occasion);
-  Remarks remarks = decision ? own_remarks(*decision) : Remarks{};
+  // The ranks will say what is wrong with their own plans.
+  const bool provisional = decision && decision->provisional;
+  Remarks remarks = decision && !provisional ? own_remarks(*decision) : Remarks{};
   // The ranks could only warn of a bad file, and by then the job would be running.
   if (!decision && !request.topology.empty())
     load_machine(call, {.ask_drivers = false});
@@ -53,6 +60,8 @@ Remarks prepare(Launch& launch, const Invocation& call, const Occasion& occasion
     prepare_launcher(launch, call, remarks);
   else if (!request.no_shim)
     preload_shim(launch.environment, Severity::note, remarks);
+  else if (provisional)
+    warn_if_nothing_binds(launch, remarks);
 
   if (request.dry_run) {
     call.report(remarks);

@@ -107,7 +107,8 @@ __attribute__((noinline)) void bind_rank(const Rank& rank, Words command,
   if (!arguments.empty()) {
     const CpuSet inherited = get_affinity();
     const Answer answer(command, environment);
-    stop = stop || answer.says_stop();
+    if (answer.says_stop()) // the launcher has said why
+      _exit(exit_failure);
     if (const auto record = parse_record(answer.record_text())) {
       const bool refused =
           (set_affinity(record->cpus) | set_memory_policy(record->memory, record->nodes)) != 0;

@@ -130,3 +130,10 @@ def test_a_list_written_beneath_the_head_stays_within_its_gpus(four, written, ex
     ranked = ["env", f"CUDA_VISIBLE_DEVICES={written}", "MPI_LOCALRANKID=0", "MPI_LOCALNRANKS=1"]
     got = report(GPUBIND, "--gpus", "2,3", "--", *ranked, PROBE, env=four.env)
     assert got["CUDA_VISIBLE_DEVICES"] == expected
+
+
+def test_a_wrapper_of_a_launcher_is_not_warned_of_a_plan_that_no_rank_will_have(node):
+    command = ["nice", find_mpirun("hydra"), "-n", 2, PROBE]
+    flags = ["--strict", "--gpus-per-rank=1", "--cpus-per-rank=1"]
+    assert run(GPUBIND, *flags, "--", *command, env=node.env).stderr == ""
+    assert "nothing binds" in run(GPUBIND, "--no-shim", "--", *command, env=node.env).stderr
