@@ -11,7 +11,7 @@ from harness.runs import run
 from timing import GPUBIND
 
 TRAINING = """
-import time, torch, torch.distributed as dist
+import os, time, torch, torch.distributed as dist
 dist.init_process_group("gloo")
 layers = [torch.nn.Linear(256, 256) for _ in range(4)]
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(*layers))
@@ -23,8 +23,9 @@ for step in range(200):
     optimizer.step()
     times.append(time.perf_counter() - start)
 if dist.get_rank() == 0:
-    print("Performance:", 1 / sorted(times)[len(times) // 2])
-dist.destroy_process_group()
+    print("Performance:", 1 / sorted(times)[len(times) // 2], flush=True)
+dist.barrier()
+os._exit(0)  # gloo's threads can abort an interpreter that is shutting down
 """
 
 # MPI and torchrun listen on every interface, so they get a network with loopback alone.

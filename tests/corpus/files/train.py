@@ -19,4 +19,5 @@ for inputs, targets in torch.utils.data.DataLoader(data, 4, sampler=sampler, num
     loss.backward()
     optimizer.step()
 os.write(1, f"loss {dist.get_rank()} {loss.item():.5f}\n".encode())
-dist.destroy_process_group()
+dist.barrier()
+os._exit(0)  # gloo's threads can abort an interpreter that is shutting down
