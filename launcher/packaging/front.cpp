@@ -64,6 +64,7 @@ extern "C" {
 
 int __real_main(int count, char** arguments);
 pid_t __real_fork();
+int __real_socket(int domain, int type, int protocol);
 int __real_open64(const char* path, int flags, ...);
 
 int __wrap_main(int count, char** arguments) {
@@ -78,6 +79,12 @@ int __wrap_main(int count, char** arguments) {
 pid_t __wrap_fork() {
   gpubind::hand_over();
   return __real_fork();
+}
+
+// A lease begins with a socket. Its keeper, which is cloned past libc, must be able to load NVML.
+int __wrap_socket(int domain, int type, int protocol) {
+  gpubind::hand_over();
+  return __real_socket(domain, type, protocol);
 }
 
 void* __wrap_dlopen(const char* /*name*/, int /*flags*/) {

@@ -8,7 +8,7 @@ if has_front
       '-static',
       '-no-pie',
       '-Wl,--gc-sections,-z,noseparate-code',
-      '-Wl,--wrap=main,--wrap=fork,--wrap=dlopen,--wrap=getpwuid,--wrap=open64',
+      '-Wl,--wrap=main,--wrap=fork,--wrap=socket,--wrap=dlopen,--wrap=getpwuid,--wrap=open64',
     ],
     override_options: ['b_pie=false'],
     install: true,

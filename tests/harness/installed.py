@@ -3,7 +3,7 @@
 import json
 
 from .paths import BUILD, CLIENT, PROBE
-from .runs import A, B, out, placements, rank, run
+from .runs import A, B, out, placements, rank, run, started
 
 
 def install(stage):
@@ -25,6 +25,12 @@ def check_the_main_job(tree, node):
     )
     by_name = {"LD_PRELOAD": shim.name, "LD_LIBRARY_PATH": shim.parent}
     assert placements(out(PROBE, env=env | rank(0, 2) | by_name)) == [("0", f"{B}")]
+    # With the hardware cached, only the lease needs a library: NVML, to see the other program.
+    with started(CLIENT, "dlsym", "init", "retain:0", "wait", env=node.env) as other:
+        other.stdout.readline()
+        out(launcher, "--", "true", env=node.live)
+        free = [launcher, "--gpus", "free", "--", "printenv", "CUDA_VISIBLE_DEVICES"]
+        assert out(*free, env=node.live) == "1"
     checks = json.loads(out(launcher, "selftest", "--json", env=env, status=None))["checks"]
     assert {check["name"]: check["status"] for check in checks}["steering"] == "ok"
 
