@@ -109,9 +109,7 @@ void bind_running_process(const Invocation& call, const Decision& decision, Rema
   if (const int error = set_affinity(cpus))
     fail("the kernel refuses CPUs ", cpus, " (", std::strerror(error),
          "); allow sched_setaffinity");
-  if (decision.had_our_policy && decision.plan.memory == MemoryMode::none)
-    unbind_this_process(cpus, true);
-  bind_this_process(decision.plan, decision.request, remarks);
+  bind_this_process(decision.plan, decision.request, decision.had_our_policy, remarks);
   move_all_threads(cpus);
   export_changes(call.inherited, bound);
 }

@@ -31,11 +31,11 @@ struct Subject {
 void leave_shares_to_ranks(Request& request, Role role) {
   Policy whole;
   whole.vendor = request.vendor;
+  whole.cpu_scope = request.cpu_scope;
   whole.leaves_omp_threads = true;
   if (role == Role::launcher) {
     whole.gpus = request.gpus;
     whole.free_gpus = request.free_gpus;
-    whole.cpu_scope = request.cpu_scope;
   } else {
     // A process that follows its GPU stays within these.
     whole.reserved_cpus = request.reserved_cpus;
@@ -43,7 +43,6 @@ void leave_shares_to_ranks(Request& request, Role role) {
     whole.smt = request.smt;
     whole.cores = request.cores;
     whole.fast_cpus = request.fast_cpus;
-    whole.cpu_scope = request.cpu_scope;
   }
   if (request.memory == MemoryMode::none)
     whole.memory = request.memory;

@@ -159,4 +159,15 @@ Environment passing_environment(const Invocation& call, Facts facts) {
   return environment;
 }
 
+std::string changes_between(const Environment& before, const Environment& after) {
+  std::string changes;
+  for (std::string_view entry : before.entries())
+    if (const std::string_view name = take_field(entry, '='); !name.empty() && !after.get(name))
+      changes += cat(name, '\0');
+  for (const char* entry : after.entries())
+    if (std::ranges::count(before.entries(), entry) == 0)
+      changes += cat(entry, '\0');
+  return changes + '\0';
+}
+
 } // namespace gpubind

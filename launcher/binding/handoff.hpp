@@ -15,4 +15,7 @@ Environment bound_environment(const Invocation& call, const Decision& decision);
 // For a command that is left as it was given, and only passes the options on to its ranks.
 Environment passing_environment(const Invocation& call, Facts facts);
 
+// What the shim or a plugin must do to turn one environment into the other: see `stop_answer`.
+std::string changes_between(const Environment& before, const Environment& after);
+
 } // namespace gpubind

@@ -7,18 +7,6 @@
 namespace gpubind {
 namespace {
 
-// See `stop_answer`.
-std::string changes_between(const Environment& before, const Environment& after) {
-  std::string changes;
-  for (std::string_view entry : before.entries())
-    if (const std::string_view name = take_field(entry, '='); !name.empty() && !after.get(name))
-      changes += cat(name, '\0');
-  for (const char* entry : after.entries())
-    if (std::ranges::count(before.entries(), entry) == 0)
-      changes += cat(entry, '\0');
-  return changes + '\0';
-}
-
 // A process that is no rank asks only once it starts CUDA, which is too late to choose its GPUs.
 void warn_of_unmet_pick(const Invocation& call) {
   const auto pick = std::ranges::find(call.settings, find_option("gpus"), &Setting::option);

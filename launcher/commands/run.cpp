@@ -70,9 +70,7 @@ Remarks prepare(Launch& launch, const Invocation& call, const Occasion& occasion
     else
       print_as_is(call, cat(base_name(launch.path), " starts the ranks, which the shim binds"));
   } else if (decision) {
-    if (decision->had_our_policy && decision->plan.memory == MemoryMode::none)
-      unbind_this_process(decision->plan.own().cpus, true);
-    bind_this_process(decision->plan, decision->request, remarks);
+    bind_this_process(decision->plan, decision->request, decision->had_our_policy, remarks);
   } else if (call.heritage.undone) {
     const Given given = call.heritage.given_state();
     unbind_this_process(given.cpus, given.our_policy && !call.heritage.outer);

@@ -69,17 +69,6 @@ Environment prepare(std::string_view scheduler, Choice site, const Choice& user,
   return environment;
 }
 
-std::string changes(const Environment& before, const Environment& after) {
-  std::string text;
-  for (std::string_view entry : before.entries())
-    if (const std::string_view name = take_field(entry, '='); !name.empty() && !after.get(name))
-      text += cat(name, '\0');
-  for (const char* entry : after.entries())
-    if (std::ranges::count(before.entries(), entry) == 0)
-      text += cat(entry, '\0');
-  return text;
-}
-
 std::string answer(std::span<char* const> argv) {
   std::string_view blame = "fault";
   try {
@@ -93,7 +82,7 @@ std::string answer(std::span<char* const> argv) {
         argv[1] == std::string_view("check")
             ? given
             : prepare(argv[1], read_choice(argv[2]), user, argv.subspan(4), given);
-    return cat("ok", '\0', changes(given, wanted), '\0');
+    return cat("ok", '\0', changes_between(given, wanted));
   } catch (const std::exception& error) {
     return cat(blame, '\0', error.what(), '\0');
   }

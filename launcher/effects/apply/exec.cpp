@@ -8,12 +8,15 @@
 
 namespace gpubind {
 
-void bind_this_process(const Plan& plan, const Request& request, Remarks& remarks) {
+void bind_this_process(const Plan& plan, const Request& request, bool had_our_policy,
+                       Remarks& remarks) {
   const Placement& own = plan.own();
   if (const int error = own.cpus == get_affinity() ? 0 : set_affinity(own.cpus))
     remarks.add(Severity::degraded, Code{"affinity-refused"}, "the kernel refuses CPUs ", own.cpus,
                 " (", std::strerror(error),
                 "), so the program runs unbound; allow sched_setaffinity");
+  if (had_our_policy && plan.memory == MemoryMode::none)
+    clear_memory_policy();
   // Containers commonly forbid memory policies. First touch then gives what `prefer` would.
   if (const int error = set_memory_policy(plan.memory, own.memory_nodes))
     remarks.add(request.memory || request.strict ? Severity::degraded : Severity::reason,

@@ -7,7 +7,9 @@
 namespace gpubind {
 
 // What the kernel refuses becomes a remark: the program can run all the same.
-void bind_this_process(const Plan& plan, const Request& request, Remarks& remarks);
+// `had_our_policy`: it came with a memory policy that gpubind set, which must not outlast its plan.
+void bind_this_process(const Plan& plan, const Request& request, bool had_our_policy,
+                       Remarks& remarks);
 
 // Gives this process back the CPUs and the default memory policy that it had before a binding.
 void unbind_this_process(const CpuSet& cpus, bool our_policy);

@@ -62,8 +62,7 @@ bool Lineage::is_whole() const {
 std::optional<Starter> find_starter(const Rank& rank, Lineage& lineage) {
   std::optional<Starter> unnamed;
   for (size_t depth = 0; const Ancestor* ancestor = lineage.at(depth); ++depth) {
-    if (is_daemon_of(rank, *ancestor) && !rank.lone &&
-        (!unnamed || rank.launcher->kind != LauncherKind::torch))
+    if (!rank.lone && is_daemon_of(rank, *ancestor))
       return Starter{depth, true};
     if (!unnamed && lacks(rank, *ancestor))
       unnamed = Starter{depth, false};
