@@ -42,7 +42,7 @@ library_dir = wheel ? get_option('datadir') / 'lib' : get_option('libdir')
 libexec_dir = (wheel ? get_option('datadir') : import('fs').parent(get_option('bindir'))) / 'libexec'
 private_dir = library_dir / 'gpubind'
 
-subdir('launcher/base')
+subdir('launcher/common')
 subdir('shim')
 subdir('launcher')
 subdir('docs/man')

@@ -1,27 +1,46 @@
 # Everything but main is in libraries, so that the other front ends and the tests can link it.
-core_sources = []
-launcher_sources = []
-subdir('core')
-subdir('system')
-subdir('sources/job')
-subdir('sources/machine')
-subdir('sources/request')
-subdir('effects/apply')
-subdir('effects/inspect')
-subdir('effects/lease')
-subdir('effects/repair')
-subdir('effects/report')
-subdir('binding')
-subdir('commands')
-launcher_sources += files('api/options.cpp', 'packaging/installed.cpp')
+planner_sources = files(
+  'planner/cores.cpp', 'planner/cpu_expression.cpp', 'planner/cpus.cpp', 'planner/deal.cpp',
+  'planner/environment.cpp', 'planner/example.cpp', 'planner/gpus.cpp', 'planner/job.cpp',
+  'planner/links.cpp', 'planner/lists.cpp', 'planner/machine.cpp', 'planner/memory.cpp',
+  'planner/nics.cpp', 'planner/pci.cpp', 'planner/plan.cpp', 'planner/pool.cpp',
+  'planner/slices.cpp', 'planner/team.cpp', 'planner/templates.cpp', 'planner/text.cpp',
+  'planner/variables.cpp', 'planner/vendors.cpp',
+)
+launcher_sources = files(
+  'os/cgroup.cpp', 'os/child.cpp', 'os/files.cpp', 'os/installed.cpp', 'os/memory_map.cpp',
+  'os/process.cpp',
+  'options/arguments.cpp', 'options/config.cpp', 'options/general_options.cpp',
+  'options/gpu_options.cpp', 'options/options.cpp', 'options/placement_options.cpp',
+  'options/settings.cpp',
+  'machine/cache.cpp', 'machine/drivers.cpp', 'machine/hwloc.cpp', 'machine/hwloc_links.cpp',
+  'machine/hwloc_objects.cpp', 'machine/kinds.cpp', 'machine/links.cpp', 'machine/load.cpp',
+  'machine/nvml.cpp', 'machine/serial.cpp', 'machine/sysfs.cpp',
+  'job/adapter.cpp', 'job/ancestors.cpp', 'job/daemon.cpp', 'job/flux.cpp', 'job/open_mpi.cpp',
+  'job/pbs.cpp', 'job/program.cpp', 'job/read.cpp', 'job/slurm.cpp', 'job/task_table.cpp',
+  'job/visible.cpp',
+  'lease/client.cpp', 'lease/gpu_users.cpp', 'lease/helper.cpp', 'lease/job_lease.cpp',
+  'lease/lease.cpp', 'lease/listing.cpp', 'lease/names.cpp', 'lease/order.cpp',
+  'lease/survivors.cpp', 'lease/tag.cpp',
+  'launch/decision.cpp', 'launch/exec.cpp', 'launch/forward.cpp', 'launch/handoff.cpp',
+  'launch/inherited.cpp', 'launch/invocation.cpp', 'launch/picked_gpus.cpp', 'launch/preload.cpp',
+  'launch/undo.cpp',
+  'inspect/bandwidth.cpp', 'inspect/cuda.cpp', 'inspect/doctor_cuda.cpp', 'inspect/doctor_node.cpp',
+  'inspect/limits.cpp', 'inspect/pages.cpp', 'inspect/peer_copies.cpp', 'inspect/repair.cpp',
+  'inspect/survey.cpp', 'inspect/threads.cpp', 'inspect/verdicts.cpp',
+  'output/emit.cpp', 'output/json.cpp', 'output/layout.cpp', 'output/link_text.cpp',
+  'output/picture.cpp', 'output/style.cpp', 'output/svg.cpp',
+  'cli/bandwidth.cpp', 'cli/doctor.cpp', 'cli/fix.cpp', 'cli/plan.cpp', 'cli/process_table.cpp',
+  'cli/record.cpp', 'cli/run.cpp', 'cli/selftest.cpp', 'cli/status.cpp',
+)
 
 # The planner: values only. It is built apart, so that it cannot come to need the rest.
-core_library = static_library('core', core_sources, dependencies: base_headers, cpp_pch: 'pch/standard.hpp')
+planner_library = static_library('planner', planner_sources, dependencies: common_headers, cpp_pch: 'pch/standard.hpp')
 
 # hwloc is loaded at run time and toml++ is compiled in, so only their headers are needed.
 launcher_headers = declare_dependency(
   dependencies: [
-    base_headers,
+    common_headers,
     dependency('hwloc', version: '>=2.0').partial_dependency(compile_args: true),
     dependency('tomlplusplus', version: '>=3.3').partial_dependency(includes: true),
     dependency('nlohmann_json', version: '>=3.9'),
@@ -34,7 +53,7 @@ launcher_library = static_library(
   cpp_pch: 'pch/standard.hpp',
 )
 launcher_code = declare_dependency(
-  link_with: [launcher_library, core_library, base_code],
+  link_with: [launcher_library, planner_library, common_code],
   dependencies: [launcher_headers, dl],
 )
 
@@ -50,7 +69,7 @@ has_front = get_option('static_front').require(
 front = []
 gpubind = executable(
   'gpubind',
-  'main.cpp',
+  'cli/main.cpp',
   dependencies: launcher_code,
   link_args: own_runtime,
   install: true,
@@ -63,6 +82,6 @@ subdir('api')
 subdir('python')
 if not wheel
   subdir('plugins')
-  subdir('data')
+  subdir('packaging/data')
 endif
 install_data(get_option('bundle'), install_dir: private_dir)

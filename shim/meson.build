@@ -1,30 +1,17 @@
 shim_sources = files(
-  'cuda/contexts.cpp',
-  'cuda/copies.cpp',
-  'cuda/default_device.cpp',
-  'cuda/devices.cpp',
-  'cuda/driver.cpp',
-  'cuda/hooks.cpp',
-  'cuda/lookup.cpp',
-  'cuda/owners.cpp',
-  'cuda/peers.cpp',
-  'cuda/proof.cpp',
-  'gpu/choice.cpp',
-  'gpu/usage.cpp',
-  'hip/hooks.cpp',
-  'process/ask.cpp',
-  'process/backend.cpp',
-  'process/binders.cpp',
-  'process/dlsym.cpp',
-  'process/elf.cpp',
-  'process/errand.cpp',
-  'process/loader.cpp',
-  'process/references.cpp',
-  'process/startup.cpp',
   'process/state.cpp',
+  'interpose/backend.cpp', 'interpose/dlsym.cpp', 'interpose/elf.cpp', 'interpose/loader.cpp',
+  'interpose/references.cpp',
+  'ask/answer.cpp', 'ask/child.cpp',
+  'follow/follow.cpp', 'follow/memory.cpp', 'follow/origin.cpp',
+  'gpu/choice.cpp', 'gpu/usage.cpp',
+  'cuda/contexts.cpp', 'cuda/copies.cpp', 'cuda/default_device.cpp', 'cuda/devices.cpp',
+  'cuda/driver.cpp', 'cuda/hooks.cpp', 'cuda/lookup.cpp', 'cuda/owners.cpp', 'cuda/peers.cpp',
+  'cuda/proof.cpp',
+  'hip/hooks.cpp',
+  'render/egl.cpp', 'render/hooks.cpp', 'render/owner.cpp', 'render/rule.cpp', 'render/vulkan.cpp',
+  'startup/binders.cpp', 'startup/startup.cpp',
 )
-subdir('follow')
-subdir('render')
 
 # One code segment fewer is one mmap fewer in every process.
 shim_link_args = [
@@ -43,7 +30,7 @@ libc_name = custom_target(
 )
 instrumented = get_option('b_sanitize') != 'none' or get_option('b_coverage') or get_option('fuzz')
 if not instrumented
-  shim_sources += files('process/libc.cpp')
+  shim_sources += files('interpose/libc.cpp')
   shim_link_args += ['-nostdlib', '-Wl,--no-as-needed,' + libc_name.full_path(), '-Wl,--as-needed', '-lgcc']
 endif
 
@@ -53,8 +40,8 @@ shim = shared_library(
   shim_sources,
   # The shim's lookups with RTLD_NEXT must return into the shim.
   cpp_args: libc_only + ['-fno-optimize-sibling-calls'],
-  dependencies: instrumented ? [base_headers, dl, dependency('threads')] : base_headers,
-  link_with: base_code,
+  dependencies: instrumented ? [common_headers, dl, dependency('threads')] : common_headers,
+  link_with: common_code,
   link_language: 'c',
   link_args: shim_link_args,
   link_depends: ['exports.map', libc_name],

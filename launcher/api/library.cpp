@@ -1,11 +1,11 @@
 // The C functions of gpubind.h.
 
 #include "api/gpubind.h"
-#include "api/options.hpp"
 #include "api/self.hpp"
-#include "base/build_config.hpp"
-#include "effects/report/json.hpp"
-#include "system/files.hpp"
+#include "common/build_config.hpp"
+#include "options/arguments.hpp"
+#include "os/files.hpp"
+#include "output/json.hpp"
 
 #include <list>
 #include <mutex>

@@ -1,8 +1,8 @@
 #include "api/self.hpp"
 
-#include "binding/handoff.hpp"
-#include "effects/apply/exec.hpp"
-#include "system/files.hpp"
+#include "launch/exec.hpp"
+#include "launch/handoff.hpp"
+#include "os/files.hpp"
 
 #include <cstring>
 #include <dlfcn.h>

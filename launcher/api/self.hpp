@@ -1,8 +1,8 @@
 // Binds a process that is already running: its threads, its memory policy and its variables.
 #pragma once
 
-#include "base/kernel.hpp"
-#include "binding/decision.hpp"
+#include "common/kernel.hpp"
+#include "launch/decision.hpp"
 
 namespace gpubind {
 

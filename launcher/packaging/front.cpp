@@ -5,9 +5,9 @@
 // libexec, which starts again from the same arguments. That is sound as long as nothing has been
 // changed or used up, so the linker routes here (`--wrap`) each call that could come first.
 
-#include "core/error.hpp"
-#include "sources/request/options.hpp"
-#include "system/files.hpp"
+#include "options/options.hpp"
+#include "os/files.hpp"
+#include "planner/error.hpp"
 
 #include <cstdarg>
 #include <cstring>

@@ -2,7 +2,7 @@ if has_front
   front = executable(
     'gpubind',
     'front.cpp',
-    objects: gpubind.extract_objects('main.cpp'),
+    objects: gpubind.extract_objects('cli/main.cpp'),
     dependencies: launcher_code,
     link_args: [
       '-static',

@@ -10,11 +10,11 @@
 // then `NAME=value` to set and `NAME` to unset, then an empty field; or `refused` (the user's
 // options are wrong) or `fault`, then the reason.
 
-#include "api/options.hpp"
-#include "binding/handoff.hpp"
-#include "effects/apply/preload.hpp"
+#include "launch/exec.hpp"
+#include "launch/handoff.hpp"
+#include "options/arguments.hpp"
+#include "os/files.hpp"
 #include "plugins/task_rows.hpp"
-#include "system/files.hpp"
 
 namespace gpubind {
 namespace {

@@ -1,9 +1,9 @@
 #include "plugins/task_rows.hpp"
 
-#include "base/kernel.hpp"
-#include "binding/invocation.hpp"
-#include "sources/job/slurm.hpp"
-#include "system/files.hpp"
+#include "common/kernel.hpp"
+#include "job/slurm.hpp"
+#include "launch/invocation.hpp"
+#include "os/files.hpp"
 
 #include <thread>
 #include <utility>

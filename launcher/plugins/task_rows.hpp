@@ -1,7 +1,7 @@
 // The exact table of a node's tasks, in the form of GPUBIND_TASKS.
 #pragma once
 
-#include "core/environment.hpp"
+#include "planner/environment.hpp"
 
 namespace gpubind {
 

@@ -2,7 +2,7 @@
 // command, and compares what they saw with what was planned.
 #pragma once
 
-#include "core/error.hpp"
+#include "planner/error.hpp"
 #include "selftest/program.hpp"
 
 namespace gpubind::selftest {

@@ -1,8 +1,8 @@
 // The checks: one for each claim of docs/shim.md.
 
+#include "os/files.hpp"
 #include "selftest/check.hpp"
 #include "selftest/render.hpp"
-#include "system/files.hpp"
 
 #include <set>
 

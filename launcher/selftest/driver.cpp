@@ -1,6 +1,6 @@
 #include "selftest/driver.hpp"
 
-#include "core/pci.hpp"
+#include "planner/pci.hpp"
 
 #include <numeric>
 

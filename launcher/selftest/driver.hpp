@@ -1,8 +1,8 @@
 // The CUDA driver as the probe calls it: by the roads that real programs take.
 #pragma once
 
-#include "core/error.hpp"
-#include "system/library.hpp"
+#include "os/library.hpp"
+#include "planner/error.hpp"
 
 namespace gpubind::selftest {
 

@@ -3,11 +3,11 @@
 //   selftest text|json LAUNCHER SECONDS    runs the checks and prints the report
 //   selftest probe STEP...                 is one process of a check
 
-#include "base/build_config.hpp"
-#include "base/modes.hpp"
+#include "common/build_config.hpp"
+#include "common/modes.hpp"
+#include "os/files.hpp"
 #include "selftest/check.hpp"
 #include "selftest/probe.hpp"
-#include "system/files.hpp"
 
 #include <csignal>
 #include <future>

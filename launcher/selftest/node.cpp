@@ -1,8 +1,8 @@
 // Starts the selftest's jobs, in an environment that is free of the user's job and options.
 
-#include "base/rank.hpp"
+#include "common/rank.hpp"
+#include "os/files.hpp"
 #include "selftest/check.hpp"
-#include "system/files.hpp"
 
 namespace gpubind::selftest {
 namespace {

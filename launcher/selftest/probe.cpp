@@ -1,13 +1,12 @@
 #include "selftest/probe.hpp"
 
-#include "base/iommu.hpp"
-#include "base/kernel.hpp"
-#include "core/environment.hpp"
-#include "core/pci.hpp"
+#include "common/kernel.hpp"
+#include "os/files.hpp"
+#include "planner/environment.hpp"
+#include "planner/pci.hpp"
 #include "selftest/driver.hpp"
 #include "selftest/program.hpp"
 #include "selftest/render.hpp"
-#include "system/files.hpp"
 
 #include <map>
 #include <set>

@@ -1,7 +1,7 @@
 #include "selftest/program.hpp"
 
-#include "core/error.hpp"
-#include "system/files.hpp"
+#include "os/files.hpp"
+#include "planner/error.hpp"
 
 #include <csignal>
 #include <cstring>

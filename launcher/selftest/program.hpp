@@ -1,7 +1,7 @@
 // Runs another program to its end, or to a time limit.
 #pragma once
 
-#include "core/environment.hpp"
+#include "planner/environment.hpp"
 
 #include <chrono>
 

@@ -3,9 +3,9 @@
 
 #include "selftest/render.hpp"
 
-#include "core/environment.hpp"
-#include "system/files.hpp"
-#include "system/library.hpp"
+#include "os/files.hpp"
+#include "os/library.hpp"
+#include "planner/environment.hpp"
 
 namespace gpubind::selftest {
 namespace {

@@ -1,6 +1,5 @@
 #include "cuda/copies.hpp"
 
-#include "cuda/owners.hpp"
 #include "cuda/peers.hpp"
 
 #include <atomic>

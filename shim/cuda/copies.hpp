@@ -20,4 +20,10 @@ void before_peer_copy(cuda::Pointer target, cuda::Context target_context, cuda::
                       cuda::Context source_context, cuda::Stream stream);
 void before_peer_copy(const cuda::Copy3D* copy, cuda::Stream stream);
 
+// Null for host memory, and for pools and mappings, which have access rules of their own.
+cuda::Context owner_of(cuda::Pointer pointer);
+
+// Memory has been freed, and its addresses may go to another context.
+void forget_owners();
+
 } // namespace gpubind

@@ -1,7 +1,7 @@
 #include "cuda/driver.hpp"
 
-#include "base/chars.hpp"
-#include "process/loader.hpp"
+#include "common/chars.hpp"
+#include "interpose/loader.hpp"
 
 #include <dlfcn.h>
 

@@ -7,10 +7,9 @@
 #include "cuda/default_device.hpp"
 #include "cuda/devices.hpp"
 #include "cuda/hook_list.hpp"
-#include "cuda/owners.hpp"
 #include "cuda/peers.hpp"
 #include "gpu/choice.hpp"
-#include "process/loader.hpp"
+#include "interpose/loader.hpp"
 
 #include <array>
 

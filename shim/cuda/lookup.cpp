@@ -5,8 +5,8 @@
 #include "cuda/driver.hpp"
 #include "cuda/hooks.hpp"
 #include "gpu/choice.hpp"
-#include "process/backend.hpp"
-#include "process/loader.hpp"
+#include "interpose/backend.hpp"
+#include "interpose/loader.hpp"
 #include "process/state.hpp"
 
 namespace gpubind {

@@ -1,7 +1,7 @@
 // The driver hands out addresses in blocks of 2 MiB, each to one context. A block's entry is one
 // word, so no lock is needed. An entry that is out of date costs time only: a copy stays staged.
 
-#include "cuda/owners.hpp"
+#include "cuda/copies.hpp"
 
 #include "cuda/driver.hpp"
 

@@ -1,6 +1,6 @@
 #include "cuda/peers.hpp"
 
-#include "cuda/owners.hpp"
+#include "cuda/copies.hpp"
 #include "cuda/pairs.hpp"
 #include "cuda/proof.hpp"
 #include "process/lock.hpp"

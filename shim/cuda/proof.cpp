@@ -1,7 +1,7 @@
 #include "cuda/proof.hpp"
 
-#include "base/chars.hpp"
-#include "base/iommu.hpp"
+#include "common/chars.hpp"
+#include "common/kernel.hpp"
 #include "process/clock.hpp"
 
 #include <sys/syscall.h>

@@ -1,12 +1,12 @@
 #include "follow/follow.hpp"
 
-#include "base/kernel.hpp"
-#include "base/programs.hpp"
-#include "base/rank.hpp"
-#include "base/start.hpp"
-#include "follow/loan.hpp"
+#include "ask/answer.hpp"
+#include "common/kernel.hpp"
+#include "common/programs.hpp"
+#include "common/rank.hpp"
+#include "common/start.hpp"
 #include "follow/memory.hpp"
-#include "process/ask.hpp"
+#include "follow/origin.hpp"
 #include "process/lock.hpp"
 #include "process/state.hpp"
 

@@ -1,7 +1,7 @@
 // Moves a running process, with its memory, next to the GPUs that it really uses.
 #pragma once
 
-#include "base/record.hpp"
+#include "common/record.hpp"
 
 namespace gpubind {
 

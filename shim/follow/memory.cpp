@@ -1,6 +1,6 @@
 #include "follow/memory.hpp"
 
-#include "base/kernel.hpp"
+#include "common/kernel.hpp"
 #include "process/pages.hpp"
 #include "process/state.hpp"
 

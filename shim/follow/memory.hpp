@@ -2,7 +2,7 @@
 // touches later land there by themselves.
 #pragma once
 
-#include "base/index_set.hpp"
+#include "common/index_set.hpp"
 
 namespace gpubind {
 

@@ -1,6 +1,6 @@
 #include "gpu/choice.hpp"
 
-#include "process/loader.hpp"
+#include "interpose/loader.hpp"
 #include "process/state.hpp"
 
 namespace gpubind {

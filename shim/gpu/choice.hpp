@@ -1,7 +1,7 @@
 // Which GPU a process means, in terms that hold for every back end.
 #pragma once
 
-#include "base/record.hpp"
+#include "common/record.hpp"
 
 namespace gpubind {
 

@@ -1,6 +1,6 @@
 #include "gpu/usage.hpp"
 
-#include "base/kernel.hpp"
+#include "common/kernel.hpp"
 #include "follow/follow.hpp"
 #include "process/clock.hpp"
 #include "process/lock.hpp"

@@ -2,7 +2,7 @@
 // onto another rank's GPU.
 #pragma once
 
-#include "base/record.hpp"
+#include "common/record.hpp"
 
 namespace gpubind {
 

@@ -2,8 +2,8 @@
 
 #include "follow/follow.hpp"
 #include "gpu/choice.hpp"
-#include "process/elf.hpp"
-#include "process/loader.hpp"
+#include "interpose/elf.hpp"
+#include "interpose/loader.hpp"
 #include "process/state.hpp"
 
 namespace gpubind {

@@ -1,6 +1,6 @@
 #include "process/state.hpp"
 
-#include "process/ask.hpp"
+#include "ask/answer.hpp"
 #include "process/pages.hpp"
 
 #include <atomic>

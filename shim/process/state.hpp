@@ -1,8 +1,8 @@
 // What the shim knows of its process: its switches and its record.
 #pragma once
 
-#include "base/message.hpp"
-#include "base/record.hpp"
+#include "common/message.hpp"
+#include "common/record.hpp"
 
 #include <unistd.h>
 

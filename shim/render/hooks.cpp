@@ -2,8 +2,8 @@
 
 #include "render/hooks.hpp"
 
-#include "process/backend.hpp"
-#include "process/loader.hpp"
+#include "interpose/backend.hpp"
+#include "interpose/loader.hpp"
 #include "render/egl.hpp"
 #include "render/rule.hpp"
 #include "render/vulkan.hpp"

@@ -1,6 +1,6 @@
 #include "render/owner.hpp"
 
-#include "process/ask.hpp"
+#include "ask/answer.hpp"
 #include "process/pages.hpp"
 #include "process/state.hpp"
 

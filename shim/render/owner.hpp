@@ -1,7 +1,7 @@
 // Whether a process owns exactly one GPU to render on, and which device that is.
 #pragma once
 
-#include "base/record.hpp"
+#include "common/record.hpp"
 
 namespace gpubind::render {
 

@@ -1,19 +1,18 @@
 // libFuzzer target for every parser that gpubind has. FUZZ_TARGET names one; without it, their
 // names are printed. A parser may refuse its input with an Error, and may do nothing else wrong.
 
-#include "core/lists.hpp"
-#include "core/plan/plan.hpp"
-#include "effects/inspect/survey.hpp"
-#include "effects/report/picture.hpp"
-#include "sources/job/pbs.hpp"
-#include "sources/job/program.hpp"
-#include "sources/job/read.hpp"
-#include "sources/job/slurm.hpp"
-#include "sources/machine/hwloc.hpp"
-#include "sources/machine/serial.hpp"
-#include "sources/request/config.hpp"
-#include "sources/request/settings.hpp"
-#include "system/files.hpp"
+#include "inspect/survey.hpp"
+#include "job/program.hpp"
+#include "job/read.hpp"
+#include "job/slurm.hpp"
+#include "job/visible.hpp"
+#include "machine/hwloc.hpp"
+#include "machine/serial.hpp"
+#include "options/settings.hpp"
+#include "os/files.hpp"
+#include "output/picture.hpp"
+#include "planner/lists.hpp"
+#include "planner/plan.hpp"
 
 #include <cstdlib>
 
@@ -56,7 +55,7 @@ void fuzz_variables(std::string_view text) {
   environment.unset("PBS_GPUFILE");
   Request request;
   request.topology = "fuzzed";
-  Lineage none({}, false);
+  Ancestors none({}, false);
   const Rank rank = read_rank(environment, request, "", none);
   const Machine machine = example_machine();
   if (rank.size > 64)

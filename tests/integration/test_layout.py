@@ -9,7 +9,7 @@ from harness.runs import out, run
 PURE = {"memchr", "memcmp", "memcpy", "memmove", "memset", "strlen", "strcmp", "bcmp", "fnmatch"}
 
 MAIN = """
-#include "core/plan/plan.hpp"
+#include "planner/plan.hpp"
 int main() {
   const gpubind::Machine machine = gpubind::example_machine();
   gpubind::Job job;
@@ -22,7 +22,7 @@ int main() {
 
 
 def test_the_planner_links_alone_and_can_reach_nothing_outside(tmp_path):
-    whole = ["-Wl,--whole-archive", BUILD / "launcher/libcore.a", "-Wl,--no-whole-archive"]
+    whole = ["-Wl,--whole-archive", BUILD / "launcher/libplanner.a", "-Wl,--no-whole-archive"]
     build = [program("g++"), "-std=c++20", f"-I{SOURCE}/launcher", "-xc++", "-", "-xnone", *whole]
     run(*build, "-o", tmp_path / "alone", stdin_text=MAIN)
     run(tmp_path / "alone", status=16)

@@ -1,5 +1,5 @@
+#include "job/slurm.hpp"
 #include "nodes.hpp"
-#include "sources/job/slurm.hpp"
 
 using namespace gpubind;
 using namespace gpubind::test;

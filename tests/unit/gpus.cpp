@@ -1,7 +1,7 @@
 // Links, cards, tiles and GPUs that are not for computing.
 
-#include "core/links.hpp"
 #include "nodes.hpp"
+#include "planner/links.hpp"
 
 using namespace gpubind;
 using namespace gpubind::test;

@@ -1,11 +1,10 @@
 // Rules that must hold for whole jobs. Each task of a generated job plans by itself, knowing only
 // what its launcher would tell it, and the plans are then laid side by side.
 
+#include "job/adapter.hpp"
+#include "job/flux.hpp"
+#include "job/slurm.hpp"
 #include "nodes.hpp"
-#include "sources/job/adapter.hpp"
-#include "sources/job/flux.hpp"
-#include "sources/job/slurm.hpp"
-#include "sources/job/task_table.hpp"
 
 #include <map>
 #include <numeric>
@@ -233,8 +232,8 @@ TEST_CASE("the nearest launcher names the rank whatever is nested or stale above
         ancestors.push_back({{0, 0, "wrapper"}, environment_of(variables)});
     }
     std::ranges::reverse(ancestors);
-    Lineage lineage(std::move(ancestors), true);
-    const Rank found = choose_rank(environment_of(variables), "", lineage);
+    Ancestors chain(std::move(ancestors), true);
+    const Rank found = choose_rank(environment_of(variables), "", chain);
     REQUIRE((found.launcher == nearest && found.local == rank));
   }
 }

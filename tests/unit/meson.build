@@ -1,9 +1,9 @@
 unit_sources = files(
-  '../../shim/follow/loan.cpp',
+  '../../shim/follow/origin.cpp',
   'allowance.cpp',
   'cores.cpp',
   'gpus.cpp',
-  'loans.cpp',
+  'origins.cpp',
   'main.cpp',
   'jobs.cpp',
   'parsing.cpp',

@@ -1,11 +1,11 @@
 // Made-up machines and jobs, and short ways to read a plan.
 #pragma once
 
-#include "core/lists.hpp"
-#include "core/plan/plan.hpp"
-#include "sources/job/read.hpp"
-#include "sources/job/visible.hpp"
-#include "sources/request/settings.hpp"
+#include "job/read.hpp"
+#include "job/visible.hpp"
+#include "options/settings.hpp"
+#include "planner/lists.hpp"
+#include "planner/plan.hpp"
 
 #include <catch2/catch.hpp>
 

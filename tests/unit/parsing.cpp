@@ -1,10 +1,10 @@
-#include "effects/inspect/survey.hpp"
-#include "effects/report/emit.hpp"
+#include "inspect/survey.hpp"
+#include "job/visible.hpp"
+#include "machine/serial.hpp"
 #include "nodes.hpp"
-#include "sources/job/pbs.hpp"
-#include "sources/machine/serial.hpp"
-#include "sources/request/config.hpp"
-#include "system/files.hpp"
+#include "options/settings.hpp"
+#include "os/files.hpp"
+#include "output/emit.hpp"
 
 using namespace gpubind;
 using namespace gpubind::test;

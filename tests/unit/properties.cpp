@@ -1,8 +1,8 @@
 // Rules that must hold on any machine, checked on generated ones.
 
-#include "core/plan/pool.hpp"
+#include "machine/serial.hpp"
 #include "nodes.hpp"
-#include "sources/machine/serial.hpp"
+#include "planner/steps.hpp"
 
 #include <numeric>
 #include <random>

@@ -1,5 +1,5 @@
-#include "base/programs.hpp"
-#include "base/wrappers.hpp"
+#include "common/programs.hpp"
+#include "common/wrappers.hpp"
 #include "nodes.hpp"
 
 using namespace gpubind;
@@ -13,7 +13,7 @@ std::string rank_in(std::string_view variables, std::string_view flags = "",
   std::array<char, 512> buffer{};
   Writer seen(buffer);
   write_seen(seen, environment_of(bound_as).variables());
-  Lineage none({}, false);
+  Ancestors none({}, false);
   Environment environment = environment_of(variables);
   const Rank rank = read_rank(environment, request_of(flags), seen.text(), none);
   return rank ? cat(rank.launcher->name, " ", rank.local, "/", rank.size) : "none";

@@ -1,0 +1,35 @@
+// The commands. Each returns the exit status, or throws an Error.
+#pragma once
+
+#include "launch/decision.hpp"
+
+namespace gpubind {
+
+// Returns only for --dry-run.
+int run_command(Invocation& call);
+
+// For the shim: runs a program that an earlier plan did not foresee. Its operands are the path, and
+// the arguments from the 0th.
+int resume_command(Arguments arguments);
+
+// For the shim: prints the variables that `run` would set for the process that called it.
+int record_command(Invocation& call);
+
+int plan_command(Invocation& call);
+int status_command(Invocation& call);
+int fix_command(Invocation& call);
+int doctor_command(Invocation& call);
+int selftest_command(Invocation& call);
+int bandwidth_command(Invocation& call);
+
+// Prints a plan as --json, --dry-run and -v ask.
+void print_own_placement(const Invocation& call, Plan plan);
+
+// The remarks that this process is to make. Every rank makes the same ones on the node, so only
+// the first says those.
+Remarks own_remarks(const Decision& decision);
+
+// Whether the user named GPUs or CPUs, so that the job must stop if it cannot have them.
+bool must_be_met(const Invocation& call);
+
+} // namespace gpubind

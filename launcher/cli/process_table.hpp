@@ -1,0 +1,20 @@
+// What `gpubind status` and `gpubind fix` have in common: their operands and their table.
+#pragma once
+
+#include "inspect/verdicts.hpp"
+#include "output/style.hpp"
+
+namespace gpubind {
+
+std::vector<pid_t> parse_pids(const std::vector<const char*>& operands);
+
+// Text that another user may have chosen, made safe for a terminal.
+std::string printable(std::string text);
+
+std::string draw_processes(const Survey& survey, const std::vector<Verdicts>& verdicts,
+                           const Style& style);
+
+// Each finding with its cure, then the survey's notes.
+std::string draw_findings(const Survey& survey, const std::vector<Verdicts>& verdicts);
+
+} // namespace gpubind

@@ -1,0 +1,90 @@
+#include "common/kernel.hpp"
+
+#include "common/chars.hpp"
+
+#include <cerrno>
+#include <fcntl.h>
+#include <linux/mempolicy.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+namespace gpubind {
+namespace {
+
+constexpr int preferred_many = 5; // MPOL_PREFERRED_MANY, new in Linux 5.15
+constexpr int weighted_interleave = 6;
+
+// The kernel reads one bit fewer than it is told to.
+constexpr unsigned long max_node = NodeSet::capacity + 1;
+
+int set_policy(int mode, const NodeSet& nodes) {
+  return syscall(SYS_set_mempolicy, mode, nodes.words().data(), max_node) == 0 ? 0 : errno;
+}
+
+} // namespace
+
+CpuSet get_affinity(pid_t thread) {
+  CpuSet cpus;
+  syscall(SYS_sched_getaffinity, thread, cpus.words().size_bytes(), cpus.words().data());
+  return cpus;
+}
+
+int set_affinity(const CpuSet& cpus, pid_t thread) {
+  const auto mask = cpus.words();
+  return syscall(SYS_sched_setaffinity, thread, mask.size_bytes(), mask.data()) == 0 ? 0 : errno;
+}
+
+MemoryPolicy get_memory_policy() {
+  MemoryPolicy policy;
+  int mode = MPOL_DEFAULT;
+  if (syscall(SYS_get_mempolicy, &mode, policy.nodes.words().data(), max_node, nullptr, 0) != 0)
+    return {};
+  mode &= 0xff; // the rest are flags
+  if (mode == MPOL_BIND)
+    policy.mode = MemoryMode::bind;
+  else if (mode == MPOL_INTERLEAVE || mode == weighted_interleave)
+    policy.mode = MemoryMode::interleave;
+  else if (mode != MPOL_DEFAULT)
+    policy.mode = MemoryMode::prefer;
+  return policy;
+}
+
+int set_memory_policy(MemoryMode mode, const NodeSet& nodes) {
+  if (mode == MemoryMode::none || nodes.empty())
+    return 0;
+  if (mode != MemoryMode::prefer)
+    return set_policy(mode == MemoryMode::bind ? MPOL_BIND : MPOL_INTERLEAVE, nodes);
+  if (nodes.count() == 1)
+    return set_policy(MPOL_PREFERRED, nodes);
+  // An older kernel can prefer one node only. First touch is then the better approximation.
+  const int error = set_policy(preferred_many, nodes);
+  return error == EINVAL ? clear_memory_policy() : error;
+}
+
+int clear_memory_policy() {
+  return set_policy(MPOL_DEFAULT, {});
+}
+
+std::optional<NodeSet> get_allowed_nodes() {
+  NodeSet nodes;
+  if (syscall(SYS_get_mempolicy, nullptr, nodes.words().data(), max_node, nullptr,
+              MPOL_F_MEMS_ALLOWED) != 0)
+    return std::nullopt;
+  return nodes;
+}
+
+bool has_translating_iommu(std::string_view root, std::string_view pci) {
+  std::array<char, 512> buffer{};
+  Writer path(buffer);
+  path << root << "/sys/bus/pci/devices/" << pci << "/iommu_group";
+  if (access(path.c_str(), F_OK) != 0)
+    return false;
+  const int file = open((path << "/type").c_str(), O_RDONLY | O_CLOEXEC);
+  if (file < 0)
+    return true;
+  const ssize_t size = read(file, buffer.data(), buffer.size());
+  close(file);
+  return size <= 0 || trim({buffer.data(), static_cast<size_t>(size)}) != "identity";
+}
+
+} // namespace gpubind

@@ -1,0 +1,41 @@
+# The launcher and the shim find each other by relative paths, so that a tree can be moved.
+python = find_program('python3', native: true)
+relative = 'import os, sys; print(os.path.relpath(*sys.argv[1:]), end="")'
+bindir = get_option('prefix') / get_option('bindir')
+libdir = get_option('prefix') / get_option('libdir')
+configure_file(
+  input: 'build_config.hpp.in',
+  output: 'build_config.hpp',
+  configuration: {
+    'version': meson.project_version(),
+    'site_config': get_option('site_config'),
+    'libdir_from_bindir': run_command(python, '-c', relative, libdir, bindir, check: true).stdout(),
+    'bindir_from_libdir': run_command(python, '-c', relative, bindir, libdir, check: true).stdout(),
+  },
+)
+
+# Code in the shim may need nothing but libc.
+libc_only = ['-fno-exceptions', '-fno-rtti', '-fno-threadsafe-statics', '-U_GLIBCXX_ASSERTIONS']
+# Nor may it need what only glibc, or only a new one, has: open64, __read_chk, __getauxval.
+libc_only += ['-U_FILE_OFFSET_BITS', '-U_FORTIFY_SOURCE', '-Wp,-U_FORTIFY_SOURCE']
+if host_machine.cpu_family() == 'aarch64'
+  libc_only += '-mno-outline-atomics'
+endif
+# Unoptimised, string_view keeps calls into libstdc++ that can never be made.
+if get_option('optimization') in ['0', 'g'] and get_option('b_sanitize') == 'none'
+  libc_only += '-O1'
+endif
+
+common_headers = declare_dependency(include_directories: include_directories('..'))
+common_sources = files(
+  'kernel.cpp', 'message.cpp', 'programs.cpp', 'rank.cpp', 'record.cpp', 'start.cpp',
+  'undo_record.cpp', 'wrappers.cpp',
+)
+common_code = static_library(
+  'common',
+  common_sources,
+  cpp_args: libc_only,
+  dependencies: common_headers,
+  gnu_symbol_visibility: 'hidden',
+  pic: true,
+)

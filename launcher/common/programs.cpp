@@ -1,0 +1,100 @@
+#include "common/programs.hpp"
+
+#include "common/modes.hpp"
+
+namespace gpubind {
+namespace {
+
+using enum Fact;
+
+constexpr std::array<KnownProgram, 10> table{{
+    {"torchrun,deepspeed,torch.distributed.run,torch.distributed.launch,deepspeed.launcher.*,"
+     "accelerate-launch,accelerate.commands.launch",
+     {starts_ranks, counts_devices}},
+    {"accelerate", {starts_ranks, counts_devices}, "launch"},
+    {"mpirun,mpiexec,mpirun.*,mpiexec.*,orterun,prterun,mpirun_rsh", {starts_ranks}},
+    {"srun,salloc,sbatch,jsrun,aprun", {starts_ranks, schedules}},
+    {"flux", {starts_ranks, schedules}, "run,submit,bulksubmit,alloc,batch,start"},
+    {"flux", {daemon}, "broker,start"},
+    {"flux-broker,flux-start,flux-shell,orted,prted,hydra_pmi_proxy,hydra_bstrap_proxy,mpispawn,"
+     "slurmstepd,palsd,jsmd",
+     {daemon}},
+    {"sh,bash,dash,zsh,ksh,csh,tcsh,fish", {shell}},
+    // GROMACS stops if the variable and its flags disagree.
+    {"gmx,gmx_*,mdrun,mdrun_*", {sets_threads}, "-nt,-ntomp,-ntmpi,-ntomp_pme"},
+    // Parts of libraries' file names, or with a slash, of their paths.
+    {"taichi,quadrants,openmmcuda,pycuda/_driver", {opens_device_0}},
+}};
+
+bool matches(std::string_view pattern, std::string_view name) {
+  if (!pattern.ends_with('*'))
+    return pattern == name;
+  pattern.remove_suffix(1);
+  return name.starts_with(pattern);
+}
+
+bool holds(const KnownProgram& row, std::string_view name, Words arguments) {
+  for (std::string_view names = row.names; !names.empty();)
+    if (matches(take_field(names, ','), name))
+      return row.only_with.empty() || std::ranges::any_of(arguments, [&](const char* word) {
+               return has_field(row.only_with, word);
+             });
+  return false;
+}
+
+// The facts of the script or module that an interpreter's arguments name.
+Facts facts_of_script(Words arguments, std::string_view added) {
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    std::string_view word = arguments[i];
+    if (!word.starts_with('-'))
+      return facts_of_name(word, arguments.subspan(i + 1), added);
+    if (word.starts_with("-m") && word.size() > 2) {
+      word.remove_prefix(2);
+      return facts_of_name(word, arguments.subspan(i + 1), added);
+    }
+    if (word == "-W" || word == "-X") // these take the next word
+      ++i;
+    else if (!word.starts_with("--") && word.ends_with('c'))
+      break;
+  }
+  return {};
+}
+
+} // namespace
+
+std::span<const KnownProgram> known_programs() {
+  return table;
+}
+
+Facts facts_of_name(std::string_view name, Words arguments, std::string_view added) {
+  name = base_name(name);
+  Facts facts = is_python(name) ? Facts{counts_devices} : Facts{};
+  for (const KnownProgram& row : table)
+    if (holds(row, name, arguments))
+      facts = facts | row.facts;
+  while (!added.empty())
+    if (std::string_view row = take_field(added, ','); matches(take_field(row, '='), name))
+      while (!row.empty())
+        if (const auto fact = parse_mode<Fact>(take_field(row, '+')))
+          facts = facts | Facts{*fact};
+  return facts - Facts{opens_device_0};
+}
+
+Facts facts_of_command(Words command, std::string_view added) {
+  if (command.empty())
+    return {};
+  const Facts facts = facts_of_name(command[0], command.subspan(1), added);
+  const bool interprets = facts.has(shell) || is_python(command[0]);
+  return interprets ? facts | facts_of_script(command.subspan(1), added) : facts;
+}
+
+bool is_python(std::string_view program) {
+  std::string_view name = base_name(program);
+  if (name.size() > 2 && name.ends_with('t') && is_digit(name[name.size() - 2]))
+    name.remove_suffix(1); // the free-threaded build, as in python3.13t
+  while (!name.empty() && (is_digit(name.back()) || name.back() == '.'))
+    name.remove_suffix(1);
+  return has_field("python,pypy,ipython", name);
+}
+
+} // namespace gpubind

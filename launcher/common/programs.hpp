@@ -1,0 +1,59 @@
+// What gpubind knows of programs by their names. It never decides who is a rank; it only shapes
+// what a rank, or the head of a job, is given.
+#pragma once
+
+#include "common/chars.hpp"
+
+namespace gpubind {
+
+enum class Fact {
+  counts_devices, // takes "device LOCAL_RANK is mine" for granted, or starts a rank for each GPU
+  sets_threads,   // has a thread count of its own, which OMP_NUM_THREADS would contradict
+  starts_ranks,   // a job launcher
+  schedules,      // one that has a scheduler grant its ranks their GPUs
+  daemon,         // a scheduler starts it as a task, but it serves the whole node
+  shell,
+  opens_device_0, // a library that ignores the device that the program chose
+};
+
+constexpr std::string_view words_of(Fact /*unused*/) {
+  return "counts-devices|sets-threads|starts-ranks|schedules|daemon|shell|opens-device-0";
+}
+
+class Facts {
+public:
+  constexpr Facts() = default;
+  constexpr Facts(std::initializer_list<Fact> facts) {
+    for (const Fact fact : facts)
+      bits |= 1U << static_cast<unsigned>(fact);
+  }
+  [[nodiscard]] constexpr bool has(Fact fact) const { return !(*this & Facts{fact}).empty(); }
+  [[nodiscard]] constexpr bool empty() const { return bits == 0; }
+  friend constexpr Facts operator|(Facts a, Facts b) { return a.bits |= b.bits, a; }
+  friend constexpr Facts operator&(Facts a, Facts b) { return a.bits &= b.bits, a; }
+  friend constexpr Facts operator-(Facts a, Facts b) { return a.bits &= ~b.bits, a; }
+  bool operator==(const Facts&) const = default;
+
+  unsigned bits = 0;
+};
+
+// One row of the table. Lists are separated by commas.
+struct KnownProgram {
+  std::string_view names; // file names or Python modules; a final `*` stands for any ending
+  Facts facts;
+  std::string_view only_with = {}; // the row holds only if one of these is among the arguments
+};
+
+std::span<const KnownProgram> known_programs();
+
+using Words = std::span<const char* const>;
+
+// The facts of a program called `name`. `added` extends the table: `NAME=FACT+FACT,NAME=FACT`.
+Facts facts_of_name(std::string_view name, Words arguments, std::string_view added);
+
+// The facts of the process that `command` starts: an interpreter's, and those of its script.
+Facts facts_of_command(Words command, std::string_view added);
+
+bool is_python(std::string_view program);
+
+} // namespace gpubind

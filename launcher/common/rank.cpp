@@ -1,0 +1,178 @@
+#include "common/rank.hpp"
+
+namespace gpubind {
+namespace {
+
+// Where no ancestor tells which of them started a process, the earlier row wins.
+constexpr std::array<JobLauncher, 9> launchers{{
+    {LauncherKind::manual, "manual", "GPUBIND_LOCAL_RANK", "GPUBIND_LOCAL_SIZE", "", ""},
+    {LauncherKind::torch, "torchrun", "LOCAL_RANK", "LOCAL_WORLD_SIZE,LOCAL_SIZE",
+     "TORCHELASTIC_RUN_ID,CROSS_RANK", "pt_elastic,torchrun"},
+    {LauncherKind::jsrun, "jsrun", "JSM_NAMESPACE_LOCAL_RANK", "JSM_NAMESPACE_LOCAL_SIZE",
+     "PMIX_NAMESPACE", "jsmd"},
+    {LauncherKind::open_mpi, "openmpi", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE",
+     "PMIX_NAMESPACE", "orted,orterun,prted,prterun,mpirun,mpiexec,mpirun.openmpi,mpiexec.openmpi"},
+    {LauncherKind::pals, "pals", "PALS_LOCAL_RANKID", "PALS_LOCAL_SIZE,PMI_LOCAL_SIZE", "PALS_APID",
+     "palsd"},
+    {LauncherKind::hydra, "hydra", "MPI_LOCALRANKID", "MPI_LOCALNRANKS", "", "hydra_pmi_proxy"},
+    {LauncherKind::mvapich, "mvapich", "MV2_COMM_WORLD_LOCAL_RANK", "MV2_COMM_WORLD_LOCAL_SIZE", "",
+     "mpispawn"},
+    {LauncherKind::flux, "flux", "FLUX_TASK_LOCAL_ID", "FLUX_JOB_SIZE", "FLUX_JOB_ID",
+     "flux-shell"},
+    {LauncherKind::slurm, "srun", "SLURM_LOCALID", "SLURM_STEP_TASKS_PER_NODE",
+     "SLURM_JOB_ID,SLURM_STEP_ID", "slurmstepd"},
+}};
+
+std::string_view first_set(Variables variables, std::string_view names) {
+  while (!names.empty())
+    if (const auto name = take_field(names, ','); !variables.text(name).empty())
+      return name;
+  return {};
+}
+
+bool is_numeral(std::string_view text) {
+  if (text.starts_with('-'))
+    text.remove_prefix(1);
+  return !text.empty() && std::ranges::all_of(text, is_digit);
+}
+
+// A batch shell has SLURM_LOCALID too, so the step id decides. The ids from 0xfffffff0 up belong
+// to Slurm's own steps, the shell of salloc among them.
+bool in_slurm_step(Variables variables) {
+  const auto step = parse_number<uint64_t>(variables.text("SLURM_STEP_ID"));
+  return step && *step < 0xfffffff0U;
+}
+
+// `torchrun --virtual-local-rank` and `--view own` set LOCAL_RANK=0 in every worker. Where the
+// nodes are equally full, the global rank still tells the workers apart.
+int unmask_torch_rank(Variables variables, int size) {
+  const auto global = parse_number(variables.text("RANK"));
+  const auto nodes = parse_number<int>(variables.text("GROUP_WORLD_SIZE"));
+  const auto world = parse_number<int64_t>(variables.text("WORLD_SIZE"));
+  const bool even = size > 0 && nodes && world == int64_t{*nodes} * size;
+  return even && global >= 0 ? *global % size : 0;
+}
+
+void read_size(Rank& rank, Variables variables) {
+  const LauncherKind kind = rank.launcher->kind;
+  rank.size_variable = first_set(variables, rank.launcher->size_variables);
+  if (rank.size_variable.empty())
+    return;
+  const std::string_view text = variables.text(rank.size_variable);
+  std::optional<int> size = parse_number(text);
+  if (kind == LauncherKind::slurm) {
+    const auto node = parse_number(trim(variables.get("SLURM_NODEID").value_or("0")));
+    if (!node || *node < 0) {
+      rank.bad_variable = "SLURM_NODEID";
+      return;
+    }
+    size = tasks_on_node(text, *node);
+  } else if (const auto nodes = variables.text("FLUX_JOB_NNODES");
+             kind == LauncherKind::flux && nodes != "1") {
+    // Flux tells the size of the whole job only.
+    if (nodes != text)
+      return;
+    size = 1;
+  }
+  if (size > 0 && size <= max_ranks)
+    rank.size = *size;
+  else if (rank.lone && !is_numeral(text))
+    rank.ignored_variable = rank.size_variable;
+  else
+    rank.bad_variable = rank.size_variable;
+}
+
+// Wrappers and scripts export LOCAL_RANK from their MPI or Slurm rank. That starts no new job.
+bool copies_outer_rank(const Rank& rank, Variables variables) {
+  if (!rank.lone || !rank.bad_variable.empty())
+    return false;
+  return std::ranges::any_of(launchers, [&](const JobLauncher& launcher) {
+    const Rank outer = &launcher == rank.launcher ? Rank{} : read_rank(launcher, variables);
+    return outer && outer.local == rank.local && (rank.size == 0 || rank.size == outer.size);
+  });
+}
+
+void write_mark(Writer& out, const Rank& rank) {
+  out << rank.launcher->name << ":" << rank.local << ":" << rank.size << ":" << rank.job;
+}
+
+} // namespace
+
+std::span<const JobLauncher> job_launchers() {
+  return launchers;
+}
+
+Rank read_rank(const JobLauncher& launcher, Variables variables) {
+  const std::string_view text = variables.text(launcher.rank_variable);
+  // Training scripts spell "not distributed" as LOCAL_RANK=-1.
+  if (text.empty() || (launcher.kind == LauncherKind::torch && text == "-1") ||
+      (launcher.kind == LauncherKind::slurm && !in_slurm_step(variables)))
+    return {};
+  Rank rank;
+  rank.lone =
+      launcher.kind == LauncherKind::torch && first_set(variables, launcher.job_variables).empty();
+  // These names are so plain that other programs use them, for other things.
+  if (rank.lone && !is_numeral(text)) {
+    rank.ignored_variable = launcher.rank_variable;
+    return rank;
+  }
+  rank.launcher = &launcher;
+  rank.job = fingerprint(launcher.name);
+  for (std::string_view names = launcher.job_variables; !names.empty();)
+    rank.job = fingerprint(variables.text(take_field(names, ',')), rank.job);
+  read_size(rank, variables);
+  if (const auto local = parse_number(text); local >= 0 && local < max_ranks)
+    rank.local = *local;
+  else
+    rank.bad_variable = launcher.rank_variable;
+  if (launcher.kind == LauncherKind::torch && rank.local == 0)
+    rank.local = unmask_torch_rank(variables, rank.size);
+  return rank;
+}
+
+bool is_new_rank(const Rank& rank, Variables variables, std::string_view seen,
+                 std::string_view also_seen) {
+  if (!rank || copies_outer_rank(rank, variables))
+    return false;
+  std::array<char, 64> buffer{};
+  Writer mark(buffer);
+  write_mark(mark, rank);
+  return !has_field(seen, mark.text()) && !has_field(also_seen, mark.text());
+}
+
+Rank find_rank(Variables variables, std::string_view seen, std::string_view also_seen) {
+  for (const JobLauncher& launcher : launchers)
+    if (const Rank rank = read_rank(launcher, variables);
+        is_new_rank(rank, variables, seen, also_seen))
+      return rank;
+  return {};
+}
+
+void write_seen(Writer& out, Variables variables) {
+  for (const JobLauncher& launcher : launchers)
+    if (const Rank rank = read_rank(launcher, variables)) {
+      write_mark(out, rank);
+      out << ",";
+    }
+}
+
+std::optional<int> tasks_on_node(std::string_view list, int position) {
+  while (!list.empty()) {
+    std::string_view entry = trim(take_field(list, ','));
+    const auto tasks = parse_number(take_field(entry, '('));
+    std::optional<int> nodes = 1;
+    if (!entry.empty()) {
+      if (!entry.starts_with('x') || !entry.ends_with(')'))
+        return std::nullopt;
+      nodes = parse_number({entry.data() + 1, entry.size() - 2});
+    }
+    if (!tasks || !nodes || *nodes < 1)
+      return std::nullopt;
+    if (position < *nodes)
+      return tasks;
+    position -= *nodes;
+  }
+  return std::nullopt;
+}
+
+} // namespace gpubind

@@ -1,0 +1,73 @@
+// GPUBIND_STATE: what a bound process tells its shim and its descendants.
+//
+// The text is `v1;key=value;key=value`. Readers skip keys that they do not know, so keys may be
+// added within a version.
+#pragma once
+
+#include "common/index_set.hpp"
+#include "common/modes.hpp"
+
+namespace gpubind {
+
+constexpr std::string_view record_variable = "GPUBIND_STATE";
+
+// Linux refuses an environment string of 128 KiB or more.
+constexpr size_t max_record_size = size_t{120} * 1024;
+
+// `gpubind record` answers the shim with the changes to its environment: `NAME=value` to set and
+// `NAME` to unset, each ended by a NUL, and a further NUL after the last. If it fails under
+// --strict, it answers this instead.
+constexpr std::string_view stop_answer = "stop";
+
+// The views point into the text that the record was parsed from. Lists are separated by commas.
+struct Record {
+  // Who was bound.
+  std::string_view launcher;
+  int rank = -1;         // -1: no rank
+  int size = 0;          // 0: not known
+  std::string_view seen; // see `find_rank`
+
+  // What it was given.
+  CpuSet pool;
+  CpuSet cpus; // empty: the process was left unbound
+  NodeSet nodes;
+  MemoryMode memory = MemoryMode::none;
+  bool drops_memory_policy = false; // the inherited one was ours, and none takes its place
+  std::string_view gpus;            // PCI addresses
+  std::string_view uuids;           // of the same GPUs; empty if any is unknown
+  std::string_view names;           // of the same GPUs, as the visible list spells them
+  std::string_view taken;           // PCI addresses of the other ranks' GPUs
+  std::string_view defaults;        // `NAME:fingerprint` of each variable that an inner rank drops
+
+  // What it sees.
+  View view = View::own;
+  uint64_t visible = 0;  // `visible_fingerprint` as the launcher left it
+  int visible_count = 0; // 0: no CUDA device is this process's own
+  int hip_count = 0;     // the same for HIP
+  int home = 0;          // the ordinal of its first GPU
+  int fold_below = 0;    // the ordinals that a program may take for its own
+
+  // What the shim is to do.
+  std::string_view near; // `pci,pci=cpus/pci=cpus`: the CPUs next to each GPU
+  std::string_view steer;
+  PeerMode peer = PeerMode::lazy;
+  RenderMode render = RenderMode::off;
+  bool follow = false;
+  bool follow_memory = true; // false under --memory none
+  bool keeps_cpus = false;   // the user has named them
+  bool strict = false;
+  bool verbose = false;
+};
+
+void write_record(Writer& out, const Record& record);
+std::optional<Record> parse_record(std::string_view text);
+
+// The same into a fresh record, which spares the stack two copies.
+bool parse_record(std::string_view text, Record& record);
+
+// The CPUs next to a GPU, or nothing if the record does not list the GPU.
+std::optional<CpuSet> cpus_near(const Record& record, std::string_view pci);
+
+uint64_t visible_fingerprint(Variables variables);
+
+} // namespace gpubind

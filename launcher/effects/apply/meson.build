@@ -1,6 +1,0 @@
-launcher_sources += files(
-  'exec.cpp',
-  'forward.cpp',
-  'preload.cpp',
-  'record_text.cpp',
-)

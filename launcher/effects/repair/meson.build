@@ -1,6 +1,0 @@
-launcher_sources += files(
-  'confines.cpp',
-  'pages.cpp',
-  'repair.cpp',
-  'threads.cpp',
-)

@@ -1,0 +1,149 @@
+#include "inspect/survey.hpp"
+
+#include "common/kernel.hpp"
+#include "common/record.hpp"
+#include "job/visible.hpp"
+#include "lease/gpu_users.hpp"
+#include "os/files.hpp"
+#include "os/process.hpp"
+
+#include <set>
+
+namespace gpubind {
+namespace {
+
+const Gpu* gpu_at(const Machine& machine, const std::optional<PciAddress>& address) {
+  const auto found = std::ranges::find_if(
+      machine.gpus, [&](const Gpu& gpu) { return gpu.pci.address == address; });
+  return found == machine.gpus.end() ? nullptr : &*found;
+}
+
+std::vector<const Gpu*> planned_gpus(const Machine& machine, const Record& record) {
+  std::vector<const Gpu*> gpus;
+  for (const std::string_view address : split(record.gpus, ','))
+    if (const Gpu* gpu = gpu_at(machine, PciAddress::parse(address)))
+      gpus.push_back(gpu);
+  return gpus;
+}
+
+// A process that sees one GPU can use no other.
+std::vector<const Gpu*> only_visible_gpu(const Machine& machine, const Environment& environment) {
+  try {
+    Remarks ignored;
+    const auto allowed = read_gpu_allowance(machine, environment, {}, 0, ignored).allowed;
+    if (allowed.size() == 1 && allowed[0].gpu != nullptr)
+      return {allowed[0].gpu};
+  } catch (const Error&) { // its variables are no concern of this command
+    return {};
+  }
+  return {};
+}
+
+void read_identity(Observed& process, const Machine& machine, bool must_assume) {
+  const std::optional<Environment> environment = read_environment(process.pid);
+  if (!environment)
+    return;
+  if (const Rank rank = find_rank(environment->variables()); rank && rank.bad_variable.empty()) {
+    process.rank = LocalRank{rank.local};
+    process.job = rank.job + owner_of(process.pid).value_or(0);
+  }
+  std::vector<const Gpu*> expected;
+  const auto record = parse_record(environment->text(record_variable));
+  if (record)
+    process.pool = record->pool;
+  if (record && record->rank >= 0 && !record->cpus.empty()) {
+    process.rank = LocalRank{record->rank};
+    process.planned_cpus = record->cpus;
+    expected = process.planned_gpus = planned_gpus(machine, *record);
+  } else if (must_assume) {
+    expected = only_visible_gpu(machine, *environment);
+  }
+  if (must_assume) {
+    process.gpus = expected;
+    process.gpus_assumed = true;
+  }
+}
+
+std::optional<Observed> observe(pid_t pid, const Machine& machine, const GpuUsers& found) {
+  const auto basics = read_process(pid);
+  if (!basics || basics->ended)
+    return std::nullopt;
+  Observed process{pid, basics->name};
+  process.threads = read_threads(pid);
+  if (process.threads.empty())
+    return std::nullopt;
+  for (const GpuUser& user : found.users)
+    if (const Gpu* gpu = user.pid == pid ? gpu_at(machine, user.gpu) : nullptr)
+      (user.renders ? process.rendered : process.gpus).push_back(gpu);
+  if (process.gpus.empty())
+    process.gpus = process.rendered;
+  read_identity(process, machine, !found.problem.empty());
+  process.kibibytes_on_node = parse_numa_maps(read_numa_maps(pid));
+  return process;
+}
+
+// Without NVML: those that gpubind bound, and those that have a GPU's compute node open.
+bool looks_like_gpu_process(pid_t pid) {
+  const auto environment = read_environment(pid);
+  return (environment && environment->has(record_variable)) || has_gpu_open(pid);
+}
+
+std::vector<pid_t> own_gpu_processes(const GpuUsers& found) {
+  std::set<pid_t> pids;
+  for (const GpuUser& user : found.users)
+    pids.insert(user.pid);
+  if (!found.problem.empty())
+    for (const std::string& name : list_directory("/proc"))
+      if (const auto pid = parse_number(name); pid && looks_like_gpu_process(*pid))
+        pids.insert(*pid);
+  std::erase_if(pids, [](pid_t pid) {
+    return pid == getpid() || (geteuid() != 0 && owner_of(pid) != geteuid());
+  });
+  return {pids.begin(), pids.end()};
+}
+
+} // namespace
+
+CpuSet Observed::cpus() const {
+  CpuSet all;
+  for (const Thread& thread : threads)
+    all |= thread.cpus;
+  return all;
+}
+
+std::vector<Thread> read_threads(pid_t pid) {
+  std::vector<Thread> threads;
+  for (const std::string& name : list_directory(process_path(pid, "task"))) {
+    const pid_t id = parse_number(name).value_or(pid);
+    if (const CpuSet cpus = get_affinity(id); !cpus.empty())
+      threads.insert(id == pid ? threads.begin() : threads.end(), {id, cpus});
+  }
+  return threads;
+}
+
+Survey survey_processes(const Machine& machine, std::vector<pid_t> pids,
+                        std::chrono::seconds limit) {
+  Survey survey;
+  GpuUsers found = job_users(machine, limit);
+  std::ranges::sort(found.users, [](const GpuUser& a, const GpuUser& b) {
+    return std::tie(b.bytes, a.gpu) < std::tie(a.bytes, b.gpu);
+  });
+  if (!found.problem.empty())
+    survey.notes.push_back("GPUs are assumed from each process's variables: " + found.problem);
+  if (pids.empty())
+    pids = own_gpu_processes(found);
+  for (const pid_t pid : pids) {
+    auto process = observe(pid, machine, found);
+    if (!process) {
+      survey.notes.push_back(cat("process ", pid, " has ended or is hidden"));
+      continue;
+    }
+    if (access(process_path(pid, "environ").c_str(), R_OK) != 0)
+      survey.notes.push_back(
+          cat("process ", pid, " may not be read, so its rank and memory are unknown"));
+    survey.processes.push_back(std::move(*process));
+  }
+  return survey;
+}
+
+} // namespace gpubind

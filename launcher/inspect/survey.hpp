@@ -1,0 +1,51 @@
+// Where running processes really are, read from /proc and NVML.
+#pragma once
+
+#include "os/memory_map.hpp"
+#include "planner/job.hpp"
+
+#include <chrono>
+#include <map>
+
+namespace gpubind {
+
+struct Thread {
+  pid_t id;
+  CpuSet cpus;
+};
+
+struct Observed {
+  pid_t pid = 0;
+  std::string name = {};
+  std::optional<LocalRank> rank = {};
+  uint64_t job = 0;
+  std::vector<const Gpu*> gpus = {};     // most memory first; `rendered` if it only renders
+  std::vector<const Gpu*> rendered = {}; // those on which it has a graphics context
+  bool gpus_assumed = false;             // from its variables, since NVML could not tell
+  std::vector<Thread> threads = {};      // the main one first
+  std::map<int, uint64_t> kibibytes_on_node = {};
+
+  // What gpubind gave it, if gpubind started it.
+  CpuSet pool = {};
+  CpuSet planned_cpus = {};
+  std::vector<const Gpu*> planned_gpus = {};
+
+  [[nodiscard]] CpuSet cpus() const;
+  [[nodiscard]] const Gpu* planned_gpu() const {
+    return planned_gpus.empty() ? nullptr : planned_gpus[0];
+  }
+};
+
+struct Survey {
+  std::vector<Observed> processes;
+  std::vector<std::string> notes;
+};
+
+// The living threads of a process, the main one first.
+std::vector<Thread> read_threads(pid_t pid);
+
+// With no `pids`, the user's own GPU processes (for root, everyone's).
+Survey survey_processes(const Machine& machine, std::vector<pid_t> pids,
+                        std::chrono::seconds limit);
+
+} // namespace gpubind

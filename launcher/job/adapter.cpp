@@ -1,0 +1,28 @@
+#include "job/adapter.hpp"
+
+namespace gpubind {
+
+std::vector<std::string_view> list_variables(const Vendor& vendor) {
+  std::vector<std::string_view> names = split(vendor.stacked_variables, ',');
+  names.push_back(vendor.variable);
+  if (!vendor.preferred_variable.empty())
+    names.push_back(vendor.preferred_variable);
+  return names;
+}
+
+void keep_cpus(Job& job, std::string_view why) {
+  job.own_task().pinned = true;
+  job.remarks.add(Severity::reason, Code{"cpus-kept"}, "this rank keeps its CPUs: ", why);
+}
+
+void keep_gpus(Job& job, const GpuList& all) {
+  job.forget_other_gpus();
+  const GpuList own = job.gpus.devices();
+  const auto is_dealt = [&](const Gpu* gpu) { return std::ranges::count(all, gpu) == 1; };
+  if (own.size() * job.size == all.size() && std::ranges::all_of(own, is_dealt) &&
+      std::ranges::count(all, nullptr) == 0)
+    job.dealt_gpus = all;
+  job.remarks.add(Severity::reason, Code{"own-gpus"}, "this rank was started with GPUs of its own");
+}
+
+} // namespace gpubind

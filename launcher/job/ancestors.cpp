@@ -1,0 +1,103 @@
+#include "job/ancestors.hpp"
+
+#include "common/programs.hpp"
+#include "os/files.hpp"
+#include "planner/text.hpp"
+
+namespace gpubind {
+namespace {
+
+constexpr size_t max_depth = 64;
+
+bool is_daemon_of(const Rank& rank, const Ancestor& ancestor) {
+  if (has_field(rank.launcher->daemons, ancestor.process.name))
+    return true;
+  // DeepSpeed and `python -m torch.distributed.run` go by other names.
+  if (rank.launcher->kind != LauncherKind::torch)
+    return false;
+  const std::string line = read_attribute(process_path(ancestor.process.pid, "cmdline"));
+  std::vector<const char*> words;
+  for (const std::string_view word : split(line, '\0'))
+    words.push_back(word.data());
+  const Facts facts = facts_of_command(words, "");
+  return facts.has(Fact::starts_ranks) && facts.has(Fact::counts_devices);
+}
+
+bool lacks(const Rank& rank, const Ancestor& ancestor) {
+  if (!ancestor.environment)
+    return false;
+  const Rank own = read_rank(*rank.launcher, ancestor.environment->variables());
+  return !own || own.local != rank.local || own.job != rank.job;
+}
+
+} // namespace
+
+Ancestors::Ancestors(std::vector<Ancestor> ancestors, bool whole)
+    : known_(std::move_iterator(ancestors.begin()), std::move_iterator(ancestors.end())),
+      whole_(whole) {}
+
+Ancestors Ancestors::starting_at(pid_t parent) {
+  Ancestors ancestors;
+  ancestors.next_ = parent;
+  return ancestors;
+}
+
+const Ancestor* Ancestors::at(size_t depth) {
+  while (known_.size() <= std::min(depth, max_depth) && next_ > 0) {
+    const auto process = read_process(next_);
+    if (!process) // `hidepid` hides other users' processes
+      whole_ = false;
+    else
+      known_.push_back({*process, read_environment(next_)});
+    next_ = process ? process->parent : 0;
+  }
+  return depth < known_.size() ? &known_[depth] : nullptr;
+}
+
+bool Ancestors::is_whole() const {
+  // The kernel gives its first PID namespace a fixed number.
+  return whole_ ? *whole_ : read_link("/proc/self/ns/pid") == "pid:[4026531836]";
+}
+
+std::optional<Starter> find_starter(const Rank& rank, Ancestors& ancestors) {
+  std::optional<Starter> unnamed;
+  for (size_t depth = 0; const Ancestor* ancestor = ancestors.at(depth); ++depth) {
+    if (!rank.lone && is_daemon_of(rank, *ancestor))
+      return Starter{depth, true};
+    if (!unnamed && lacks(rank, *ancestor))
+      unnamed = Starter{depth, false};
+    if (unnamed && rank.launcher->kind == LauncherKind::torch)
+      break; // its launchers are Python programs, of any name
+  }
+  return unnamed;
+}
+
+Rank choose_rank(const Environment& environment, std::string_view seen, Ancestors& ancestors) {
+  const Variables variables = environment.variables();
+  std::vector<Rank> ranks;
+  for (const JobLauncher& launcher : job_launchers())
+    if (const Rank rank = read_rank(launcher, variables); is_new_rank(rank, variables, seen))
+      ranks.push_back(rank);
+  if (ranks.empty())
+    return {};
+  if (ranks.size() == 1 || ranks[0].launcher->kind == LauncherKind::manual)
+    return ranks[0];
+  for (size_t depth = 0; const Ancestor* ancestor = ancestors.at(depth); ++depth) {
+    for (const Rank& rank : ranks)
+      if (!rank.lone && is_daemon_of(rank, *ancestor))
+        return rank;
+    for (const Rank& rank : ranks)
+      if (lacks(rank, *ancestor))
+        return rank;
+  }
+  return ranks[0];
+}
+
+bool has_no_launcher(const Rank& rank, Ancestors& ancestors) {
+  if (rank.lone || rank.launcher->kind == LauncherKind::manual)
+    return rank.lone;
+  const auto starter = find_starter(rank, ancestors);
+  return starter && !starter->named && ancestors.is_whole();
+}
+
+} // namespace gpubind

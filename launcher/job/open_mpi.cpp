@@ -1,0 +1,95 @@
+#include "job/adapter.hpp"
+
+#include "os/files.hpp"
+#include "os/process.hpp"
+
+namespace gpubind {
+namespace {
+
+std::string_view program_of(const Environment& environment) {
+  return base_name(environment.text("OMPI_COMMAND"));
+}
+
+// Version 4 hands its options to the ranks as variables.
+bool version_4_chose_freely(const Environment& environment) {
+  for (const char* name :
+       {"OMPI_MCA_hwloc_base_binding_policy", "OMPI_MCA_hwloc_base_cpu_set",
+        "OMPI_MCA_hwloc_base_cpu_list", "OMPI_MCA_hwloc_base_slot_list", "OMPI_MCA_orte_rankfile",
+        "OMPI_MCA_rmaps_rank_file_path", "OMPI_MCA_rmaps_base_cpus_per_rank"})
+    if (environment.has(name))
+      return false;
+  return environment.has("OMPI_MCA_orte_bound_at_launch") &&
+         !contains(to_lower(environment.text("OMPI_MCA_rmaps_base_mapping_policy")), "pe=");
+}
+
+// For a flag, or an MCA parameter with its value. A file of further options counts too.
+bool may_choose_cpus(std::string_view option) {
+  return contains(to_lower(option), "pe=") ||
+         std::ranges::any_of(
+             split("bind-to,bindto,binding_policy,cpu-,cpus-,cpu_,slot-list,slot_list,"
+                   "rankfile,rank_file,-rf,-app,-tune",
+                   ','),
+             [&](std::string_view part) { return contains(option, part); });
+}
+
+// Version 5 hands on nothing, so only mpirun's own node can tell, from mpirun's command line.
+bool version_5_chose_freely(const Environment& environment, pid_t daemon) {
+  const std::string line = read_attribute(process_path(daemon, "cmdline"), 16 * mebibyte);
+  const auto words = split(line, '\0');
+  const auto variables = read_environment(daemon);
+  if (words.empty() || base_name(words[0]) != "prterun" || !variables)
+    return false;
+  for (const std::string_view entry : variables->entries())
+    if ((entry.starts_with("PRTE_MCA_") || entry.starts_with("OMPI_MCA_")) &&
+        may_choose_cpus(entry))
+      return false;
+  bool of_program = false;
+  for (size_t i = 1; i < words.size(); ++i) {
+    const std::string_view before = words[i - 1];
+    const bool is_option = words[i].starts_with("-") || before.ends_with("mca") ||
+                           before.ends_with("-by") || before.ends_with("_policy");
+    of_program = words[i] != ":" && (of_program || base_name(words[i]) == program_of(environment));
+    if (!of_program && is_option && may_choose_cpus(words[i]))
+      return false;
+  }
+  return true;
+}
+
+// Whether the mask is the rank's own core, by its number, or else whole NUMA domains.
+bool has_shape(const Job& job, const Machine& machine, const CpuSet& pool, bool by_core) {
+  const CpuSet& mask = job.cpus;
+  const NodeSet nodes = machine.nodes_of(mask);
+  int position = 0;
+  CpuSet expected;
+  for (const Core& core : machine.cores) {
+    CpuSet threads;
+    for (const int cpu : core.cpus)
+      threads.add(cpu);
+    if (threads.meets(pool) && (by_core ? LocalRank{position++} == job.rank : nodes.has(core.node)))
+      expected |= threads & pool;
+  }
+  return expected == (mask & machine.cpus());
+}
+
+} // namespace
+
+bool has_open_mpi_default_binding(const Job& job, const Machine& machine, pid_t daemon,
+                                  const CpuSet& pool) {
+  const Environment& environment = job.environment;
+  const bool version_5 = environment.has("PRTE_LAUNCHED");
+  if (has_field("taskset,numactl,hwloc-bind,likwid-pin", program_of(environment)) ||
+      !(version_5 ? version_5_chose_freely(environment, daemon)
+                  : version_4_chose_freely(environment)))
+    return false;
+  if (!job.cpus.within(pool) || !job.cpus.meets(machine.cpus()))
+    return true; // it ignores a taskset around mpirun, which is the user's limit
+  // One or two ranks get a core each. More get a domain each, or in version 5 a core as well.
+  const bool few = parse_number(environment.text("OMPI_COMM_WORLD_SIZE")) <= 2;
+  // Given no -n, version 4 chooses before it has counted the slots, and so as for few.
+  const bool uncounted =
+      environment.text("OMPI_UNIVERSE_SIZE") == environment.text("OMPI_COMM_WORLD_SIZE");
+  return ((few || version_5 || uncounted) && has_shape(job, machine, pool, true)) ||
+         (!few && has_shape(job, machine, pool, false));
+}
+
+} // namespace gpubind

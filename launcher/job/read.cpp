@@ -1,0 +1,217 @@
+#include "job/read.hpp"
+
+#include "common/kernel.hpp"
+#include "job/adapter.hpp"
+#include "job/flux.hpp"
+#include "job/slurm.hpp"
+#include "job/visible.hpp"
+
+#include <unistd.h>
+
+namespace gpubind {
+namespace {
+
+MemoryAllowance read_memory(const Request& request, const Given& given) {
+  MemoryAllowance memory{get_allowed_nodes(), false, !request.topology.empty()};
+  const MemoryPolicy policy = get_memory_policy();
+  memory.user_policy = policy.mode != MemoryMode::none && !given.our_policy;
+  if (policy.mode == MemoryMode::bind && !policy.nodes.empty() && given.policy_limits)
+    memory.nodes = policy.nodes;
+  return memory;
+}
+
+// Under own-first an outer rank sees its neighbours' GPUs too, but may not hand them on.
+void keep_outer_share(GpuAllowance& gpus, const Record& outer) {
+  if (outer.view != View::own_first || outer.rank < 0)
+    return;
+  gpus.unenforced =
+      std::erase_if(gpus.allowed, [&](const GrantedGpu& granted) {
+        return granted.gpu != nullptr && !has_field(outer.gpus, cat(granted.gpu->pci.address));
+      }) > 0;
+}
+
+bool in_allocation(const Environment& environment) {
+  return std::ranges::any_of(std::array{"SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_URI"},
+                             [&](const char* name) { return environment.has(name); });
+}
+
+// A launcher that does not tell how many tasks it started may have started this one alone.
+void keep_what_was_given(Job& job, LauncherKind kind) {
+  if (kind == LauncherKind::manual || kind == LauncherKind::torch)
+    return; // whoever sets these by hand means one rank for each GPU
+  job.own_task().pinned = true;
+  job.gpus_may_be_own = true;
+  job.remarks.add(Severity::note, Code{"size-unknown"}, job.launcher, " does not tell how many ",
+                  "ranks this node has, so each keeps its CPUs and GPUs; pass --local-size");
+}
+
+void read_tasks(Job& job, const Evidence& evidence) {
+  const LauncherKind kind = evidence.rank.launcher->kind;
+  if (read_task_table(job, evidence.machine))
+    return;
+  if (kind == LauncherKind::slurm) {
+    read_slurm_step(job, evidence.machine);
+  } else if (kind == LauncherKind::flux) {
+    read_flux_job(job, evidence);
+  } else {
+    read_daemon_cpus(job, evidence);
+    // Where jsrun binds each task, it gives it GPUs to match.
+    if (kind == LauncherKind::jsrun && job.gpus.listed && !job.tasks.empty())
+      keep_gpus(job, {});
+    else
+      read_daemon_gpus(job, evidence);
+  }
+  if (job.size == 0)
+    keep_what_was_given(job, kind);
+}
+
+void keep_within_cpuset(Job& job) {
+  CpuSet all = job.cpus;
+  for (const Task& task : job.tasks)
+    all |= task.cpus.value_or(CpuSet{});
+  const CpuSet allowed = within_cpuset(all);
+  job.cpus = job.cpus.meets(allowed) ? job.cpus & allowed : allowed;
+  for (Task& task : job.tasks)
+    if (task.cpus)
+      *task.cpus &= allowed;
+}
+
+void note_ignored_variables(Job& job) {
+  for (const JobLauncher& launcher : job_launchers())
+    if (const auto name = read_rank(launcher, job.environment.variables()).ignored_variable;
+        !name.empty())
+      job.remarks.add(Severity::note, Code{"variable-ignored"}, name, "=",
+                      quote(job.environment.text(name)),
+                      " is no number, so it is ignored; unset it");
+}
+
+// The rank may lack a size that its launcher can be asked for.
+int size_of(const Rank& rank, const Environment& environment) {
+  if (rank.size > 0)
+    return rank.size;
+  int size = count_listed_tasks(environment, rank.launcher->name);
+  if (size == 0 && rank.launcher->kind == LauncherKind::flux)
+    size = ask_flux_for_share(environment).value_or(FluxShare{}).tasks;
+  return size > rank.local ? size : 0;
+}
+
+} // namespace
+
+CpuSet within_cpuset(const CpuSet& wanted) {
+  // The kernel cuts a mask down to the cpuset, whichever version of cgroups holds it.
+  const CpuSet before = get_affinity();
+  if (wanted.within(before))
+    return wanted;
+  const CpuSet granted = set_affinity(wanted) == 0 ? get_affinity() : before;
+  set_affinity(before);
+  return granted;
+}
+
+Rank settle_rank(Rank started_as, Environment& environment, const Request& request) {
+  if (request.local_rank)
+    environment.set("GPUBIND_LOCAL_RANK", cat(*request.local_rank));
+  if (request.local_size > 0)
+    environment.set("GPUBIND_LOCAL_SIZE", cat(request.local_size));
+  Rank rank = request.local_rank ? find_rank(environment.variables()) : started_as;
+  if (request.local_size > 0) {
+    if (rank.bad_variable == rank.size_variable)
+      rank.bad_variable = {};
+    rank.size = request.local_size;
+    rank.size_variable = "--local-size";
+  } else if (rank.size == 0 && started_as.size > rank.local) {
+    rank.size = started_as.size;
+  }
+  if (!rank.bad_variable.empty())
+    fail(rank.bad_variable, "=", quote(environment.text(rank.bad_variable)),
+         " is malformed or past the limit of ", max_ranks,
+         " ranks on a node; correct it, or pass --local-rank and --local-size");
+  if (rank && rank.size > 0 && rank.local >= rank.size)
+    fail("local rank ", rank.local, " (",
+         request.local_rank ? "--local-rank" : rank.launcher->rank_variable,
+         ") is not below the local size ", rank.size, " (", rank.size_variable,
+         "); ranks count from 0, so correct one of the two");
+  return rank;
+}
+
+Rank read_rank(Environment& environment, const Request& request, std::string_view seen,
+               Ancestors& ancestors) {
+  environment.unset("GPUBIND_LOCAL_RANK");
+  return settle_rank(choose_rank(environment, seen, ancestors), environment, request);
+}
+
+Given read_given_state() {
+  return {.cpus = get_affinity(), .chosen_cpus = {}, .cpus_of = [](const Ancestor& ancestor) {
+            return get_affinity(ancestor.process.pid);
+          }};
+}
+
+Job read_job(const Machine& machine, const Environment& environment, const Request& request,
+             const JobSource& source) {
+  const Rank& rank = source.rank;
+  const bool here = !source.imagined_ranks || request.topology.empty();
+  Job job;
+  job.environment = environment;
+  job.cpus = here ? source.given.cpus : machine.cpus();
+  job.cpus_granted = in_allocation(environment) && !machine.cpus().within(job.cpus);
+  if (here)
+    job.memory = read_memory(request, source.given);
+  note_ignored_variables(job);
+  if (source.imagined_ranks) {
+    job.rank = LocalRank{rank.local};
+    job.size = *source.imagined_ranks;
+  } else if (rank) {
+    job.rank = LocalRank{rank.local};
+    job.size = size_of(rank, environment);
+    job.launcher = rank.launcher->name;
+    job.remarks.add(Severity::reason, Code{"rank"}, "local rank ", rank.local, " of ",
+                    job.size > 0 ? cat(job.size) : "an unknown number", ", from ",
+                    rank.launcher->rank_variable, " (", job.launcher, ")");
+  }
+  job.gpus = read_gpu_allowance(machine, environment, request,
+                                source.imagined_ranks == 0 ? max_gpus : job.size, job.remarks);
+  if (source.imagined_ranks) {
+    if (rank && rank.launcher->kind == LauncherKind::slurm)
+      read_slurm_step(job, machine);
+    return job;
+  }
+  if (source.outer)
+    keep_outer_share(job.gpus, *source.outer);
+  if (rank)
+    read_tasks(job, {machine, request, rank, source.ancestors, source.given.cpus_of});
+  if (source.given.chosen_cpus) {
+    job.cpus = *source.given.chosen_cpus;
+    keep_cpus(job, "they were chosen after gpubind had bound it");
+  }
+  keep_within_cpuset(job);
+  return job;
+}
+
+Job read_job(const Machine& machine, const Environment& environment, const Request& request,
+             const Rank& rank, const std::optional<Record>& outer) {
+  Ancestors ancestors = Ancestors::starting_at(getppid());
+  return read_job(machine, environment, request, {rank, outer, read_given_state(), ancestors});
+}
+
+Job imagine_job(const Machine& machine, const Environment& environment, const Request& request,
+                int ranks) {
+  Ancestors none({}, false);
+  Job job = read_job(machine, environment, request, {{}, {}, read_given_state(), none, ranks});
+  job.program.counts_devices = expects_local_rank(job, {}, none);
+  return job;
+}
+
+bool expects_local_rank(const Job& job, const Rank& rank, Ancestors& ancestors) {
+  const auto number = parse_number(job.environment.text("LOCAL_RANK"));
+  if (!(number >= 0))
+    return false;
+  if (!rank || rank.launcher->kind == LauncherKind::torch ||
+      rank.launcher->kind == LauncherKind::manual)
+    return true;
+  // Another launcher's rank has it from a wrapper, or else from the shell that started the job.
+  const auto starter = number == rank.local ? find_starter(rank, ancestors) : std::nullopt;
+  const Ancestor* daemon = starter ? ancestors.at(starter->depth) : nullptr;
+  return number == rank.local &&
+         (daemon == nullptr || !daemon->environment || !daemon->environment->has("LOCAL_RANK"));
+}
+
+} // namespace gpubind

@@ -1,0 +1,195 @@
+#include "job/slurm.hpp"
+
+#include <set>
+#include <utility>
+
+namespace gpubind {
+namespace {
+
+std::optional<CpuSet> parse_hex_mask(std::string_view text) {
+  if (to_lower(text.substr(0, 2)) == "0x")
+    text.remove_prefix(2);
+  CpuSet cpus;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const auto digit = parse_number<unsigned>(text.substr(text.size() - 1 - i, 1), 16);
+    if (!digit)
+      return std::nullopt;
+    for (int bit = 0; bit < 4; ++bit)
+      if ((*digit >> bit & 1) != 0)
+        cpus.add(static_cast<int>(i) * 4 + bit);
+  }
+  return cpus;
+}
+
+std::set<size_t> parse_indexes(std::string_view list) {
+  std::set<size_t> indexes;
+  for (const std::string_view item : split(list, ',')) {
+    const auto index = parse_number<size_t>(trim(item));
+    if (!index)
+      return {};
+    indexes.insert(*index);
+  }
+  return indexes;
+}
+
+// How the step deals out its GPUs, as in `closest` or `per_task:1`; empty if it does not.
+std::string gpu_binding(const Environment& environment) {
+  for (const char* name : {"SLURMD_TRES_BIND", "SLURM_TRES_BIND"})
+    if (const std::string_view value = environment.text(name); contains(value, "gpu:"))
+      return replace_all(value.substr(value.find("gpu:") + 4), "verbose,", "");
+  if (environment.has("SLURM_GPU_BIND"))
+    return replace_all(environment.text("SLURM_GPU_BIND"), "verbose,", "");
+  return environment.has("SLURM_GPUS_PER_TASK") ? "per_task:" : "";
+}
+
+bool gives_distinct_gpus(std::string_view binding, int tasks) {
+  const std::string_view kind = take_field(binding, ':');
+  if (kind != "map_gpu" && kind != "mask_gpu")
+    return kind == "per_task" || (kind == "single" && binding == "1");
+  const auto entries = split(binding, ',');
+  return !contains(binding, "*") && std::cmp_equal(entries.size(), tasks) &&
+         std::set(entries.begin(), entries.end()).size() == entries.size();
+}
+
+// The CPUs from which `--gpu-bind=closest` leads to the job's visible list. gres.conf usually
+// ties a GPU to its whole socket, which shows when the list spans a socket's NUMA domains or is
+// given to a task that is not next to it.
+CpuSet closest_reach(const Job& job, const Machine& machine, const CpuSet& mask) {
+  CpuSet near;
+  for (const GrantedGpu& granted : job.gpus.allowed)
+    if (granted.gpu != nullptr)
+      near |= granted.gpu->pci.near;
+  if (near.meets(mask) && machine.nodes_of(near).count() == 1)
+    return near;
+  std::set<int> packages;
+  for (const Core& core : machine.cores)
+    if (near.has(core.cpus[0]))
+      packages.insert(core.package);
+  for (const Core& core : machine.cores)
+    for (const int cpu : core.cpus)
+      if (packages.contains(core.package))
+        near.add(cpu);
+  return near;
+}
+
+// The tasks whose visible list equals ours. Their masks tell; failing that, they are taken to be
+// our neighbours.
+std::vector<LocalRank> closest_peers(const Job& job, LocalRank me, const Machine& machine,
+                                     const std::optional<TaskMasks>& tasks, size_t step_gpus) {
+  const CpuSet reach = tasks ? closest_reach(job, machine, tasks->of(me)) : CpuSet{};
+  const bool by_masks = tasks && tasks->of(me).within(reach);
+  const int block = std::max(1, static_cast<int>(job.size * job.gpus.allowed.size() / step_gpus));
+  std::vector<LocalRank> peers;
+  for (int task = 0; task < job.size; ++task)
+    if (by_masks ? tasks->of(LocalRank{task}).within(reach)
+                 : task / block == static_cast<int>(me) / block)
+      peers.push_back(LocalRank{task});
+  return peers;
+}
+
+// Returns false if the tasks' GPUs are such that they cannot agree on a new division of the CPUs.
+bool read_task_gpus(Job& job, LocalRank me, const Machine& machine,
+                    const std::optional<TaskMasks>& tasks) {
+  const Environment& environment = job.environment;
+  const std::vector<const Gpu*> physical = machine.gpus_of(job.gpus.vendor);
+  const size_t mine = job.gpus.allowed.size();
+  const std::string binding = gpu_binding(environment);
+  const bool dealt = !binding.empty() && binding != "none";
+  const size_t step_gpus =
+      parse_number<size_t>(environment.text("SLURM_GPUS_ON_NODE"))
+          .value_or(std::max(parse_indexes(environment.text("SLURM_STEP_GPUS")).size(),
+                             dealt ? physical.size() : 0));
+  if (job.size < 2 || mine == 0 || mine >= step_gpus)
+    return true;
+  // With no binding, a short list of several GPUs is one that the user set for the whole job.
+  if (!dealt && mine > 1 && mine * job.size != step_gpus)
+    return true;
+  if (binding == "closest") {
+    const std::vector<LocalRank> peers = closest_peers(job, me, machine, tasks, step_gpus);
+    job.forget_other_gpus();
+    for (const LocalRank peer : peers)
+      job.tasks[static_cast<size_t>(peer)].gpus = job.gpus.devices();
+    job.remarks.add(Severity::reason, Code{"team-gpus"}, "Slurm gave these GPUs to tasks ",
+                    join(peers, ","));
+    return true;
+  }
+  job.forget_other_gpus();
+  job.remarks.add(Severity::reason, Code{"own-gpus"}, "Slurm gave this task its own GPUs");
+  if (!gives_distinct_gpus(binding, job.size) || mine * job.size != physical.size())
+    return false;
+  // The step holds every GPU of the node, so each task knows which ones the others hold.
+  job.dealt_gpus = physical;
+  return true;
+}
+
+} // namespace
+
+std::optional<TaskMasks> read_task_masks(const Environment& environment, const Machine& machine) {
+  const std::string_view type = environment.text("SLURM_CPU_BIND_TYPE");
+  const std::string_view list = environment.text("SLURM_CPU_BIND_LIST");
+  if (list.empty() || contains(type, "ldom") || std::ranges::count(list, ',') >= max_ranks)
+    return std::nullopt;
+  const bool map = contains(type, "map_cpu");
+  // Slurm writes its own masks with `0x` and a digit for every four CPUs of the node. It strips the
+  // `0x` from those that the user gave, unless cores are set aside with --core-spec.
+  const bool set_aside = environment.has("SLURM_CORE_SPEC") || environment.has("SLURM_THREAD_SPEC");
+  const size_t width = std::min(list.find(','), list.size());
+  TaskMasks tasks{{}, !map && !set_aside && 4 * width >= 8 + machine.cores.size()};
+  for (const std::string_view entry : split(list, ',')) {
+    tasks.automatic = tasks.automatic && entry.starts_with("0x") && entry.size() == width;
+    const auto mask = map ? CpuSet::parse(entry) : parse_hex_mask(entry);
+    if (!mask || mask->empty())
+      return std::nullopt;
+    tasks.masks.push_back(*mask);
+  }
+  return tasks;
+}
+
+void read_slurm_step(Job& job, const Machine& machine) {
+  const LocalRank me = job.rank.value_or(LocalRank{});
+  const std::optional<TaskMasks> tasks = read_task_masks(job.environment, machine);
+  const bool can_redivide = read_task_gpus(job, me, machine, tasks);
+  if (!tasks) {
+    const std::string_view type = job.environment.text("SLURM_CPU_BIND_TYPE");
+    if (contains(type, "ldom") || contains(type, "rank"))
+      job.own_task().pinned = true;
+    return;
+  }
+  if (std::ranges::all_of(tasks->masks, [&](const CpuSet& m) { return m == tasks->masks[0]; }) &&
+      can_redivide) {
+    job.cpus_granted = true;
+    return;
+  }
+  if (!tasks->automatic || tasks->of(me) != job.cpus || !can_redivide) {
+    job.own_task().pinned = true;
+    job.remarks.add(Severity::reason, Code{"cpus-kept"}, "this task keeps its CPUs: ",
+                    can_redivide ? "they were chosen explicitly"
+                                 : "the GPUs of the other tasks are not known");
+    return;
+  }
+  for (int rank = 0; Task & task : job.list_tasks())
+    task.cpus = tasks->of(LocalRank{rank++});
+  job.cpus_granted = true;
+  job.remarks.add(Severity::reason, Code{"cpus-divided-anew"},
+                  "Slurm bound the tasks without regard to GPUs, so their CPUs ",
+                  "are divided anew");
+}
+
+void apply_slurm_cgroup(std::vector<const Gpu*>& reachable, const Environment& environment,
+                        const Vendor& vendor) {
+  const bool in_step = environment.has("SLURM_STEP_GPUS");
+  const auto given =
+      parse_indexes(environment.text(in_step ? "SLURM_STEP_GPUS" : "SLURM_JOB_GPUS"));
+  const auto visible = parse_indexes(environment.text(vendor.variable));
+  if (given.empty() || visible.empty() || *given.rbegin() >= reachable.size() ||
+      *visible.rbegin() >= given.size() || std::ranges::includes(given, visible) ||
+      std::ranges::any_of(reachable, [](const Gpu* gpu) { return !gpu->device_node.empty(); }))
+    return;
+  std::vector<const Gpu*> kept;
+  kept.reserve(given.size());
+  for (const size_t index : given)
+    kept.push_back(reachable[index]);
+  reachable = std::move(kept);
+}
+
+} // namespace gpubind

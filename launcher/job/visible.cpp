@@ -1,0 +1,269 @@
+#include "job/visible.hpp"
+
+#include "job/slurm.hpp"
+#include "planner/lists.hpp"
+
+#include <set>
+#include <tuple>
+#include <utility>
+
+namespace gpubind {
+namespace {
+
+// Where the vendor's runtime finds its list.
+std::string_view list_variable(const Vendor& vendor, const Environment& environment) {
+  const bool preferred =
+      !vendor.preferred_variable.empty() && environment.get(vendor.preferred_variable);
+  return preferred ? vendor.preferred_variable : vendor.variable;
+}
+
+// A sandbox may hide the PCI devices of GPUs that work. A visible list is then the best evidence.
+const Vendor* unlocated_vendor(const Machine& machine, const Environment& environment,
+                               const Policy& policy) {
+  for (const Vendor& vendor : vendors()) {
+    const std::string_view list = trim(environment.text(list_variable(vendor, environment)));
+    const bool names_some = !list.empty() && (is_digit(list[0]) || list.find('-') == 3);
+    if ((policy.vendor == nullptr || policy.vendor == &vendor) &&
+        (names_some || (vendor.cuda && machine.unlocated_gpus > 0)))
+      return &vendor;
+  }
+  return nullptr;
+}
+
+const Vendor* choose_vendor(const Machine& machine, const Environment& environment,
+                            const Policy& policy) {
+  if (machine.gpus.empty())
+    if (const Vendor* vendor = unlocated_vendor(machine, environment, policy))
+      return vendor;
+  if (policy.vendor != nullptr) {
+    if (machine.gpus_of(policy.vendor).empty())
+      fail("this node has no ", policy.vendor->name, " GPU; leave --vendor out");
+    return policy.vendor;
+  }
+  const std::string_view first = policy.gpus.empty() ? std::string_view() : policy.gpus[0];
+  const auto score = [&](const Gpu& gpu) {
+    const bool named =
+        PciAddress::parse(first) == gpu.pci.address || names_by_uuid(first, gpu.uuid);
+    return std::tuple(named, gpu.usable, environment.has(list_variable(*gpu.vendor, environment)),
+                      !gpu.auxiliary, vendors().data() - gpu.vendor);
+  };
+  const auto best = std::ranges::max_element(machine.gpus, {}, score);
+  return best == machine.gpus.end() ? nullptr : best->vendor;
+}
+
+// Reads one vendor's lists by its runtime's rules.
+class ListReader {
+public:
+  ListReader(const Machine& machine, const Environment& environment, const Vendor& vendor,
+             Remarks& remarks)
+      : machine_(machine), environment_(environment), vendor_(vendor), remarks_(remarks) {
+    const bool composite =
+        equal_ignoring_case(environment.text(vendor.hierarchy_variable), "composite");
+    for (const Gpu* gpu : machine.gpus_of(&vendor))
+      if (gpu->usable && (!composite || gpu->partition == 0))
+        reachable_.push_back(gpu);
+    if (std::ranges::all_of(reachable_, [](const Gpu* gpu) { return gpu->runtime_order >= 0; }))
+      std::ranges::stable_sort(reachable_, {}, &Gpu::runtime_order);
+    apply_slurm_cgroup(reachable_, environment, vendor);
+  }
+
+  // `may_reorder`: the job does not depend on which GPU the runtime would put first.
+  GpuAllowance read(bool may_reorder) {
+    const std::string_view stacked = first_stacked_variable();
+    const std::string_view variable = list_variable(vendor_, environment_);
+    const auto list = environment_.get(variable);
+    GpuAllowance allowance{&vendor_, {}, reachable_, list || !stacked.empty()};
+    std::vector<GrantedGpu> devices = count_devices(allowance, may_reorder);
+    if (list)
+      devices = filter(devices, variable);
+    // Schedulers write one list into all the variables. Stacked, it would hide the job's GPUs.
+    if (!stacked.empty() && environment_.text(stacked) != environment_.text(variable))
+      devices = filter(devices, stacked);
+    if (!allowance.listed && std::ranges::all_of(devices, &GrantedGpu::gpu))
+      std::ranges::sort(devices, {}, [](const GrantedGpu& granted) { return granted.gpu->index; });
+    if (order_unknown_ && !std::ranges::all_of(devices, &GrantedGpu::gpu))
+      remarks_.add(
+          Severity::degraded, Code{"gpu-order-unknown"},
+          "the GPUs are of unlike models, so CUDA's order of them is ",
+          "unknown and cores cannot be chosen to match; ",
+          // In PCI order, the same list could name the display GPU.
+          std::ranges::any_of(reachable_, &Gpu::auxiliary)
+              ? ""
+              : cat("export ", vendor_.pci_order_variable, "=", vendor_.pci_order_value, " or "),
+          "list UUIDs");
+    allowance.allowed = std::move(devices);
+    return allowance;
+  }
+
+private:
+  [[nodiscard]] std::string_view first_stacked_variable() const {
+    for (const std::string_view name : split(vendor_.stacked_variables, ','))
+      if (environment_.get(name))
+        return name;
+    return {};
+  }
+
+  // Whether the GPUs are of one model, but for those left out.
+  template <class LeftOut>
+  [[nodiscard]] bool are_alike(LeftOut left_out) const {
+    std::set<unsigned> models;
+    for (const Gpu* gpu : reachable_)
+      if (!std::invoke(left_out, gpu))
+        models.insert(gpu->pci.model);
+    return models.size() <= 1;
+  }
+
+  // What the runtime shows when no list is set.
+  std::vector<GrantedGpu> count_devices(GpuAllowance& allowance, bool may_reorder) {
+    std::vector<GrantedGpu> devices;
+    if (machine_.gpus.empty()) {
+      const bool counted = vendor_.cuda && machine_.unlocated_gpus > 0;
+      while (std::cmp_less(devices.size(), counted ? machine_.unlocated_gpus : max_gpus))
+        devices.push_back({nullptr, cat(devices.size())});
+      return devices;
+    }
+    const std::string_view order = environment_.text(vendor_.pci_order_variable);
+    const bool by_speed = vendor_.fastest_first && order != vendor_.pci_order_value;
+    const auto is_small = [](const Gpu* gpu) { return gpu->auxiliary && is_small_gpu(gpu->pci); };
+    const bool ours_to_order = !allowance.listed && (may_reorder || are_alike(&Gpu::auxiliary));
+    const bool by_pci = order.empty() && ours_to_order;
+    // A small chip is surely the slowest.
+    if (by_speed && !by_pci)
+      std::ranges::stable_sort(reachable_, {}, is_small);
+    const bool ambiguous = by_speed && !by_pci && !are_alike(is_small);
+    const bool have_uuids =
+        std::ranges::none_of(reachable_, [](const Gpu* gpu) { return gpu->uuid.empty(); });
+    // A MIG instance has no index, and CUDA takes no mix of indexes and UUIDs.
+    const bool by_uuid =
+        std::ranges::any_of(reachable_, &Gpu::mig) || (ambiguous && ours_to_order && have_uuids);
+    order_unknown_ = ambiguous && !by_uuid;
+    // Under a list of the user's, another order could change which GPUs that names.
+    allowance.counts_by_pci = !vendor_.pci_order_variable.empty() && order.empty() && !by_uuid &&
+                              !order_unknown_ && !allowance.listed;
+    for (const Gpu* gpu : reachable_)
+      devices.push_back(
+          {order_unknown_ ? nullptr : gpu, by_uuid ? gpu->uuid : cat(devices.size())});
+    return devices;
+  }
+
+  [[nodiscard]] std::optional<GrantedGpu> by_index(const std::vector<GrantedGpu>& devices,
+                                                   std::string_view token) const {
+    const size_t digits = std::min(token.find_first_not_of("0123456789"), token.size());
+    const auto index = parse_number<size_t>(token.substr(0, digits));
+    const bool tile = !vendor_.hierarchy_variable.empty() && token.substr(digits).starts_with('.');
+    size_t position = 0;
+    for (const GrantedGpu& device : devices) {
+      // An index counts cards: it names the first MIG instance of one, and `card.tile` starts so.
+      const bool counted =
+          device.gpu == nullptr || device.gpu->partition == 0 || !(device.gpu->mig || tile);
+      if (counted && position++ == index)
+        return tile ? tile_of(device, token) : device;
+    }
+    return std::nullopt;
+  }
+
+  [[nodiscard]] GrantedGpu tile_of(const GrantedGpu& card, std::string_view token) const {
+    const auto number = parse_number(token.substr(token.find('.') + 1));
+    for (const Gpu& gpu : machine_.gpus)
+      if (card.gpu != nullptr && gpu.pci.address == card.gpu->pci.address &&
+          gpu.partition == number)
+        return {&gpu, std::string(token)};
+    return {card.gpu, std::string(token)};
+  }
+
+  [[nodiscard]] std::optional<GrantedGpu> by_uuid(std::string_view token) const {
+    // The older name of a MIG instance is `MIG-GPU-<the card's UUID>/<gi>/<ci>`.
+    const bool by_card = to_lower(token).starts_with("mig-gpu-");
+    const std::string_view name = by_card ? token.substr(4, token.find('/') - 4) : token;
+    std::vector<const Gpu*> matches;
+    for (const Gpu* gpu : reachable_)
+      if (names_by_uuid(name, gpu->uuid) ||
+          (gpu->partition == 0 && names_by_uuid(name, gpu->card_uuid)))
+        matches.push_back(gpu);
+    if (matches.size() == 1) {
+      const bool as_typed = by_card || matches[0]->uuid.starts_with(token);
+      return GrantedGpu{matches[0], as_typed ? std::string(token) : matches[0]->uuid};
+    }
+    if (machine_.gpus.empty())
+      return GrantedGpu{nullptr, std::string(token)};
+    const bool cannot_tell =
+        std::ranges::any_of(reachable_, [](const Gpu* gpu) { return gpu->uuid.empty(); }) ||
+        (to_lower(name).starts_with("mig-") && std::ranges::none_of(reachable_, &Gpu::mig));
+    if (!matches.empty() || !cannot_tell)
+      return std::nullopt;
+    remarks_.add(Severity::degraded, Code{"uuid-unknown"}, "nothing here tells which GPU ",
+                 quote(token),
+                 " is, so cores cannot be chosen to match; check that the driver and NVML are ",
+                 "installed, or list GPUs by index");
+    return GrantedGpu{nullptr, std::string(token)};
+  }
+
+  // The runtimes keep what comes before the first entry that names no device.
+  [[nodiscard]] std::vector<GrantedGpu> filter(const std::vector<GrantedGpu>& devices,
+                                               std::string_view variable) const {
+    const std::string_view list = environment_.text(variable);
+    if (list.size() > max_list_size || std::ranges::count(list, ',') >= max_gpus)
+      fail(variable, " is past the limit of ", max_gpus, " GPUs or ", max_list_size / 1024,
+           " KiB; shorten it");
+    std::vector<GrantedGpu> kept;
+    for (std::string_view token : split(list, ',')) {
+      token = trim(token);
+      if (token == "-1" || token == "NoDevFiles") // the usual ways to say "none"
+        break;
+      const std::string start = to_lower(token.substr(0, 4));
+      const bool is_uuid = start == "gpu-" || start == "mig-";
+      const auto device = is_uuid ? by_uuid(token) : by_index(devices, token);
+      const bool repeated = device && std::ranges::count(kept, device->name, &GrantedGpu::name) > 0;
+      if (!device || repeated || (!is_uuid && device->name != token && !parse_number(token)))
+        remarks_.add(Severity::degraded, Code{"bad-visible-entry"}, variable, " has ", quote(token),
+                     repeated ? " twice" : ", which is not one GPU of those here",
+                     "; list each GPU once, by its UUID or an index below ", devices.size());
+      if (repeated && vendor_.cuda)
+        kept.clear();
+      if (!device || repeated)
+        break;
+      kept.push_back(*device);
+    }
+    if (!vendor_.keeps_order)
+      std::ranges::stable_sort(kept, {}, [](const GrantedGpu& granted) {
+        return granted.gpu != nullptr ? granted.gpu->index : 0;
+      });
+    return kept;
+  }
+
+  const Machine& machine_;
+  const Environment& environment_;
+  const Vendor& vendor_;
+  Remarks& remarks_;
+  std::vector<const Gpu*> reachable_;
+  bool order_unknown_ = false;
+};
+
+} // namespace
+
+GpuAllowance read_gpu_allowance(const Machine& machine, const Environment& environment,
+                                const Policy& policy, int size, Remarks& remarks) {
+  const Vendor* vendor = choose_vendor(machine, environment, policy);
+  if (vendor == nullptr) {
+    remarks.add(Severity::reason, Code{"no-gpu"}, "this node has no GPU");
+    return {};
+  }
+  const bool named = !policy.gpus.empty() || policy.free_gpus || !policy.map.empty() ||
+                     environment.has("PBS_GPUFILE");
+  const bool all_used = size >= std::ranges::count(machine.gpus_of(vendor), false, &Gpu::auxiliary);
+  GpuAllowance allowance =
+      ListReader(machine, environment, *vendor, remarks).read(named || all_used);
+  apply_pbs_gpu_file(allowance, environment, remarks);
+  if (machine.gpus.empty()) {
+    remarks.add(Severity::reason, Code{"gpus-unlocated"}, "the job may use ",
+                count_of(allowance.allowed.size(), "GPU"),
+                ", but sysfs shows none, so the ranks split the cores evenly");
+    return allowance;
+  }
+  remarks.add(Severity::reason, Code{"allowed-gpus"}, "the job may use ", allowance.allowed.size(),
+              " of the node's ", machine.gpus_of(vendor).size(), " ", vendor->name, " GPUs",
+              allowance.listed ? ", in the order of its visible list" : "");
+  return allowance;
+}
+
+} // namespace gpubind

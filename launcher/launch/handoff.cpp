@@ -1,0 +1,260 @@
+#include "launch/handoff.hpp"
+
+#include "common/record.hpp"
+#include "launch/picked_gpus.hpp"
+#include "launch/undo.hpp"
+#include "os/files.hpp"
+
+namespace gpubind {
+namespace {
+
+// Room for the text, whatever the fields of a fixed size hold.
+constexpr size_t fixed_size = 1024;
+
+bool is_spent(const Setting& setting, const Decision& decision) {
+  const std::string_view name = setting.option->name;
+  if (setting.option->reach != Reach::spent || decision.spends_share)
+    return setting.option->reach == Reach::spent;
+  return decision.job.rank &&
+         (name == "gpus" ? !decision.confined_gpus.empty() : name.starts_with("local-"));
+}
+
+// The facts that would make a difference to the plan, if a program beneath had them.
+Facts awaited_by(const Decision& decision, const Invocation& call) {
+  if (decision.facts.has(Fact::starts_ranks))
+    return {};
+  Facts awaited{Fact::starts_ranks};
+  const Job& job = decision.job;
+  if (job.rank && call.request.view == View::automatic && !job.program.counts_devices &&
+      decision.plan.gpu_count > 1)
+    awaited = awaited | Facts{Fact::counts_devices};
+  if (std::ranges::any_of(decision.plan.own().variables, [](const Assignment& variable) {
+        return variable.is_default && variable.name == "OMP_NUM_THREADS";
+      }))
+    awaited = awaited | Facts{Fact::sets_threads};
+  return awaited - decision.facts;
+}
+
+// Hydra's variables do not tell one job from another. If mpirun inherited them, its rank of the
+// same number would be taken for the one that is dealt with already.
+void forget_nameless_ranks(Environment& environment, Facts facts,
+                           std::vector<std::string>& changed) {
+  if (!facts.has(Fact::starts_ranks) || facts.has(Fact::counts_devices) ||
+      facts.has(Fact::schedules))
+    return;
+  for (const JobLauncher& launcher : job_launchers())
+    if (launcher.job_variables.empty() && launcher.kind != LauncherKind::manual) {
+      environment.unset(launcher.rank_variable);
+      changed.emplace_back(launcher.rank_variable);
+    }
+}
+
+// Completes `grant` with the way back from `environment`, and writes it in there.
+void add_grant(Environment& environment, UndoRecord grant, const Invocation& call,
+               std::vector<std::string> changed) {
+  const Heritage& heritage = call.heritage;
+  if (heritage.outer)
+    for (std::string_view mark : split(heritage.outer->defaults, ','))
+      changed.emplace_back(take_field(mark, ':'));
+  for (const Setting& flag : call.arguments.flags) // it is to hold for a new plan too
+    std::erase(changed, flag.option->variable());
+  changed.insert(changed.end(), {std::string(record_variable), std::string(undo_variable)});
+  environment.unset(undo_variable);
+  const std::string undo = write_undo(heritage.given, environment, changed);
+
+  mark_place(grant, environment.variables());
+  grant.commanded = heritage.commanded || call.arguments.command == Command::run;
+  grant.programs = call.request.programs;
+  grant.undo = undo;
+  size_t size = fixed_size;
+  for (const auto part :
+       {grant.programs, grant.seen, grant.cpus, grant.bound, grant.gpus, grant.undo})
+    size += part.size();
+  if (size > max_record_size)
+    fail("the job is too intricate for ", undo_variable, ", whose limit is ",
+         max_record_size / 1024, " KiB; give it contiguous CPUs, and nest fewer job launchers");
+  std::string buffer(size, '\0');
+  Writer text(buffer);
+  write_undo_record(text, grant);
+  environment.set(undo_variable, text.text());
+}
+
+std::string near_table(const Machine& machine) {
+  std::string table;
+  const CpuSet* domain = nullptr;
+  for (const Gpu& gpu : machine.gpus) {
+    if (!gpu.vendor->cuda || gpu.partition > 0)
+      continue;
+    if (domain != nullptr)
+      table += *domain == gpu.pci.near ? "," : cat("=", *domain, "/");
+    append(table, gpu.pci.address);
+    domain = &gpu.pci.near;
+  }
+  return domain != nullptr ? cat(table, "=", *domain) : "";
+}
+
+// With no known size, the ranks above this one may not exist.
+std::string others_gpus(const Job& job, const Plan& plan) {
+  std::vector<std::string> taken;
+  for (const Placement& other : plan.ranks)
+    if (job.rank && other.rank && other.rank != job.rank && (job.size > 0 || other.rank < job.rank))
+      for (const GrantedGpu& granted : other.gpus)
+        if (granted.gpu != nullptr && std::ranges::count(taken, identify(granted)) == 0)
+          taken.push_back(identify(granted));
+  return join(taken, ",");
+}
+
+template <class Write>
+std::string written(Write write) {
+  // Static, so that the heap need not grow and only the pages in use are touched.
+  static std::array<char, max_record_size> buffer;
+  Writer out(buffer);
+  write(out);
+  if (out.overflowed())
+    fail("the placement is too intricate for ", record_variable, ", whose limit is ",
+         max_record_size / 1024, " KiB; give the job contiguous CPUs");
+  return std::string(out.text());
+}
+
+} // namespace
+
+void export_flags(Environment& environment, const std::vector<Setting>& settings) {
+  for (const Setting& setting : settings) {
+    const Option& option = *setting.option;
+    if (setting.source != Setting::Source::flag || option.reach == Reach::command)
+      continue;
+    // The ranks may start in another directory.
+    const bool is_file = option.value == "FILE" && setting.value != "example";
+    const std::string path = is_file ? real_path(setting.value) : "";
+    const std::string name = option.variable();
+    const std::string_view earlier = option.separator.empty() ? "" : environment.text(name);
+    if (earlier.empty())
+      environment.set(name, path.empty() ? setting.value : path);
+    else if (!earlier.ends_with(setting.value))
+      environment.set(name, cat(earlier, option.separator, setting.value));
+  }
+}
+
+Environment bound_environment(const Invocation& call, const Decision& decision) {
+  const Placement& own = decision.plan.own();
+  Environment environment = decision.job.environment;
+  export_flags(environment, call.settings);
+  std::vector<std::string> changed;
+  std::vector<std::string> defaults;
+  for (const Assignment& variable : own.variables) {
+    environment.set(variable.name, variable.value);
+    changed.push_back(variable.name);
+    if (variable.is_default)
+      defaults.push_back(default_mark(variable.name, environment));
+  }
+  forget_nameless_ranks(environment, decision.facts, changed);
+  std::string spent(call.heritage.spent());
+  for (const Setting& setting : call.settings)
+    if (is_spent(setting, decision)) {
+      defaults.push_back(default_mark(setting.option->variable(), environment));
+      spent += cat(spent.empty() ? "" : ",", setting.option->name);
+    }
+  environment.set(record_variable,
+                  record_text(*decision.machine, decision.job, decision.request, decision.plan,
+                              environment, {join(defaults, ","), decision.had_our_policy}));
+
+  const std::string given = cat(decision.given_cpus);
+  const std::string bound = cat(own.cpus);
+  const std::optional<UndoRecord>& outer = call.heritage.outer_grant;
+  add_grant(environment,
+            {.head = decision.head,
+             .leased = decision.leased || (outer && outer->leased),
+             .facts = decision.facts,
+             .awaited = awaited_by(decision, call),
+             .cpus = given,
+             .bound = bound,
+             .gpus = decision.confined_gpus,
+             .picked = decision.confined_gpus.empty() ? 0 : pick_of(call),
+             .spent = spent},
+            call, std::move(changed));
+  return environment;
+}
+
+Environment passing_environment(const Invocation& call, Facts facts) {
+  Environment environment = call.environment;
+  export_flags(environment, call.settings);
+  std::vector<std::string> changed;
+  forget_nameless_ranks(environment, facts, changed);
+  std::array<char, 1024> buffer{};
+  Writer seen(buffer);
+  write_seen(seen, environment.variables());
+  const UndoRecord earlier = call.heritage.undone.value_or(UndoRecord{});
+  add_grant(environment,
+            {.head = true,
+             .leased = earlier.leased,
+             .facts = facts,
+             .awaited = Facts{Fact::starts_ranks} - facts,
+             .seen = seen.text(),
+             .gpus = earlier.gpus,
+             .picked = earlier.picked},
+            call, std::move(changed));
+  return environment;
+}
+
+std::string changes_between(const Environment& before, const Environment& after) {
+  std::string changes;
+  for (std::string_view entry : before.entries())
+    if (const std::string_view name = take_field(entry, '='); !name.empty() && !after.get(name))
+      changes += cat(name, '\0');
+  for (const char* entry : after.entries())
+    if (std::ranges::count(before.entries(), entry) == 0)
+      changes += cat(entry, '\0');
+  return changes + '\0';
+}
+
+std::string record_text(const Machine& machine, const Job& job, const Request& request,
+                        const Plan& plan, const Environment& environment,
+                        const Inheritance& inheritance) {
+  const Placement& own = plan.own();
+  const bool cuda = job.gpus.vendor != nullptr && job.gpus.vendor->cuda;
+  const bool located = std::ranges::all_of(own.gpus, &GrantedGpu::gpu);
+  const std::string seen = written([&](Writer& out) { write_seen(out, environment.variables()); });
+  const std::string gpus = located ? join(own.gpus, ",", identify) : "";
+  const auto uuid_of = [](const GrantedGpu& granted) { return granted.gpu->uuid; };
+  const bool named = located && std::ranges::count(own.gpus, "", uuid_of) == 0;
+  const std::string uuids = named ? join(own.gpus, ",", uuid_of) : "";
+  const std::string names = join(own.gpus, ",", &GrantedGpu::name);
+  const std::string taken = others_gpus(job, plan);
+  const bool hip = job.gpus.vendor != nullptr && job.gpus.vendor->name == "amd";
+  const std::string near = near_table(machine);
+  const Record record{
+      .launcher = job.launcher,
+      .rank = job.rank ? static_cast<int>(*job.rank) : -1,
+      .size = job.size,
+      .seen = seen,
+      .pool = plan.follow ? own.cpus : plan.pool,
+      .cpus = own.cpus,
+      .nodes = own.memory_nodes,
+      .memory = plan.memory,
+      .drops_memory_policy = inheritance.had_our_policy && plan.memory == MemoryMode::none,
+      .gpus = gpus,
+      .uuids = uuids,
+      .names = names,
+      .taken = taken,
+      .defaults = inheritance.defaults,
+      .view = plan.view,
+      .visible = visible_fingerprint(environment.variables()),
+      .visible_count = cuda && job.rank ? own.visible_count : 0,
+      .hip_count = hip && job.rank ? own.visible_count : 0,
+      .home = static_cast<int>(own.home),
+      .fold_below =
+          job.rank ? std::max({job.size, plan.gpu_count, static_cast<int>(*job.rank) + 1}) : 0,
+      .near = near,
+      .steer = request.steer,
+      .peer = request.peer,
+      .render = request.render,
+      .follow = plan.follow,
+      .follow_memory = request.memory != MemoryMode::none,
+      .keeps_cpus = !request.cpus.empty() || !request.map.empty(),
+      .strict = request.strict,
+      .verbose = request.verbose,
+  };
+  return written([&](Writer& out) { write_record(out, record); });
+}
+
+} // namespace gpubind

@@ -1,0 +1,46 @@
+// What an earlier gpubind, in an ancestor or in this very process, means for this one.
+#pragma once
+
+#include "common/record.hpp"
+#include "common/undo_record.hpp"
+#include "job/read.hpp"
+
+namespace gpubind {
+
+enum class Standing {
+  first,   // nothing that gpubind did before holds here
+  same,    // the rank, or the head, that was bound before: it is planned anew
+  of_head, // a rank beneath a head: it divides what the head was given
+  inner,   // a rank beneath another rank: it divides that rank's share
+};
+
+struct Heritage {
+  Standing standing = Standing::first;
+  Environment given; // the inherited environment, with the binding undone if it is to be
+  std::optional<UndoRecord> undone; // that binding
+  std::string_view undone_text;
+  std::optional<Record> record; // the inherited one
+  std::optional<Record> outer;  // of the ancestor whose share this process stays within
+  std::optional<UndoRecord> outer_grant;
+  std::string seen;       // see `find_rank`
+  bool moved = false;     // the binding was made on another node, or in another allocation
+  bool commanded = false; // see `UndoRecord::commanded`
+
+  // The options that the outer rank has applied, as `collect_settings` takes them.
+  [[nodiscard]] std::string_view spent() const;
+
+  // The state of this process and its ancestors, with the undone binding taken off.
+  [[nodiscard]] Given given_state() const;
+};
+
+// The views point into `inherited`. With `rebinds` false nothing is undone: the command only
+// looks at the process as it is. `names_rank`: a flag gives this process a rank.
+Heritage read_heritage(const Environment& inherited, bool rebinds, bool names_rank);
+
+// Removes what was set for the outer rank alone, so that an inner rank starts afresh.
+void drop_defaults(Environment& environment, const Record& outer);
+
+// A variable's entry in `Record::defaults`.
+std::string default_mark(std::string_view name, const Environment& environment);
+
+} // namespace gpubind

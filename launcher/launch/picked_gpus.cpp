@@ -1,0 +1,82 @@
+#include "launch/picked_gpus.hpp"
+
+#include "job/visible.hpp"
+#include "launch/undo.hpp"
+
+namespace gpubind {
+namespace {
+
+using Gpus = std::vector<GrantedGpu>;
+
+// Not by index, which depends on the list that is set.
+std::string identity(const GrantedGpu& granted) {
+  return granted.gpu != nullptr ? cat(granted.gpu->pci.address, "-", granted.gpu->partition)
+                                : replace_all(granted.name, ";", "_");
+}
+
+Gpus those_named(std::string_view names, const Gpus& among) {
+  Gpus found;
+  for (const std::string_view name : split(names, ','))
+    if (const auto match = std::ranges::find(among, name, identity); match != among.end())
+      found.push_back(*match);
+  return found;
+}
+
+// Somebody beneath the head has written a list of their own. DeepSpeed writes `0,1` for any two
+// GPUs, so a list that leaves the job's is read as counting within them.
+Gpus reconcile(const Gpus& listed, const Gpus& confined) {
+  const Gpus inside = those_named(name_for_grant(listed), confined);
+  if (inside.size() == listed.size())
+    return listed;
+  Gpus counted;
+  for (const GrantedGpu& granted : listed)
+    if (const auto place = parse_number<size_t>(granted.name); place && *place < confined.size())
+      counted.push_back(confined[*place]);
+  if (counted.size() == listed.size())
+    return counted;
+  return inside.empty() ? confined : those_named(name_for_grant(confined), inside);
+}
+
+} // namespace
+
+std::string name_for_grant(const Gpus& gpus) {
+  return join(gpus, ",", identity);
+}
+
+uint64_t pick_of(const Invocation& call) {
+  const auto setting = std::ranges::find(call.settings, find_option("gpus"), &Setting::option);
+  return setting == call.settings.end() ? 0 : fingerprint(trim(setting->value));
+}
+
+void confine(Job& job, Request& request, const Invocation& call, const Machine& machine) {
+  const std::optional<UndoRecord>& grant = call.heritage.undone;
+  if (!grant || grant->gpus.empty())
+    return;
+  Environment original = job.environment;
+  bool relisted = false;
+  for (const UndoEntry& entry : parse_undo(grant->undo))
+    if (!entry.is_untouched(call.inherited) && entry.name != undo_variable) {
+      entry.restore(original);
+      relisted = true;
+    }
+  Remarks unused;
+  const GpuAllowance before =
+      relisted ? read_gpu_allowance(machine, original, request, job.size, unused) : job.gpus;
+  const Gpus confined = those_named(grant->gpus, before.allowed);
+  if (confined.empty())
+    return;
+  const bool same_list = name_for_grant(before.allowed) == name_for_grant(job.gpus.allowed) &&
+                         before.listed == job.gpus.listed;
+  job.gpus.allowed = same_list ? confined : reconcile(job.gpus.allowed, confined);
+  job.gpus.unenforced = true;
+  job.remarks.add(Severity::reason, Code{"confined"}, "--gpus has confined the job to GPUs ",
+                  join(job.gpus.allowed, ",", identify));
+  if (const uint64_t pick = pick_of(call);
+      request.free_gpus || (pick != 0 && pick != grant->picked))
+    return;
+  request.gpus.clear();
+  for (size_t place = 0; place < job.gpus.allowed.size(); ++place)
+    request.gpus.push_back(cat(place));
+}
+
+} // namespace gpubind

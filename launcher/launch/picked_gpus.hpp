@@ -1,0 +1,18 @@
+// `--gpus` is settled once on each node, and then confines all that runs beneath.
+#pragma once
+
+#include "launch/invocation.hpp"
+
+namespace gpubind {
+
+// As `UndoRecord::gpus` lists them.
+std::string name_for_grant(const std::vector<GrantedGpu>& gpus);
+
+// The fingerprint of the value of --gpus; 0 if it is not given.
+uint64_t pick_of(const Invocation& call);
+
+// Cuts the job down to the GPUs that an ancestor settled on, if one did. Where this process
+// inherits the same --gpus, `request` then names just those.
+void confine(Job& job, Request& request, const Invocation& call, const Machine& machine);
+
+} // namespace gpubind

@@ -1,0 +1,14 @@
+// Which processes do a job's work on a GPU, as opposed to drawing a desktop.
+#pragma once
+
+#include "machine/nvml.hpp"
+
+namespace gpubind {
+
+// Those that compute or render, less display servers and desktop programs.
+GpuUsers job_users(const Machine& machine, std::chrono::seconds limit = nvml_time_limit);
+
+// For where NVML cannot tell: whether the process has a GPU's compute node open.
+bool has_gpu_open(pid_t pid);
+
+} // namespace gpubind

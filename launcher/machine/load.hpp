@@ -1,0 +1,20 @@
+// Where a Machine comes from: this node, a topology file or the built-in example.
+#pragma once
+
+#include "planner/machine.hpp"
+
+namespace gpubind {
+
+constexpr std::string_view example_topology = "example";
+
+struct MachineSource {
+  std::string topology;        // empty: this node
+  std::string cache_directory; // empty: no cache
+  std::string root;            // in front of the paths of devices and drivers
+  bool ask_drivers = true;     // false: the file describes some other node
+  bool with_nic_ports = true;
+};
+
+Machine load_machine(const MachineSource& source);
+
+} // namespace gpubind

@@ -1,0 +1,224 @@
+#include "options/arguments.hpp"
+
+#include "common/programs.hpp"
+#include "planner/error.hpp"
+
+#include <getopt.h>
+
+namespace gpubind {
+namespace {
+
+constexpr int table_option = 1000; // plus its index
+
+std::vector<option> getopt_table() {
+  std::vector<option> table;
+  for (const Option& row : options())
+    table.push_back({row.name, row.value.empty() ? optional_argument : required_argument, nullptr,
+                     table_option + static_cast<int>(table.size())});
+  table.push_back({"help", no_argument, nullptr, 'h'});
+  table.push_back({"version", no_argument, nullptr, 'V'});
+  table.push_back({});
+  return table;
+}
+
+std::optional<Command> find_command(std::string_view word) {
+  for (const Command command :
+       {Command::plan, Command::status, Command::fix, Command::doctor, Command::selftest,
+        Command::bandwidth, Command::record, Command::resume, Command::help})
+    if (word == name_of(command))
+      return command;
+  return std::nullopt;
+}
+
+[[noreturn]] void reject(std::string_view word) {
+  std::string_view name = take_field(word, '=');
+  const std::string shown = quote(name);
+  name.remove_prefix(std::min(name.find_first_not_of('-'), name.size()));
+  fail("unknown option ", shown, suggest_option(to_lower(name), "--"));
+}
+
+void add_flag(std::vector<Setting>& flags, const Option& option, const char* value) {
+  std::string text = value != nullptr ? value : "1";
+  if (option.separator == "\n")
+    text = replace_all(text, "\n", "{newline}");
+  const auto earlier = std::ranges::find(flags, &option, &Setting::option);
+  if (earlier != flags.end()) {
+    if (option.name == std::string_view("steer")) // each use adds a library
+      text = cat(earlier->value, ",", text);
+    else if (!option.separator.empty())
+      text = cat(earlier->value, option.separator, text);
+    flags.erase(earlier);
+  }
+  flags.push_back({&option, text, Setting::Source::flag, cat("--", option.name)});
+}
+
+void add_table_flag(std::vector<Setting>& flags, const Option& option, std::string_view word) {
+  // getopt takes any unique prefix, which an option added later could make ambiguous.
+  if (std::string_view rest = word; take_field(rest, '=').substr(2) != option.name)
+    reject(word);
+  if (optarg != nullptr && optarg == std::string_view("--"))
+    fail("--", option.name, " needs a value; give ", option.value);
+  add_flag(flags, option, optarg);
+}
+
+// `--nic` is a switch that may take a list. The next word is one only if it cannot be the command.
+bool has_port_list(std::span<char* const> rest, Command command) {
+  if (rest.empty() || rest[0][0] == '-' || find_command(rest[0]))
+    return false;
+  const auto is_end = [](std::string_view word) { return word == "--"; };
+  const bool options_follow = rest.size() > 1 && std::string_view(rest[1]).starts_with("--");
+  const bool is_port =
+      std::string_view(rest[0]).find_first_of("0123456789*") != std::string_view::npos;
+  return is_port && !is_python(rest[0]) && !contains(rest[0], "/") &&
+         (command == Command::plan || (options_follow && std::ranges::any_of(rest, is_end)));
+}
+
+void check(const Arguments& arguments) {
+  const Command command = arguments.command;
+  for (const Setting& flag : arguments.flags)
+    if (command != Command::help && !flag.option->applies_to(command))
+      fail(flag.origin, " does not apply here; use it with: ",
+           replace_all(replace_all(flag.option->commands, ",", ", "), "run", "a command to run"));
+  if ((command == Command::doctor || command == Command::selftest ||
+       command == Command::bandwidth) &&
+      !arguments.operands.empty())
+    fail("`gpubind ", name_of(command), "` takes no operand; remove ",
+         quote(arguments.operands[0]));
+}
+
+std::string_view without_dashes(std::string_view word) {
+  return word.substr(std::min(word.find_first_not_of('-'), word.size()));
+}
+
+const Option* option_in(std::string_view word) {
+  return word == "-v" ? find_option("verbose") : find_option(without_dashes(take_field(word, '=')));
+}
+
+// getopt keeps its place in globals, which belong to the program that calls the library.
+struct GetoptState {
+  int index = optind;
+  int errors = opterr;
+  int unknown = optopt;
+  char* argument = optarg;
+
+  ~GetoptState() {
+    std::tie(optind, opterr, optopt, optarg) = std::tie(index, errors, unknown, argument);
+  }
+};
+
+} // namespace
+
+Arguments parse_arguments(std::span<char* const> argv) {
+  const std::vector<option> table = getopt_table();
+  const int count = static_cast<int>(argv.size());
+  Arguments arguments;
+  optind = 0;
+  opterr = 0;
+  for (int at = 1; at < count; at = optind) {
+    const std::string_view word = argv[at];
+    const int found = getopt_long(count, argv.data(), "+:hvV", table.data(), nullptr);
+    if (found == 'h' || found == 'V')
+      return {found == 'h' ? Command::help : Command::version, {}, {}};
+    if (found == ':')
+      fail(word, " needs a value; see `gpubind --help`");
+    // `deepspeed --no_python` puts this after the program's name, and sets LOCAL_RANK as well.
+    if (found == '?' && number_after(word, "--local_rank="))
+      continue;
+    if (found == '?')
+      reject(word);
+    if (found == 'v') {
+      add_flag(arguments.flags, *find_option("verbose"), nullptr);
+    } else if (found >= table_option) {
+      const Option& option = options()[found - table_option];
+      if (word == "--nic" && has_port_list(argv.subspan(optind), arguments.command))
+        optarg = argv[optind++];
+      add_table_flag(arguments.flags, option, word);
+    } else if (const auto command = find_command(word);
+               command && arguments.command == Command::run) {
+      arguments.command = *command;
+      ++optind;
+    } else if ((arguments.command == Command::status || arguments.command == Command::fix) &&
+               word != "--") {
+      arguments.operands.push_back(argv[optind++]);
+    } else {
+      arguments.operands.insert(arguments.operands.end(), argv.begin() + optind, argv.end());
+      break;
+    }
+  }
+  check(arguments);
+  return arguments;
+}
+
+std::string help_text() {
+  constexpr size_t column = 24;
+  std::string text = R"(Usage:
+  gpubind [options] -- command [args]   bind this rank, then become the command
+  gpubind plan [options] [-- command]   show where each rank would go
+  gpubind status [options] [PID...]     show where running processes really are
+  gpubind fix [options] [PID...]        move running processes next to their GPUs
+  gpubind doctor [options]              check that this node can run a GPU job
+  gpubind selftest [options]            check that gpubind works on this node
+  gpubind bandwidth [options]           measure copies from near and far memory
+)";
+  for (const OptionGroup& group : option_groups()) {
+    text += cat("\n", group.title, ":\n");
+    for (const Option& option : group.options) {
+      const std::string flag =
+          cat("  --", option.name, option.value.empty() ? "" : " ", option.value);
+      const bool fits = flag.size() < column;
+      text += cat(flag, fits ? "" : "\n", std::string(fits ? column - flag.size() : column, ' '),
+                  option.help, "\n");
+    }
+  }
+  return text + R"(  --help, --version
+
+Each option is also a variable, such as GPUBIND_CPU_SCOPE, and a config key.
+Exit status: the command's; 125 gpubind failed; 126 cannot run; 127 not found.
+)";
+}
+
+std::vector<std::string> split_options(std::string_view text) {
+  std::string spaced(text);
+  std::ranges::replace_if(
+      spaced, [](char c) { return c == '\t' || c == '\r' || c == '\n'; }, ' ');
+  std::vector<std::string> words;
+  bool in_list = false;
+  for (std::string_view rest : split(spaced, ' '))
+    while (!rest.empty()) {
+      const bool comma_follows = contains(rest, ",");
+      const std::string_view piece = take_field(rest, ',');
+      const Option* last = words.empty() ? nullptr : option_in(words.back());
+      const bool has_value = last != nullptr && contains(words.back(), "=");
+      if (last != nullptr && !last->value.empty() && !has_value && !piece.starts_with("--"))
+        words.back() += cat("=", piece);
+      else if (in_list && has_value && option_in(piece) == nullptr && !contains(piece, "=") &&
+               !has_field("on,off", to_lower(piece)))
+        words.back() += cat(",", piece);
+      else if (!piece.empty())
+        words.emplace_back(piece);
+      in_list = comma_follows;
+    }
+  return words;
+}
+
+Arguments parse_options(const std::vector<std::string>& words, Command command) {
+  std::vector<std::string> line{"gpubind"};
+  if (command != Command::run)
+    line.emplace_back(name_of(command));
+  for (const std::string& word : words) {
+    const Option* option = option_in(word);
+    const size_t equals = std::min(word.find('='), word.size());
+    if (option == nullptr)
+      fail("unknown option ", quote(word.substr(0, equals)),
+           suggest_option(to_lower(without_dashes(word.substr(0, equals))), ""));
+    if (equals == word.size() && !option->value.empty())
+      fail(option->name, " needs a value; write ", option->name, "=", option->value);
+    line.push_back(cat("--", option->name, word.substr(equals)));
+  }
+  std::vector<char*> argv(line.size() + 1);
+  std::ranges::transform(line, argv.begin(), [](std::string& word) { return word.data(); });
+  const GetoptState callers;
+  return parse_arguments(std::span(argv).first(line.size()));
+}
+
+} // namespace gpubind

@@ -1,0 +1,102 @@
+// The options that steer the shim and gpubind itself.
+
+#include "common/programs.hpp"
+#include "options/values.hpp"
+
+namespace gpubind {
+
+namespace {
+
+using namespace values;
+
+void parse_steer(Request& request, std::string_view text) {
+  for (const std::string& item : list_items(text)) {
+    // A whole path names its file, wherever the loader finds it; `package/_module` stays as it is.
+    const bool is_path = item.starts_with('/') || item.starts_with('.');
+    const std::string name = to_lower(is_path ? base_name(item) : item);
+    if (name.empty() ||
+        name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_.+-/") != std::string::npos)
+      fail(quote(item), " is no library name; give a part of its file name, such as libphysics");
+    request.steers_known = request.steers_known && name != "none";
+    request.steer =
+        name == "none" ? "" : cat(request.steer, request.steer.empty() ? "" : ",", name);
+  }
+}
+
+// `solver=sets-threads+counts-devices, runner=starts-ranks`
+void parse_programs(Request& request, std::string_view text) {
+  std::string name;
+  for (const std::string& item :
+       list_items(replace_all(replace_all(replace_all(text, "+", ","), " =", "="), "=", "=,"))) {
+    if (item.ends_with('=')) {
+      name = item.size() > 1 ? std::string(base_name(item.substr(0, item.size() - 1))) : name;
+      continue;
+    }
+    const auto fact = parse_mode<Fact>(replace_all(item, "_", "-"));
+    if (name.empty() || !fact)
+      fail(quote(item), " is not a fact of a program; write NAME=FACT, with one of ",
+           replace_all(words_of(Fact{}), "|", ", "));
+    request.programs += cat(request.programs.empty() ? "" : ",", name, "=", word_for(*fact));
+  }
+  if (request.programs.empty() || trim(text).ends_with('='))
+    fail("a fact is missing; write NAME=FACT, as in solver=sets-threads");
+}
+
+// clang-format off
+constexpr std::array shim{
+  Option{"no-shim", "", placing, Reach::inherited, toggle<&Request::no_shim>,
+         "do not preload libgpubind.so"},
+  Option{"peer", words_of(PeerMode{}), placing, Reach::inherited, choice<&Request::peer, PeerMode>,
+         "when the shim enables peer access"},
+  Option{"steer", "NAME|none", placing, Reach::inherited, parse_steer,
+         "a library whose device 0 is to be the rank's GPU"},
+  Option{"render", words_of(RenderMode{}), placing, Reach::inherited,
+         choice<&Request::render, RenderMode>, "whether EGL and Vulkan follow the rank's GPU"},
+};
+constexpr std::array job{
+  Option{"local-rank", "R", placing, Reach::spent, number<&Request::local_rank, max_ranks - 1, 0>,
+         "this process's rank on its node"},
+  Option{"local-size", "N", placing, Reach::spent, number<&Request::local_size, max_ranks>,
+         "the number of ranks on this node"},
+  Option{"programs", "NAME=FACT", placing, Reach::inherited, parse_programs,
+         "teach gpubind a program, as in solver=sets-threads", ","},
+  Option{"topology", "FILE", every, Reach::inherited, path<&Request::topology>,
+         "hwloc XML, or `example`, instead of this machine"},
+  Option{"config", "FILE", every, Reach::inherited, path<&Request::config>,
+         "read this instead of the user's config file"},
+  Option{"cache", "DIR|off", every, Reach::inherited, path<&Request::cache>,
+         "where the hardware cache is kept"},
+};
+constexpr std::array looking{
+  Option{"strict", "", "run,plan,doctor", Reach::inherited, toggle<&Request::strict>,
+         "treat a warning as an error"},
+  Option{"verbose", "", every, Reach::inherited, toggle<&Request::verbose>,
+         "explain each choice (also -v)"},
+  Option{"dry-run", "", "run,fix", Reach::command, toggle<&Request::dry_run>,
+         "print this rank's placement and stop"},
+  Option{"json", "", "run,plan,status,fix,doctor,selftest", Reach::command, toggle<&Request::json>,
+         "print JSON in place of text"},
+  Option{"ranks", "N", "plan", Reach::command, number<&Request::ranks, max_ranks>,
+         "plan: the number of ranks (default: one for each GPU)"},
+  Option{"svg", "FILE", "plan", Reach::command, path<&Request::svg>,
+         "plan: draw the node into a file"},
+  Option{"emit", words_of(EmitFormat{}), "plan", Reach::command, choice<&Request::emit, EmitFormat>,
+         "plan: print srun flags, a rankfile or a script"},
+  Option{"watch", "", "status", Reach::command, toggle<&Request::watch>,
+         "status: repeat every two seconds"},
+  Option{"timeout", "SECONDS", "status,fix,doctor,selftest,bandwidth", Reach::command,
+         number<&Request::timeout, 3600>, "time limit of each question to a GPU's driver"},
+};
+// clang-format on
+
+constexpr std::array groups{OptionGroup{"Steer the shim, the library that gpubind preloads", shim},
+                            OptionGroup{"Describe the job and the machine", job},
+                            OptionGroup{"See and check what happens", looking}};
+
+} // namespace
+
+std::span<const OptionGroup> general_options() {
+  return groups;
+}
+
+} // namespace gpubind

@@ -1,0 +1,48 @@
+// The options that pick the GPUs of a job.
+
+#include "options/request.hpp"
+#include "options/values.hpp"
+#include "planner/machine.hpp"
+
+namespace gpubind {
+
+namespace {
+
+using namespace values;
+
+constexpr int seconds_in_a_day = 24 * 60 * 60;
+
+void parse_gpus(Request& request, std::string_view text) {
+  std::string_view count = text;
+  request.free_gpus = equal_ignoring_case(trim(take_field(count, ':')), "free");
+  if (!request.free_gpus && to_lower(text).starts_with("free"))
+    fail(quote(text), " is no choice here; write free, or free:N for N GPUs");
+  const bool counted = request.free_gpus && contains(text, ":");
+  request.free_count = counted ? whole_number(trim(count), 1, max_gpus) : 0;
+  request.gpus = request.free_gpus ? std::vector<std::string>{} : gpu_names(text);
+}
+
+// clang-format off
+constexpr std::array picking{
+  Option{"gpus", "LIST|free", placing, Reach::spent, parse_gpus,
+         "indexes, UUIDs or PCI addresses; free[:N] leases idle GPUs"},
+  Option{"wait", "", "run", Reach::inherited, toggle<&Request::wait>,
+         "queue until --gpus free finds enough idle GPUs"},
+  Option{"jobs-per-gpu", "N", placing, Reach::inherited,
+         number<&Request::jobs_per_gpu, max_jobs_per_gpu>,
+         "let up to N jobs with --gpus free share a GPU"},
+  Option{"lease-grace", "SECONDS", "run", Reach::inherited,
+         number<&Request::lease_grace, seconds_in_a_day, 0>,
+         "how long idle leftover processes keep the lease (60)"},
+};
+// clang-format on
+
+constexpr std::array groups{OptionGroup{"Pick GPUs", picking}};
+
+} // namespace
+
+std::span<const OptionGroup> gpu_options() {
+  return groups;
+}
+
+} // namespace gpubind

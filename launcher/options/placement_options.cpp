@@ -1,0 +1,195 @@
+// The options that shape what each rank gets.
+
+#include "options/values.hpp"
+#include "planner/steps.hpp"
+
+namespace gpubind {
+
+std::vector<std::string> values::gpu_names(std::string_view text) {
+  std::vector<std::string> names;
+  for (const std::string& item : list_items(text)) {
+    // A range of indexes is short, which tells it from the start of a UUID.
+    if (item.size() < 8 && item.find_first_not_of("0123456789-") == std::string::npos)
+      for (const int index : expand_range(item, max_gpus))
+        names.push_back(cat(index));
+    else
+      names.push_back(item);
+    if (names.size() > max_gpus)
+      fail("the list has more GPUs than the limit of ", max_gpus, "; shorten it");
+  }
+  if (names.empty())
+    fail("the list is empty; name GPUs by index, UUID or PCI address");
+  return names;
+}
+
+namespace {
+
+using namespace values;
+
+void parse_cpus(Request& request, std::string_view text) {
+  request.cpus = parse_cpu_expression(text);
+}
+
+void parse_vendor(Request& request, std::string_view text) {
+  request.vendor = find_vendor(to_lower(text));
+  if (request.vendor == nullptr)
+    fail(quote(text), " is no known vendor; use one of ", join(vendors(), ", ", &Vendor::name));
+}
+
+void parse_map(Request& request, std::string_view text) {
+  request.map.clear();
+  for (std::string_view entry : split(text, ';')) {
+    if (!contains(entry, "="))
+      fail(quote(entry), " is no map entry; write GPUS=CPUS for each rank, as in 0=8-15;1=0-7");
+    if (request.map.size() == max_gpus)
+      fail("the map has more entries than the limit of ", max_gpus, "; shorten it");
+    request.map.push_back({gpu_names(take_field(entry, '=')), parse_cpu_list(entry)});
+  }
+}
+
+constexpr int max_cpus = CpuSet::capacity;
+
+void parse_fast_cpus(Request& request, std::string_view text) {
+  request.fast_cpus = parse_cpu_list(text);
+}
+
+void parse_reserved(Request& request, std::string_view text) {
+  std::vector<std::string> items = list_items(to_lower(text));
+  const bool none = items == std::vector<std::string>{"none"};
+  request.reserves_in_each_l3 = std::erase(items, "l3") > 0;
+  if (none || (request.reserves_in_each_l3 && items.empty()))
+    request.reserved_cpus = {};
+  else if (!items.empty() && items[0][0] > 'f')
+    fail(quote(text), " names no CPUs; give a list such as 0,64, or l3 for one core of each L3 ",
+         "cache, or none");
+  else
+    request.reserved_cpus = parse_cpu_list(request.reserves_in_each_l3 ? join(items, ",") : text);
+}
+
+void parse_omp_threads(Request& request, std::string_view text) {
+  request.leaves_omp_threads = equal_ignoring_case(text, "none");
+  request.omp_threads = request.leaves_omp_threads ? 0 : whole_number(text, 1, max_cpus);
+}
+
+// `MODE`, `NODES` or `MODE:NODES`, where NODES is a list or `hbm`.
+void parse_memory(Request& request, std::string_view text) {
+  std::string_view nodes = text;
+  request.memory = parse_mode<MemoryMode>(take_field(nodes, ':'));
+  const bool mode_only = request.memory && !contains(text, ":");
+  nodes = trim(request.memory ? nodes : text);
+  request.hbm = equal_ignoring_case(nodes, "hbm");
+  request.memory_nodes = {};
+  if (mode_only)
+    return;
+  if (request.memory == MemoryMode::none ||
+      (!request.hbm && nodes.find_first_of("0123456789") == std::string_view::npos))
+    fail(quote(text), " is no choice here; use one of ",
+         replace_all(words_of(MemoryMode{}), "|", ", "),
+         ", or hbm, a list of NUMA nodes, or both, as in bind:hbm");
+  request.memory = request.memory.value_or(MemoryMode::prefer);
+  if (!request.hbm)
+    request.memory_nodes = parse_set<NodeSet>(nodes);
+}
+
+// Brackets belong to a pattern, as in `mlx5_[0-3]`, unless they enclose the whole list.
+void parse_nic(Request& request, std::string_view text) {
+  const auto on = equal_ignoring_case(text, "none") ? false : parse_switch(text);
+  request.nic = on.value_or(true);
+  request.nic_ports.clear();
+  if (on)
+    return;
+  std::string_view list = text;
+  if (list.starts_with('[') && list.ends_with(']'))
+    list = list.substr(1, list.size() - 2);
+  int depth = 0;
+  std::vector<std::string>& ports = request.nic_ports;
+  ports.emplace_back();
+  for (const char c : list) {
+    depth += static_cast<int>(c == '[') - static_cast<int>(c == ']');
+    if (is_space(c) || (depth == 0 && contains(",;'\"=", {&c, 1})))
+      ports.emplace_back();
+    else
+      ports.back() += c;
+  }
+  std::erase(ports, "");
+  const auto is_name = [](const std::string& port) {
+    return (lower(port[0]) >= 'a' && lower(port[0]) <= 'z') || contains("*?[", port.substr(0, 1));
+  };
+  if (ports.empty() || !std::ranges::all_of(ports, is_name))
+    fail(quote(text), " is neither on, off nor a list of ports; use 1 or 0, or names or patterns ",
+         "such as mlx5_0,mlx5_3 or 'mlx5_*'");
+  if (ports.size() > max_gpus)
+    fail("the list has more ports than the limit of ", max_gpus, "; use a pattern");
+}
+
+// One entry on each line. Settings add up, and the last for a name counts.
+void parse_env(Request& request, std::string_view text) {
+  constexpr size_t max_variables = 256;
+  for (std::string_view line : split(text, '\n')) {
+    line.remove_suffix(line.ends_with('\r') ? 1 : 0);
+    if (trim(line).empty())
+      continue;
+    VariableTemplate variable = parse_template(line);
+    std::erase_if(request.variables,
+                  [&](const auto& other) { return other.name == variable.name; });
+    request.variables.push_back(std::move(variable));
+    if (request.variables.size() > max_variables)
+      fail("there are more variables than the limit of ", max_variables, "; give fewer");
+  }
+}
+
+// clang-format off
+constexpr std::array gpus{
+  Option{"gpus-per-rank", "N", placing, Reach::spent, number<&Request::gpus_per_rank, max_gpus>,
+         "GPUs for each rank"},
+  Option{"vendor", "NAME", every, Reach::inherited, parse_vendor,
+         "whose GPUs to use on a mixed node"},
+  Option{"view", words_of(View{}), placing, Reach::inherited, choice<&Request::view, View>,
+         "which GPUs a rank sees"},
+  Option{"cpu-only-ranks", "LIST", placing, Reach::spent, set<&Request::cpu_only_ranks>,
+         "local ranks that take no GPU"},
+  Option{"map", "MAP", placing, Reach::spent, parse_map,
+         "fixed GPUs and CPUs for each rank, as in 0=8-15;1=0-7"},
+};
+constexpr std::array cores{
+  Option{"cpus", "LIST|EXPR", placing, Reach::spent, parse_cpus,
+         "CPUs to use: a list, or likwid style as in G:0-9"},
+  Option{"cpus-per-rank", "N", placing, Reach::spent, number<&Request::cpus_per_rank, max_cpus>,
+         "cores for each rank"},
+  Option{"cpu-scope", words_of(CpuScope{}), placing, Reach::inherited,
+         choice<&Request::cpu_scope, CpuScope>,
+         "how far from its GPU a rank's cores may be"},
+  Option{"cores", words_of(CoreKinds{}), placing, Reach::inherited,
+         choice<&Request::cores, CoreKinds>, "use every kind of core, or only the fast"},
+  Option{"fast-cpus", "LIST", placing, Reach::inherited, parse_fast_cpus,
+         "the fast CPUs, where the machine does not tell"},
+  Option{"reserve-cpus", "LIST|l3|none", placing, Reach::inherited, parse_reserved,
+         "CPUs whose cores are left to the system"},
+  Option{"smt", "N", placing, Reach::inherited, number<&Request::smt, 64>,
+         "hardware threads to use on each core"},
+  Option{"omp-threads", "N|none", placing, Reach::inherited, parse_omp_threads,
+         "OMP_NUM_THREADS, even where it is set; or leave it"},
+  Option{"omp-bind", "", placing, Reach::inherited, toggle<&Request::omp_bind>,
+         "pin OpenMP threads to the rank's cores"},
+};
+constexpr std::array others{
+  Option{"memory", "prefer|bind|interleave|none|hbm|NODES", placing, Reach::inherited,
+         parse_memory, "how memory follows the cores, or where it goes"},
+  Option{"nic", "", placing, Reach::inherited, parse_nic,
+         "export the nearest ports; --nic=LIST limits them"},
+  Option{"env", "NAME=TEMPLATE", placing, Reach::inherited, parse_env,
+         "export a variable, as in LOG=run.{rank}.log", "\n"},
+};
+// clang-format on
+
+constexpr std::array groups{OptionGroup{"Give GPUs to ranks", gpus},
+                            OptionGroup{"Give cores to ranks", cores},
+                            OptionGroup{"Place memory and network, and tell the program", others}};
+
+} // namespace
+
+std::span<const OptionGroup> placement_options() {
+  return groups;
+}
+
+} // namespace gpubind

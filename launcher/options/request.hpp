@@ -1,0 +1,61 @@
+// What the user asked for, from flags, variables and config files: the policy for the planner, and
+// the settings that steer gpubind itself. A count of 0 means "not given".
+#pragma once
+
+#include "planner/policy.hpp"
+
+namespace gpubind {
+
+enum class Command {
+  run,
+  plan,
+  status,
+  fix,
+  doctor,
+  selftest,
+  bandwidth,
+  record,
+  resume,
+  help,
+  version
+};
+enum class EmitFormat { slurm, openmpi, sh };
+
+constexpr std::string_view words_of(EmitFormat /*unused*/) {
+  return "slurm|openmpi|sh";
+}
+
+struct Request : Policy {
+  int free_count = 0; // the N of `--gpus free:N`
+  int jobs_per_gpu = 1;
+  int lease_grace = 60; // seconds
+  bool wait = false;
+
+  bool no_shim = false;
+  PeerMode peer = PeerMode::lazy;
+  RenderMode render = RenderMode::automatic;
+  std::string steer;
+  bool steers_known = true; // also the libraries of the table of programs
+  std::string programs;     // rows added to that table, as `facts_of_name` takes them
+
+  std::optional<int> local_rank;
+  int local_size = 0;
+  std::string topology;
+  std::string config;
+  std::string cache = "/tmp";
+  bool strict = false;
+  bool dry_run = false;
+  bool verbose = false;
+
+  int ranks = 0;
+  bool json = false;
+  std::string svg;
+  std::optional<EmitFormat> emit;
+  bool watch = false;
+  int timeout = 30;
+};
+
+// A job that wants a GPU alone looks for this many sharers, so it can never be raised.
+constexpr int max_jobs_per_gpu = 64;
+
+} // namespace gpubind

@@ -1,0 +1,80 @@
+#include "options/settings.hpp"
+
+#include "common/build_config.hpp"
+#include "common/programs.hpp"
+#include "os/files.hpp"
+#include "os/process.hpp"
+#include "planner/error.hpp"
+
+namespace gpubind {
+namespace {
+
+// A file that the user named must exist; one in a default place need not.
+void read_config(std::string_view named, const std::string& usual, std::vector<Setting>& settings) {
+  const std::string path = named.empty() ? usual : std::string(named);
+  if (named.empty() && !exists(path))
+    return;
+  for (Setting& setting :
+       parse_config(read_text_file(path, mebibyte, "config file"), path, host_name())) {
+    // A path in a file is relative to the file, not to wherever a job happens to start.
+    if (setting.option == find_option("topology") && !setting.value.starts_with('/') &&
+        setting.value != "example")
+      setting.value = cat(directory_of(path), "/", setting.value);
+    settings.push_back(std::move(setting));
+  }
+}
+
+std::string user_config(const Environment& environment) {
+  if (environment.has("XDG_CONFIG_HOME"))
+    return cat(environment.text("XDG_CONFIG_HOME"), "/gpubind/config.toml");
+  return cat(environment.text("HOME"), "/.config/gpubind/config.toml");
+}
+
+} // namespace
+
+std::vector<Setting> collect_settings(const Arguments& arguments, const Environment& environment,
+                                      std::string_view spent) {
+  std::string_view named_config = environment.text("GPUBIND_CONFIG");
+  for (const Setting& flag : arguments.flags)
+    if (flag.option == find_option("config"))
+      named_config = flag.value;
+
+  std::vector<Setting> all;
+  read_config(environment.text("GPUBIND_SITE_CONFIG"), site_config_path, all);
+  read_config(named_config, user_config(environment), all);
+  std::erase_if(all, [&](const Setting& s) {
+    return s.option->reach == Reach::spent &&
+           (has_field(spent, all_spent) || has_field(spent, s.option->name));
+  });
+  for (const Option& option : options())
+    if (std::string name = option.variable(); environment.has(name))
+      all.push_back(
+          {&option, std::string(environment.text(name)), Setting::Source::variable, name});
+  all.insert(all.end(), arguments.flags.begin(), arguments.flags.end());
+
+  std::vector<Setting> winners;
+  for (Setting& setting : all) {
+    if (setting.option->separator.empty())
+      std::erase_if(winners, [&](const Setting& other) { return other.option == setting.option; });
+    if (setting.option->applies_to(arguments.command))
+      winners.push_back(std::move(setting));
+  }
+  return winners;
+}
+
+Request make_request(const std::vector<Setting>& settings) {
+  Request request;
+  for (const Setting& setting : settings)
+    setting.apply(request);
+  if (request.steers_known)
+    for (const KnownProgram& row : known_programs())
+      if (row.facts.has(Fact::opens_device_0))
+        request.steer += cat(request.steer.empty() ? "" : ",", row.names);
+  for (std::string_view row : split(request.programs, ','))
+    if (const auto name = take_field(row, '=');
+        request.steers_known && has_field(row, word_for(Fact::opens_device_0), '+'))
+      request.steer += cat(",", to_lower(name));
+  return request;
+}
+
+} // namespace gpubind

@@ -1,0 +1,129 @@
+#include "os/child.hpp"
+
+#include "os/files.hpp"
+#include "planner/error.hpp"
+
+#include <csignal>
+#include <cstring>
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+namespace gpubind {
+namespace {
+
+// The end of the output says how the work ended. The exit status cannot: it is lost when the
+// caller inherited an ignored SIGCHLD.
+constexpr char error_mark = '\x01';
+constexpr char end_mark = '\x02';
+
+[[noreturn]] void be_child(const std::function<void(const Send&)>& work, int pipe) {
+  pipe = fcntl(pipe, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+  detach_descriptors({pipe});
+  const rlimit no_core{0, 0};
+  setrlimit(RLIMIT_CORE, &no_core);
+  try {
+    work([pipe](std::string_view text) { write_all(pipe, text); });
+  } catch (const std::exception& error) {
+    write_all(pipe, cat(error_mark, error.what()));
+  }
+  write_all(pipe, {&end_mark, 1});
+  _exit(0);
+}
+
+// Returns false if time ran out first.
+bool collect(int pipe, std::chrono::milliseconds limit, std::string& output) {
+  using std::chrono::steady_clock;
+  const auto deadline = steady_clock::now() + limit;
+  std::array<char, 4096> block{};
+  while (!output.ends_with(end_mark)) {
+    const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - steady_clock::now());
+    if (left.count() <= 0)
+      return false;
+    pollfd event{pipe, POLLIN, 0};
+    if (poll(&event, 1, static_cast<int>(left.count())) <= 0)
+      continue;
+    const ssize_t count = read(pipe, block.data(), block.size());
+    if (count == 0)
+      break;
+    output.append(block.data(), std::max<ssize_t>(count, 0));
+  }
+  return true;
+}
+
+} // namespace
+
+void detach_descriptors(const std::vector<int>& keep) {
+  const auto kept = [&](int number) { return std::ranges::find(keep, number) != keep.end(); };
+  const int null = open("/dev/null", O_RDWR);
+  for (const int standard : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO})
+    if (null >= 0 && !kept(standard))
+      dup2(null, standard);
+  for (const std::string& name : list_directory("/proc/self/fd"))
+    if (const int number = parse_number(name).value_or(0); number > STDERR_FILENO && !kept(number))
+      close(number);
+}
+
+ChildResult run_in_child(const std::function<void(const Send&)>& work,
+                         std::chrono::milliseconds limit) {
+  std::array<int, 2> ends{-1, -1};
+  const pid_t child = pipe2(ends.data(), O_CLOEXEC) == 0 ? fork() : -1;
+  if (child < 0)
+    fail("cannot start a helper process: ", std::strerror(errno),
+         "; raise the limits on processes and open files");
+  if (child == 0)
+    be_child(work, ends[1]);
+  close(ends[1]);
+  const Descriptor pipe(ends[0]);
+
+  ChildResult result;
+  if (!collect(pipe.get(), limit, result.output)) {
+    // A process stuck in a driver may never die, so it is not waited for.
+    kill(child, SIGKILL);
+    result.end = ChildResult::End::timed_out;
+    return result;
+  }
+  int status = 0;
+  while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
+  }
+  result.signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+  if (result.output.ends_with(end_mark)) {
+    result.end = ChildResult::End::finished;
+    result.output.pop_back();
+    if (const size_t mark = result.output.find(error_mark); mark != std::string::npos) {
+      result.error = result.output.substr(mark + 1);
+      result.output.resize(mark);
+    }
+  }
+  return result;
+}
+
+std::string read_output(std::vector<std::string> words, const Environment& environment,
+                        std::chrono::milliseconds limit) {
+  std::vector<char*> argv(words.size() + 1);
+  std::ranges::transform(words, argv.begin(), [](std::string& word) { return word.data(); });
+  std::array<int, 2> ends{-1, -1};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0)
+    return "";
+  const Descriptor pipe(ends[0]);
+  const pid_t child = fork();
+  if (child == 0) {
+    dup2(ends[1], STDOUT_FILENO);
+    fcntl(STDOUT_FILENO, F_SETFD, 0);
+    detach_descriptors({STDOUT_FILENO});
+    execve(argv[0], argv.data(), environment.array());
+    _exit(exit_not_found);
+  }
+  close(ends[1]);
+  std::string output;
+  if (child > 0 && !collect(pipe.get(), limit, output)) {
+    kill(child, SIGKILL);
+    output.clear();
+  }
+  while (child > 0 && waitpid(child, nullptr, 0) < 0 && errno == EINTR) {
+  }
+  return output;
+}
+
+} // namespace gpubind

@@ -1,0 +1,138 @@
+#include "os/files.hpp"
+
+#include "planner/error.hpp"
+
+#include <cerrno>
+#include <climits>
+#include <cstdlib>
+#include <cstring>
+#include <dirent.h>
+#include <fcntl.h>
+#include <memory>
+#include <sys/stat.h>
+
+namespace gpubind {
+namespace {
+
+// Windows tools save UTF-16. All that gpubind acts on is ASCII, so the rest may be lost.
+std::string narrow_utf16(std::string_view bytes, bool big_endian) {
+  std::string text;
+  for (size_t at = 2; at + 1 < bytes.size(); at += 2) {
+    const char high = bytes[big_endian ? at : at + 1];
+    const char low = bytes[big_endian ? at + 1 : at];
+    text += high == 0 && static_cast<unsigned char>(low) < 0x80 ? low : '?';
+  }
+  return text;
+}
+
+} // namespace
+
+std::optional<std::string> read_all(int descriptor, size_t limit, size_t expected) {
+  std::string data;
+  data.reserve(expected);
+  std::array<char, 4096> block{};
+  while (true) {
+    const ssize_t count = read(descriptor, block.data(), block.size());
+    if (count == 0)
+      return data;
+    if (count < 0 && errno != EINTR)
+      return std::nullopt;
+    data.append(block.data(), std::max<ssize_t>(count, 0));
+    if (data.size() > limit) {
+      errno = EFBIG;
+      return std::nullopt;
+    }
+  }
+}
+
+bool write_all(int descriptor, std::string_view data) {
+  while (!data.empty()) {
+    const ssize_t count = write(descriptor, data.data(), data.size());
+    if (count < 0 && errno != EINTR)
+      return false;
+    data.remove_prefix(std::max<ssize_t>(count, 0));
+  }
+  return true;
+}
+
+std::string read_attribute(const std::string& path, size_t limit) {
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  return file ? std::string(trim(read_all(file.get(), limit).value_or(""))) : "";
+}
+
+std::string read_text_file(const std::string& path, size_t limit, std::string_view what) {
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  struct stat status {};
+  std::optional<std::string> bytes;
+  if (file && fstat(file.get(), &status) == 0) {
+    errno = EFBIG;
+    if (std::cmp_less_equal(status.st_size, limit))
+      bytes = read_all(file.get(), limit, status.st_size);
+  }
+  if (bytes)
+    return decode_text(std::move(*bytes));
+  const int error = errno;
+  if (error == EFBIG)
+    fail(what, " ", quote(path), " is larger than the limit of ", limit / mebibyte,
+         " MiB; check that it is the right file");
+  fail("cannot read ", what, " ", quote(path), ": ", std::strerror(error),
+       "; check the path and its permissions");
+}
+
+void write_text_file(const std::string& path, std::string_view text) {
+  const Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+  if (!file || !write_all(file.get(), text)) {
+    const int error = errno;
+    fail("cannot write ", quote(path), ": ", std::strerror(error), "; choose another path");
+  }
+}
+
+std::string decode_text(std::string bytes) {
+  if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF"))
+    bytes = narrow_utf16(bytes, bytes[0] == '\xFE');
+  else if (bytes.starts_with("\xEF\xBB\xBF"))
+    bytes.erase(0, 3);
+  if (!contains(bytes, "\r"))
+    return bytes;
+  // A second conversion to CRLF leaves CR CR LF.
+  return replace_all(replace_all(replace_all(bytes, "\r\r\n", "\n"), "\r\n", "\n"), "\r", "\n");
+}
+
+std::vector<std::string> list_directory(const std::string& path) {
+  std::vector<std::string> names;
+  const std::unique_ptr<DIR, int (*)(DIR*)> directory(opendir(path.c_str()), closedir);
+  if (!directory)
+    return names;
+  while (const dirent* entry = readdir(directory.get()))
+    if (entry->d_name[0] != '.')
+      names.emplace_back(entry->d_name);
+  std::ranges::sort(names);
+  return names;
+}
+
+bool exists(const std::string& path) {
+  return access(path.c_str(), F_OK) == 0;
+}
+
+std::string read_link(const std::string& path) {
+  std::array<char, PATH_MAX> target{};
+  const ssize_t size = readlink(path.c_str(), target.data(), target.size());
+  return {target.data(), static_cast<size_t>(std::max<ssize_t>(size, 0))};
+}
+
+std::string real_path(const std::string& path) {
+  std::array<char, PATH_MAX> resolved{};
+  return realpath(path.c_str(), resolved.data()) != nullptr ? resolved.data() : "";
+}
+
+std::string directory_of(std::string_view path) {
+  const size_t slash = path.rfind('/');
+  return slash == std::string_view::npos ? "." : std::string(path.substr(0, slash));
+}
+
+void print(std::string_view text) {
+  if (!write_all(STDOUT_FILENO, text))
+    fail("cannot write the output: ", std::strerror(errno), "; check where it is redirected");
+}
+
+} // namespace gpubind

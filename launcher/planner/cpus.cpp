@@ -1,0 +1,210 @@
+#include "planner/steps.hpp"
+
+#include "planner/cores.hpp"
+
+#include <map>
+#include <set>
+
+namespace gpubind {
+namespace {
+
+// isolcpus or a container keeps a few CPUs from every job alike.
+bool is_nearly_whole(const Machine& machine, const CpuSet& cpus) {
+  const CpuSet all = machine.cpus();
+  const CpuSet missing = all - cpus;
+  return 8 * missing.count() <= all.count() ||
+         (machine.cores.size() >= 4 && cores_within(machine, missing).size() == 1);
+}
+
+// Whether no other job draws on the pool, so that all of it can be handed out.
+bool owns_pool(const Machine& machine, const Job& job, const Team& team, const Policy& policy,
+               bool other_jobs) {
+  const bool shared =
+      other_jobs ? is_nearly_whole(machine, team.cpus) : machine.cpus().within(team.cpus);
+  return job.cpus_granted || team.pinned || !shared ||
+         !std::ranges::all_of(policy.cpus, &CpuTerm::is_per_rank);
+}
+
+std::vector<const Gpu*> devices_of(const std::vector<GrantedGpu>& gpus) {
+  std::vector<const Gpu*> devices;
+  for (const GrantedGpu& granted : gpus)
+    if (std::ranges::count(devices, granted.gpu) == 0)
+      devices.push_back(granted.gpu);
+  return devices;
+}
+
+// Ranks with different visible lists can agree only on a division by GPU, in PCI order. Returns
+// the claims that are this rank's.
+std::vector<size_t> claim_by_gpu(CoreDemand& demand, const Team& team, const Placement& rank) {
+  const std::vector<const Gpu*> mine = devices_of(rank.gpus);
+  std::vector<const Gpu*> all = team.neighbours;
+  all.insert(all.end(), mine.begin(), mine.end());
+  std::ranges::sort(all, {}, &Gpu::index);
+  std::vector<size_t> claims;
+  for (const Gpu* gpu : all) {
+    if (std::ranges::count(mine, gpu) > 0)
+      claims.push_back(demand.ranks.size());
+    demand.ranks.push_back({gpu});
+  }
+  return claims;
+}
+
+// Returns the claims of each row of the plan.
+std::vector<std::vector<size_t>> state_claims(CoreDemand& demand, const Plan& plan, const Job& job,
+                                              const std::vector<GrantedGpu>& gpus) {
+  const bool located = std::ranges::all_of(gpus, &GrantedGpu::gpu);
+  if (located && !plan.team.neighbours.empty() && plan.ranks.size() == 1 &&
+      !plan.own().gpus.empty())
+    return {claim_by_gpu(demand, plan.team, plan.own())};
+  // A lone rank that sees every GPU may well drive them all.
+  const bool lone = job.size == 1 && plan.view == View::all && !plan.own().gpus.empty();
+  std::vector<std::vector<size_t>> claims;
+  for (const Placement& rank : plan.ranks) {
+    claims.push_back({demand.ranks.size()});
+    demand.ranks.push_back(located ? devices_of(lone ? gpus : rank.gpus)
+                                   : std::vector<const Gpu*>{});
+  }
+  return claims;
+}
+
+void add_unclaimed_gpus(CoreDemand& demand, const Machine& machine, const Job& job,
+                        const std::vector<GrantedGpu>& gpus) {
+  std::set<const Gpu*> claimed;
+  for (const auto& rank : demand.ranks)
+    claimed.insert(rank.begin(), rank.end());
+  if (claimed.empty())
+    return;
+  const GpuList ours = parts_of(machine, job, gpus);
+  for (const Gpu* gpu : machine.gpus_of(job.gpus.vendor))
+    if (!claimed.contains(gpu) && !gpu->auxiliary)
+      (std::ranges::count(ours, gpu) > 0 ? demand.spare : demand.foreign).push_back(gpu);
+}
+
+// The sockets that no other job has a reason to use.
+std::vector<CpuSet> held_sockets(const Machine& machine, const Job& job, const CoreDemand& demand) {
+  CpuSet contested;
+  for (const Gpu& gpu : machine.gpus)
+    if (!gpu.auxiliary &&
+        (gpu.vendor != job.gpus.vendor || std::ranges::count(demand.foreign, &gpu) > 0))
+      contested |= gpu.pci.near;
+  std::map<int, CpuSet> packages;
+  for (const Core& core : machine.cores)
+    for (const int cpu : core.cpus)
+      packages[core.package].add(cpu);
+  std::vector<CpuSet> sockets;
+  for (const auto& [package, cpus] : packages)
+    if (!cpus.meets(contested))
+      sockets.push_back(cpus);
+  return sockets;
+}
+
+void take_shares(Placement& rank, const CoreDivision& division, const std::vector<size_t>& claims) {
+  std::map<size_t, size_t> own_claims; // on each core
+  bool borrowed = false;
+  for (const size_t claim : claims) {
+    const CoreShare& share = division.shares[claim];
+    rank.cpus |= share.cpus;
+    rank.spread = rank.spread || share.spread;
+    borrowed = borrowed || share.borrowed;
+    for (const size_t core : share.cores)
+      ++own_claims[core];
+  }
+  rank.cores = static_cast<int>(own_claims.size());
+  if (std::ranges::any_of(own_claims,
+                          [&](const auto& own) { return division.users[own.first] > own.second; }))
+    rank.remarks.add(Severity::degraded, Code{"shared-core"},
+                     "this rank shares a core with another, as too few of the ", "job's ",
+                     count_of(division.users.size(), "core"),
+                     " are open to it; ask for more cores or start fewer ranks");
+  if (borrowed)
+    rank.remarks.add(Severity::note, Code{"borrowed-cores"},
+                     "this rank has cores from the slices of GPUs that are not the ",
+                     "job's; lower --cpus-per-rank if other jobs use those");
+}
+
+void widen_to_domain(Placement& rank, const CpuSet& pool) {
+  if (const CpuSet domain = near_cpus(rank.gpus) & pool; !domain.empty())
+    rank.cpus = domain;
+}
+
+// With `G:`, each rank picks from its own domain, starting at its slice.
+void apply_expression(Plan& plan, const Machine& machine, const Job& job, const Policy& policy) {
+  CpuSet taken;
+  for (Placement& rank : plan.ranks) {
+    if (rank.gpus.empty() && plan.gpu_count > 0)
+      continue;
+    rank.cpus = evaluate_cpus(machine, job, policy, plan, &rank, rank.remarks);
+    rank.cores = static_cast<int>(cores_within(machine, rank.cpus).size());
+    if (rank.cpus.meets(taken))
+      rank.remarks.add(Severity::note, Code{"cpus-overlap"},
+                       "--cpus gives this rank CPUs that another has too; ask for ",
+                       "fewer to keep them apart");
+    taken |= rank.cpus;
+  }
+}
+
+} // namespace
+
+void assign_cpus(Plan& plan, const Machine& machine, const Job& job, const Policy& policy,
+                 const std::vector<GrantedGpu>& gpus) {
+  CoreDemand demand{cores_within(machine, plan.pool), {}};
+  for (Core& core : demand.cores)
+    core.slow = is_slow(core, policy);
+  const auto claims = state_claims(demand, plan, job, gpus);
+  add_unclaimed_gpus(demand, machine, job, gpus);
+  const bool per_rank_expression = std::ranges::any_of(policy.cpus, &CpuTerm::is_per_rank);
+  // Ranks with no GPU live on the cores that are next to none.
+  if (policy.cpu_scope == CpuScope::automatic && !per_rank_expression &&
+      std::ranges::none_of(demand.ranks, &GpuList::empty))
+    demand.sockets = held_sockets(machine, job, demand);
+  demand.hand_out_all = policy.cpu_scope == CpuScope::all ||
+                        owns_pool(machine, job, plan.team, policy, !demand.foreign.empty());
+  if (demand.hand_out_all)
+    demand.spare = demand.foreign = {};
+  const size_t per_rank = policy.cpus_per_rank;
+  demand.per_rank = (per_rank + claims[0].size() - 1) / claims[0].size();
+  if (demand.per_rank * demand.ranks.size() > demand.cores.size())
+    fail("--cpus-per-rank ", per_rank, " for ", count_of(demand.ranks.size(), "rank"),
+         " needs more than the ", count_of(demand.cores.size(), "core"),
+         " that the job has here; ask for fewer");
+  plan.remarks.add(Severity::reason, Code{"pool"}, "the pool is CPUs ", plan.pool,
+                   demand.hand_out_all
+                       ? "; all are handed out, nearest first"
+                       : ", which other jobs may share, so each GPU owns a slice of it");
+
+  const CoreDivision division = divide_cores(machine, demand);
+  for (size_t row = 0; row < plan.ranks.size(); ++row)
+    take_shares(plan.ranks[row], division, claims[row]);
+
+  if (per_rank_expression)
+    return apply_expression(plan, machine, job, policy);
+  if (policy.cpu_scope == CpuScope::numa)
+    for (Placement& rank : plan.ranks)
+      widen_to_domain(rank, plan.pool);
+  if (division.idle > 0 && per_rank == 0)
+    plan.remarks.add(Severity::note, Code{"idle-cores"}, count_of(division.idle, "core"),
+                     " next to no rank's GPU will be idle; --cpu-scope all hands out every core");
+}
+
+void check_nearness(Placement& rank, const Job& job, const Team& team) {
+  const CpuSet near = near_cpus(rank.gpus);
+  if (near.empty())
+    return;
+  const std::string gpus = join(rank.gpus, ",", identify);
+  if (rank.cpus.within(near))
+    rank.remarks.add(Severity::reason, Code{"near-cpus"}, "its CPUs are next to GPU ", gpus);
+  else if (rank.cpus.meets(near))
+    rank.remarks.add(Severity::reason, Code{"some-far-cpus"}, "CPUs ", rank.cpus - near,
+                     " are not next to GPU ", gpus, ", but are the job's to use");
+  else if (rank.spread)
+    rank.remarks.add(Severity::reason, Code{"socket-cpus"}, "its CPUs are on the socket of GPU ",
+                     gpus, ", whose own NUMA domain another rank has");
+  else
+    rank.remarks.add(Severity::degraded, Code{"far-cpus"}, "no CPU next to GPU ", gpus,
+                     " is open to this rank, so ", "it runs on ", rank.cpus, "; ",
+                     team.pinned
+                         ? cat("change or turn off the binding that ", job.launcher, " applied")
+                         : cat("ask for cores among ", near));
+}
+
+} // namespace gpubind

@@ -1,0 +1,155 @@
+#include "planner/steps.hpp"
+
+#include <set>
+
+namespace gpubind {
+namespace {
+
+using Domain = CpuTerm::Domain;
+
+bool has_any(const Core& core, const CpuSet& cpus) {
+  return std::ranges::any_of(core.cpus, [&](int cpu) { return cpus.has(cpu); });
+}
+
+// S0 is the first socket that has cores, whatever the firmware calls it; M and C likewise.
+CpuSet numbered_domain(const Machine& machine, const CpuTerm& term, size_t number) {
+  int Core::*field = &Core::package;
+  if (term.domain != Domain::socket)
+    field = term.domain == Domain::memory ? &Core::node : &Core::cache;
+  std::set<int> ids;
+  for (const Core& core : machine.cores)
+    ids.insert(core.*field);
+  if (number >= ids.size())
+    fail("--cpus: the domain of ", quote(term.text), " does not exist; use a number below ",
+         ids.size());
+  const int id = *std::next(ids.begin(), static_cast<long>(number));
+  CpuSet cpus;
+  for (const Core& core : machine.cores)
+    if (core.*field == id)
+      for (const int cpu : core.cpus)
+        cpus.add(cpu);
+  return cpus;
+}
+
+CpuSet domain_of(const Machine& machine, const Job& job, const CpuTerm& term) {
+  if (!term.number)
+    return machine.cpus();
+  const size_t number = *term.number;
+  if (term.domain != Domain::gpu)
+    return numbered_domain(machine, term, number);
+  if (number >= job.gpus.allowed.size() || job.gpus.allowed[number].gpu == nullptr)
+    fail("--cpus: the GPU of ", quote(term.text), " is not known; the job has ",
+         count_of(job.gpus.allowed.size(), "GPU"), ", counted from G0");
+  return job.gpus.allowed[number].gpu->pci.near;
+}
+
+// likwid's order: the first thread of every core, then the second of every core.
+CpuSet pick(const std::vector<Core>& cores, const CpuTerm& term) {
+  std::vector<int> order;
+  for (size_t thread = 0, before = 1; before != order.size(); ++thread) {
+    before = order.size();
+    for (const Core& core : cores)
+      if (thread < core.cpus.size())
+        order.push_back(core.cpus[thread]);
+  }
+  const int count = static_cast<int>(order.size());
+  if (count == 0 || std::ranges::any_of(term.indexes, [&](int index) { return index >= count; }))
+    fail("--cpus: ", quote(term.text), " reaches past the ", count_of(count, "hardware thread"),
+         " that the job has in that domain; ask for fewer");
+  CpuSet cpus;
+  for (int index = 0; index < count; ++index)
+    if (term.indexes.empty() || term.indexes.has(index))
+      cpus.add(order[index]);
+  return cpus;
+}
+
+CpuSet pick_near(const Machine& machine, const CpuTerm& term, const CpuSet& usable,
+                 const Placement& rank) {
+  std::vector<Core> cores = cores_within(machine, near_cpus(rank.gpus) & usable);
+  const auto own =
+      std::ranges::find_if(cores, [&](const Core& core) { return rank.cpus.has(core.cpus[0]); });
+  std::rotate(cores.begin(), own, cores.end());
+  return pick(cores, term);
+}
+
+CpuSet listed_cpus(const Machine& machine, const CpuTerm& term, const CpuSet& allowed,
+                   Remarks& remarks) {
+  if (const CpuSet absent = term.indexes - machine.cpus(); !absent.empty())
+    fail("--cpus: this node has no CPU ", absent, "; choose among ", machine.cpus());
+  if (const CpuSet denied = term.indexes - allowed; !denied.empty())
+    remarks.add(Severity::degraded, Code{"cpus-denied"}, "--cpus: CPUs ", denied,
+                " are not this job's and are left ", "out; choose among ", allowed);
+  return term.indexes;
+}
+
+} // namespace
+
+std::vector<Core> cores_within(const Machine& machine, const CpuSet& cpus) {
+  std::vector<Core> cores;
+  const auto wanted = [&](int cpu) { return cpus.has(cpu); };
+  for (const Core& core : machine.cores)
+    if (std::ranges::any_of(core.cpus, wanted))
+      std::erase_if(cores.emplace_back(core).cpus, std::not_fn(wanted));
+  return cores;
+}
+
+bool is_slow(const Core& core, const Policy& policy) {
+  return policy.fast_cpus.empty() ? core.slow : !has_any(core, policy.fast_cpus);
+}
+
+CpuSet usable_cpus(const Machine& machine, const CpuSet& allowed, const Policy& policy,
+                   Remarks& remarks) {
+  const CpuSet all = machine.cpus();
+  if (!allowed.meets(all))
+    fail("the topology has none of the job's CPUs (", allowed,
+         "); use a --topology file saved on this kind of node");
+  for (const auto& [option, cpus] :
+       {std::pair{"--reserve-cpus", &policy.reserved_cpus}, {"--fast-cpus", &policy.fast_cpus}})
+    if (!cpus->within(all))
+      remarks.add(Severity::degraded, Code{"cpus-absent"}, option, ": this node has no CPU ",
+                  *cpus - all, "; choose among ", all);
+  CpuSet usable;
+  CpuSet fast;
+  std::set<std::pair<int, int>> caches;
+  for (const Core& core : machine.cores) {
+    // The machine's first, not the job's: a scheduler may have kept that very core back already.
+    const bool first_of_cache =
+        policy.reserves_in_each_l3 && caches.emplace(core.package, core.cache).second;
+    if (first_of_cache || has_any(core, policy.reserved_cpus))
+      continue;
+    int threads = 0;
+    for (const int cpu : core.cpus)
+      if (allowed.has(cpu) && (policy.smt == 0 || threads++ < policy.smt))
+        (is_slow(core, policy) ? usable : fast).add(cpu);
+  }
+  usable |= fast;
+  if (usable.empty())
+    fail("--reserve-cpus leaves none of the job's CPUs (", allowed, "); reserve fewer");
+  if (policy.cores == CoreKinds::all)
+    return usable;
+  if (fast.empty())
+    remarks.add(Severity::degraded, Code{"no-fast-cores"}, "--cores fast: none of the job's CPUs (",
+                usable, ") is fast, so all are used; ask for others, or leave the option out");
+  else if (fast == usable)
+    remarks.add(Severity::reason, Code{"cores-alike"}, "no core of the job is known to be slower ",
+                "than another; --fast-cpus names the fast ones");
+  return fast.empty() ? usable : fast;
+}
+
+CpuSet evaluate_cpus(const Machine& machine, const Job& job, const Policy& policy, const Plan& plan,
+                     const Placement* rank, Remarks& remarks) {
+  const CpuSet& usable = plan.pool;
+  CpuSet cpus;
+  for (const CpuTerm& term : policy.cpus)
+    if (term.domain == Domain::os_indexes)
+      cpus |= listed_cpus(machine, term, plan.team.cpus, remarks) & usable;
+    else if (!term.is_per_rank())
+      cpus |= pick(cores_within(machine, domain_of(machine, job, term) & usable), term);
+    else if (rank != nullptr)
+      cpus |= pick_near(machine, term, usable, *rank);
+  if (cpus.empty())
+    fail("--cpus names none of the CPUs that the job may use; choose among ", usable);
+  return cpus;
+}
+
+} // namespace gpubind

@@ -1,0 +1,79 @@
+// The steps of `place`, in their order: GPUs, then CPUs, memory, network ports and variables.
+#pragma once
+
+#include "planner/plan.hpp"
+
+namespace gpubind {
+
+// The allowed GPUs that --gpus names, in its order; all of them without it.
+std::vector<GrantedGpu> select_gpus(const Machine& machine, const Job& job, const Policy& policy);
+
+// The entries of --map that lie within the allowance, one for each of `ranks` ranks (for 0, all).
+// Empty, with a remark, if there are too few.
+struct MappedRank {
+  std::vector<GrantedGpu> gpus;
+  CpuSet cpus;
+};
+std::vector<MappedRank> resolve_map(const Machine& machine, const Job& job, const Policy& policy,
+                                    const CpuSet& pool, size_t ranks, Remarks& remarks);
+
+// Drops integrated and display GPUs that nobody named, if the job has others.
+void set_auxiliary_aside(std::vector<GrantedGpu>& gpus, const Job& job, const Policy& policy,
+                         View view, Remarks& remarks);
+
+// Replaces each card that the runtime shows as one device by its tiles.
+void split_cards(std::vector<GrantedGpu>& gpus, const Machine& machine, const Job& job);
+
+View choose_view(const Job& job, const Policy& policy, const std::vector<GrantedGpu>& gpus,
+                 Remarks& remarks);
+
+// Deals the job's GPUs out to its ranks.
+using Hand = std::vector<size_t>; // positions in the job's list of GPUs, ascending
+
+// A hand for each of `seats` ranks.
+std::vector<Hand> deal_gpus(const Machine& machine, const Job& job, const Policy& policy,
+                            const std::vector<GrantedGpu>& gpus, size_t seats, View view);
+
+// Warns if ranks double up on a GPU while another of the job's has no rank.
+void check_crowding(Plan& plan, const Job& job, const Policy& policy);
+
+// The machine's cores, each cut down to its threads in `cpus`; those with none are left out.
+std::vector<Core> cores_within(const Machine& machine, const CpuSet& cpus);
+
+// By --fast-cpus where that is given.
+bool is_slow(const Core& core, const Policy& policy);
+
+// The allowance less what --reserve-cpus, --cores and --smt take away. Never empty.
+CpuSet usable_cpus(const Machine& machine, const CpuSet& allowed, const Policy& policy,
+                   Remarks& remarks);
+
+// The CPUs of the plan's pool that --cpus names. `G` stands for the domain of `rank`'s GPUs,
+// counted from the first of its CPUs, so that neighbours get different ones. Without a rank it is
+// skipped.
+CpuSet evaluate_cpus(const Machine& machine, const Job& job, const Policy& policy, const Plan& plan,
+                     const Placement* rank, Remarks& remarks);
+
+// Divides `plan.pool`. `gpus` are all that the job uses or sees.
+void assign_cpus(Plan& plan, const Machine& machine, const Job& job, const Policy& policy,
+                 const std::vector<GrantedGpu>& gpus);
+
+// Remarks on a rank whose CPUs are not next to its GPUs.
+void check_nearness(Placement& rank, const Job& job, const Team& team);
+
+// Gives ranks that have their CPUs the NUMA nodes to go with them.
+void assign_memory(Plan& plan, const Machine& machine, const Job& job, const Policy& policy);
+
+// Gives each rank the network ports that are nearest to its GPUs, all on one fabric.
+void assign_nics(Plan& plan, const Machine& machine, const Job& job, const Policy& policy);
+
+// The variables that tell a program, and the libraries in it, where it has been placed. None is
+// written whose effect already holds.
+void assign_variables(Plan& plan, const Machine& machine, const Job& job, const Policy& policy);
+
+// From `NAME=TEMPLATE`. Fails on a name that a shell would not take, and on an unknown placeholder.
+VariableTemplate parse_template(std::string_view text);
+
+// `size` is the number of ranks on the node.
+std::string expand_template(std::string_view text, const Placement& rank, size_t size);
+
+} // namespace gpubind

@@ -1,0 +1,84 @@
+#include "planner/steps.hpp"
+
+#include "planner/lists.hpp"
+
+namespace gpubind {
+namespace {
+
+struct Placeholder {
+  std::string_view name;
+  std::string (*value)(const Placement& rank, size_t size);
+};
+
+// clang-format off
+constexpr std::array<Placeholder, 12> placeholders{{
+  {"rank", [](const Placement& r, size_t) { return cat(r.rank.value_or(LocalRank{})); }},
+  {"size", [](const Placement&, size_t size) { return cat(size); }},
+  {"gpu", [](const Placement& r, size_t) { return r.gpus.empty() ? "" : r.gpus[0].name; }},
+  {"gpus", [](const Placement& r, size_t) { return join(r.gpus, ",", &GrantedGpu::name); }},
+  {"device", [](const Placement& r, size_t) { return cat(static_cast<int>(r.home)); }},
+  {"pci", [](const Placement& r, size_t) { return join(r.gpus, ",", identify); }},
+  {"cpus", [](const Placement& r, size_t) { return cat(r.cpus); }},
+  {"cores", [](const Placement& r, size_t) { return cat(r.cores); }},
+  {"numa", [](const Placement& r, size_t) { return cat(r.memory_nodes); }},
+  {"nic", [](const Placement& r, size_t) { return r.nic == nullptr ? "" : r.nic->name; }},
+  {"nics", [](const Placement& r, size_t) { return join(r.nics, ",", &Nic::name); }},
+  {"newline", [](const Placement&, size_t) { return cat("\n"); }},
+}};
+// clang-format on
+
+bool is_word_character(char c) {
+  return is_digit(c) || c == '_' || (lower(c) >= 'a' && lower(c) <= 'z');
+}
+
+// The word of a `{word}` at the start of `text`, or an empty one.
+std::string_view braced_word(std::string_view text) {
+  if (text.size() < 3 || text[0] != '{' || is_digit(text[1]))
+    return {};
+  const size_t end =
+      std::ranges::find_if_not(text.substr(1).begin(), text.end(), is_word_character) -
+      text.begin();
+  return text.substr(end).starts_with('}') ? text.substr(1, end - 1) : "";
+}
+
+} // namespace
+
+VariableTemplate parse_template(std::string_view text) {
+  if (text.size() > max_list_size)
+    fail("the text is longer than the limit of ", max_list_size / 1024, " KiB; shorten it");
+  std::string_view value = text;
+  const std::string_view name = trim(take_field(value, '='));
+  if (!contains(text, "=") || name.empty() || is_digit(name[0]) ||
+      !std::ranges::all_of(name, is_word_character))
+    fail(quote(text), " names no variable; write NAME=TEMPLATE, as in LOG=run.{rank}.log");
+  if (name.starts_with("GPUBIND_"))
+    fail(name, " is gpubind's own variable; give the option itself");
+  expand_template(value, {}, 0);
+  return {std::string(name), std::string(value)};
+}
+
+// Other braces, as of JSON or of a shell's `${HOME}`, are plain text. `{{rank}}` gives `{rank}`.
+std::string expand_template(std::string_view text, const Placement& rank, size_t size) {
+  std::string out;
+  for (size_t at = 0; at < text.size();) {
+    const std::string_view rest = text.substr(at);
+    const std::string_view inner = rest[0] == '{' ? braced_word(rest.substr(1)) : "";
+    const std::string_view word = at > 0 && text[at - 1] == '$' ? "" : braced_word(rest);
+    if (!inner.empty() && rest.substr(inner.size() + 3).starts_with('}')) {
+      out += cat("{", inner, "}");
+      at += inner.size() + 4;
+    } else if (word.empty()) {
+      out += text[at++];
+    } else {
+      const auto* known = std::ranges::find(placeholders, to_lower(word), &Placeholder::name);
+      if (known == placeholders.end())
+        fail(quote(cat("{", word, "}")), " is no placeholder; double its braces, or use one of ",
+             join(placeholders, ", ", &Placeholder::name));
+      out += known->value(rank, size);
+      at += word.size() + 2;
+    }
+  }
+  return out;
+}
+
+} // namespace gpubind

@@ -1,5 +1,0 @@
-launcher_sources += files(
-  'child.cpp',
-  'files.cpp',
-  'process.cpp',
-)

@@ -1,0 +1,142 @@
+// A child that executes a program always ends with SIGCHLD. A running program therefore gets a
+// middle process, which ends with no signal and is the helper's parent.
+//
+// The children share the program's memory, so they make system calls directly: a sanitizer's
+// wrappers would record their descriptors and handlers as the program's.
+
+#include "ask/child.hpp"
+
+#include "interpose/elf.hpp"
+#include "process/pages.hpp"
+#include "process/state.hpp"
+
+#include <cerrno>
+#include <csignal>
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+namespace gpubind {
+namespace {
+
+using Signals = uint64_t;
+using Clone = int (*)(int (*)(void*), void*, int, void*, ...);
+
+constexpr Signals bit_of(int signal) {
+  return Signals{1} << (signal - 1);
+}
+
+struct Action { // as the kernel has it
+  void (*handler)(int);
+  std::array<uint64_t, 3> rest;
+};
+
+struct alignas(16) Stack {
+  std::array<char, size_t{64} * 1024> bytes;
+};
+
+// In shared pages, because Valgrind and QEMU turn these clones into forks.
+struct Run {
+  const Child* child;
+  Clone clone;
+  Signals mask, handled;
+  int output;
+  size_t size;
+  Stack middle, helper;
+};
+
+pid_t start_child(Run& run, int (*work)(void*), Stack& stack, int exit_signal) {
+  return run.clone(work, &stack + 1, CLONE_VM | CLONE_VFORK | exit_signal, &run);
+}
+
+void reap(pid_t child) {
+  while (child > 0 && syscall(SYS_wait4, child, nullptr, __WALL, nullptr) < 0 && errno == EINTR) {
+  }
+}
+
+// The program's handlers must not run in a child.
+void drop_handlers(const Run& run) {
+  const Action standard{};
+  for (int signal = 1; signal <= 64; ++signal)
+    if ((run.handled & bit_of(signal)) != 0)
+      syscall(SYS_rt_sigaction, signal, &standard, nullptr, sizeof(Signals));
+  syscall(SYS_rt_sigprocmask, SIG_SETMASK, &run.mask, nullptr, sizeof(Signals));
+}
+
+int become_helper(void* data) {
+  const Run& run = *static_cast<Run*>(data);
+  if (run.output != STDOUT_FILENO)
+    syscall(SYS_dup3, run.output, STDOUT_FILENO, 0);
+  else
+    syscall(SYS_fcntl, STDOUT_FILENO, F_SETFD, 0);
+  syscall(SYS_execve, run.child->path, run.child->arguments, run.child->environment);
+  return 1;
+}
+
+void run_helper(Run& run) {
+  std::array<int, 2> ends{};
+  if (syscall(SYS_pipe2, ends.data(), O_CLOEXEC) != 0)
+    return;
+  run.output = ends[1];
+  const pid_t helper = start_child(run, become_helper, run.helper, SIGCHLD);
+  syscall(SYS_close, ends[1]);
+  const std::span<char> buffer = run.child->buffer;
+  while (run.size < buffer.size() && !run.child->is_complete({buffer.data(), run.size})) {
+    const long count = syscall(SYS_read, ends[0], &buffer[run.size], buffer.size() - run.size);
+    if (count == 0 || (count < 0 && errno != EINTR))
+      break;
+    run.size += std::max(count, 0L);
+  }
+  syscall(SYS_close, ends[0]);
+  reap(helper);
+}
+
+int be_middle(void* data) {
+  Run& run = *static_cast<Run*>(data);
+  drop_handlers(run);
+  run_helper(run);
+  return 0;
+}
+
+// There is no handler yet, but SIGCHLD may have come blocked, and would then wait for the program.
+void run_before_program(Run& run) {
+  constexpr Signals child_ended = bit_of(SIGCHLD);
+  Signals pending = 0;
+  syscall(SYS_rt_sigpending, &pending, sizeof pending);
+  run_helper(run);
+  const timespec no_wait{};
+  if ((pending & child_ended) == 0)
+    syscall(SYS_rt_sigtimedwait, &child_ended, nullptr, &no_wait, sizeof child_ended);
+}
+
+// Signals with no handler stay unblocked, so that the process can be ended while it waits.
+void run_beside_program(Run& run) {
+  for (int signal = 1; signal <= 64; ++signal)
+    if (Action now{}; syscall(SYS_rt_sigaction, signal, nullptr, &now, sizeof(Signals)) == 0 &&
+                      now.handler != SIG_DFL && now.handler != SIG_IGN)
+      run.handled |= bit_of(signal);
+  syscall(SYS_rt_sigprocmask, SIG_BLOCK, &run.handled, &run.mask, sizeof(Signals));
+  pid_t middle = start_child(run, be_middle, run.middle, 0);
+  if (middle < 0 && errno == EINVAL) // QEMU
+    middle = start_child(run, be_middle, run.middle, SIGCHLD);
+  reap(middle);
+  syscall(SYS_rt_sigprocmask, SIG_SETMASK, &run.mask, nullptr, sizeof(Signals));
+}
+
+} // namespace
+
+std::string_view run_child(const Child& child) {
+  const Pages<Run> pages(1, MAP_SHARED);
+  const auto clone = reinterpret_cast<Clone>(libc_function("clone"));
+  if (!pages || clone == nullptr)
+    return {};
+  Run& run = pages.items()[0];
+  run.child = &child;
+  run.clone = clone;
+  is_starting() ? run_before_program(run) : run_beside_program(run);
+  return {child.buffer.data(), run.size};
+}
+
+} // namespace gpubind

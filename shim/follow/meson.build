@@ -1,1 +1,0 @@
-shim_sources += files('follow.cpp', 'loan.cpp', 'memory.cpp')

@@ -1,0 +1,125 @@
+#include "interpose/elf.hpp"
+
+#include "common/chars.hpp"
+
+#include <sys/auxv.h>
+
+namespace gpubind {
+namespace {
+
+// The two hash tables of ELF. Each returns the index of the first symbol that `is_it` accepts.
+template <class IsIt>
+uint32_t search_gnu_table(const uint32_t* table, std::string_view name, IsIt is_it) {
+  const uint32_t buckets = table[0];
+  const uint32_t first_hashed = table[1];
+  const uint32_t* starts = table + 4 + table[2] * (sizeof(uintptr_t) / sizeof(uint32_t));
+  uint32_t hash = 5381;
+  for (const char c : name)
+    hash = hash * 33 + static_cast<unsigned char>(c);
+  for (uint32_t index = buckets > 0 ? starts[hash % buckets] : 0; index != 0; ++index) {
+    if (is_it(index))
+      return index;
+    if ((starts[buckets + index - first_hashed] & 1) != 0) // the end of the chain
+      break;
+  }
+  return 0;
+}
+
+template <class IsIt>
+uint32_t search_sysv_table(const uint32_t* table, IsIt is_it) {
+  for (uint32_t index = 1; index < table[1]; ++index)
+    if (is_it(index))
+      return index;
+  return 0;
+}
+
+} // namespace
+
+bool Object::is_program() const {
+  return reinterpret_cast<uintptr_t>(segments_.data()) == getauxval(AT_PHDR) || *path_ == '\0';
+}
+
+bool Object::is_libc() const {
+  const std::string_view name = base_name(path_);
+  return name.starts_with("libc.so") || name.starts_with("libdl.so") || name.starts_with("ld-musl");
+}
+
+bool Object::needs(const Object& library) const {
+  const uintptr_t soname = library.entry(DT_SONAME);
+  const std::string_view name = soname != 0 ? library.strings() + soname : base_name(library.path_);
+  for (const auto* item = dynamic(); item != nullptr && item->d_tag != DT_NULL; ++item)
+    if (item->d_tag == DT_NEEDED && base_name(strings() + item->d_un.d_val) == name)
+      return true;
+  return false;
+}
+
+bool Object::holds(const void* address, unsigned flags) const {
+  const uintptr_t offset = reinterpret_cast<uintptr_t>(address) - base_;
+  return std::ranges::any_of(segments_, [&](const auto& segment) {
+    return segment.p_type == PT_LOAD && (segment.p_flags & flags) == flags &&
+           offset - segment.p_vaddr < segment.p_memsz;
+  });
+}
+
+bool Object::has_sealed(const void* address) const {
+  const uintptr_t page_mask = ~(getauxval(AT_PAGESZ) - 1);
+  const auto at = reinterpret_cast<uintptr_t>(address);
+  return std::ranges::any_of(segments_, [&](const auto& segment) {
+    const uintptr_t start = base_ + segment.p_vaddr;
+    return segment.p_type == PT_GNU_RELRO && at >= (start & page_mask) &&
+           at < ((start + segment.p_memsz) & page_mask);
+  });
+}
+
+void* Object::definition(std::string_view name) const {
+  const Symbol* all = symbols();
+  const char* names = strings();
+  const auto is_it = [&](uint32_t index) {
+    return all[index].st_shndx != SHN_UNDEF && names + all[index].st_name == name;
+  };
+  uint32_t index = 0;
+  if (const auto* hashes = table<uint32_t>(DT_GNU_HASH))
+    index = search_gnu_table(hashes, name, is_it);
+  else if (const auto* older = table<uint32_t>(DT_HASH))
+    index = search_sysv_table(older, is_it);
+  return index != 0 ? at<void>(all[index].st_value) : nullptr;
+}
+
+// Relocations that name no symbol come first, and are most of a large library's.
+std::span<const Object::Relocation> Object::data_references() const {
+  const std::span all(table<Relocation>(DT_RELA), entry(DT_RELASZ) / sizeof(Relocation));
+  return all.subspan(std::min(entry(DT_RELACOUNT), all.size()));
+}
+
+std::span<const Object::Relocation> Object::call_references() const {
+  return {table<Relocation>(DT_JMPREL), entry(DT_PLTRELSZ) / sizeof(Relocation)};
+}
+
+const ElfW(Dyn) * Object::dynamic() const {
+  for (const auto& segment : segments_)
+    if (segment.p_type == PT_DYNAMIC)
+      return at<const ElfW(Dyn)>(segment.p_vaddr);
+  return nullptr;
+}
+
+uintptr_t Object::entry(long tag) const {
+  for (const auto* item = dynamic(); item != nullptr && item->d_tag != DT_NULL; ++item)
+    if (item->d_tag == tag)
+      return item->d_un.d_val;
+  return 0;
+}
+
+std::optional<Object> object_at(const void* address) {
+  return find_object([&](const Object& object) { return object.holds(address); });
+}
+
+void* libc_function(std::string_view name) {
+  void* found = nullptr;
+  find_object([&](const Object& object) {
+    found = object.is_libc() ? object.definition(name) : nullptr;
+    return found != nullptr;
+  });
+  return found;
+}
+
+} // namespace gpubind

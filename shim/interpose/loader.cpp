@@ -1,0 +1,145 @@
+#include "interpose/loader.hpp"
+
+#include "common/chars.hpp"
+#include "interpose/elf.hpp"
+
+#include <dlfcn.h>
+
+#pragma weak dlvsym
+
+namespace gpubind {
+namespace {
+
+#if defined(__x86_64__)
+constexpr const char* dlsym_version = "GLIBC_2.2.5";
+#else
+constexpr const char* dlsym_version = "GLIBC_2.17";
+#endif
+
+Dlsym libc_dlsym = nullptr;
+
+// A process with no libdl has one scope, and only the shim asks.
+void* dlsym_without_libdl(void* /*handle*/, const char* name) {
+  const auto owner = find_object([&](const Object& object) {
+    return !object.holds(&libc_dlsym) && object.definition(name) != nullptr;
+  });
+  return owner ? owner->definition(name) : nullptr;
+}
+
+// The library whose dlopen brought in `object`, and whose scope it therefore has. Nothing if it
+// came with the program: it then has only the global scope, and opening it could run constructors
+// out of turn.
+std::optional<Object> scope_of(Object object) {
+  for (;;) {
+    bool after_libc = false;
+    const auto user = find_object([&](const Object& earlier) {
+      const bool found = earlier == object || earlier.needs(object);
+      after_libc = after_libc || (!found && earlier.is_libc());
+      return found;
+    });
+    if (!user || !after_libc)
+      return std::nullopt;
+    if (*user == object)
+      return object;
+    object = *user;
+  }
+}
+
+void* lookup_in(const char* path, const char* name) {
+  if (path == nullptr || path == own_path())
+    return nullptr;
+  void* handle = dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
+  if (handle == nullptr)
+    return nullptr;
+  void* symbol = quiet_lookup(handle, name);
+  dlclose(handle);
+  return symbol != nullptr && library_of(symbol) != own_path() ? symbol : nullptr;
+}
+
+} // namespace
+
+// A sanitizer looks up dl_iterate_phdr through here, so dlvsym goes first where there is one.
+GPUBIND_EARLY Dlsym real_dlsym() {
+  Dlsym found = __atomic_load_n(&libc_dlsym, __ATOMIC_RELAXED);
+  if (found == nullptr) {
+    found = reinterpret_cast<Dlsym>(dlvsym != nullptr ? dlvsym(RTLD_NEXT, "dlsym", dlsym_version)
+                                                      : libc_function("dlsym"));
+    __atomic_store_n(&libc_dlsym, found, __ATOMIC_RELAXED);
+  }
+  return found != nullptr ? found : dlsym_without_libdl;
+}
+
+void* quiet_lookup(void* handle, const char* name) {
+  void* symbol = real_dlsym()(handle, name);
+  if (symbol == nullptr)
+    dlerror();
+  return symbol;
+}
+
+const char* library_of(const void* address) {
+  const auto object = object_at(address);
+  return object && !object->is_program() ? object->path() : "";
+}
+
+const char* library_named(std::string_view prefix) {
+  const auto object =
+      find_object([&](const Object& one) { return base_name(one.path()).starts_with(prefix); });
+  return object ? object->path() : nullptr;
+}
+
+const char* own_path() {
+  static constinit std::atomic<const char*> path;
+  if (path == nullptr)
+    path = library_of(&libc_dlsym);
+  return path;
+}
+
+bool is_preloaded() {
+  const auto first = find_object(
+      [](const Object& object) { return object.holds(&libc_dlsym) || object.is_libc(); });
+  return first && !first->is_libc();
+}
+
+void* next_definition(const char* name, const void* caller) {
+  void* next = quiet_lookup(RTLD_NEXT, name);
+  // A process may hold two versions of cudart, and each library must get its own.
+  const bool versioned = next != nullptr && base_name(library_of(next)).starts_with("libcudart");
+  auto scope = next == nullptr || versioned ? object_at(caller) : std::nullopt;
+  if (scope && !versioned)
+    scope = scope_of(*scope);
+  void* local = scope && !scope->is_program() ? lookup_in(scope->path(), name) : nullptr;
+  return local != nullptr ? local : next;
+}
+
+void keep_loaded(const void* address) {
+  if (const char* path = library_of(address); *path != '\0')
+    dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
+}
+
+void* resolve_for_call(const char* name, const void* caller) {
+  void* symbol = next_definition(name, caller);
+  // After a tail call, the return address lies outside the library that has the dependency.
+  if (const Backend* backend = backend_of(name); symbol == nullptr && backend != nullptr)
+    find_object([&](const Object& object) {
+      symbol = is_real_library(*backend, object.path()) ? object.definition(name) : nullptr;
+      return symbol != nullptr;
+    });
+  keep_loaded(symbol);
+  return symbol;
+}
+
+void* CallSites::target(const char* name, const void* caller) {
+  for (Site& site : sites_) {
+    const void* owner = site.caller.load(std::memory_order_relaxed);
+    if (owner == nullptr && site.caller.compare_exchange_strong(owner, caller))
+      owner = caller;
+    if (owner != caller)
+      continue;
+    if (site.target.load() == nullptr)
+      site.target = resolve_for_call(name, caller);
+    return site.target;
+  }
+  return resolve_for_call(name, caller);
+}
+
+} // namespace gpubind

@@ -1,0 +1,55 @@
+// Questions to the dynamic loader. Never ask one while holding a lock: a library's constructor
+// runs under the loader's lock, and may call a hook.
+#pragma once
+
+#include "interpose/backend.hpp"
+
+#include <array>
+#include <atomic>
+#include <string_view>
+
+namespace gpubind {
+
+using Dlsym = void* (*)(void*, const char*);
+
+// The C library's dlsym.
+GPUBIND_EARLY Dlsym real_dlsym();
+
+// The same, but it leaves no error behind for the program's dlerror.
+void* quiet_lookup(void* handle, const char* name);
+
+// The path of the library that holds `address`; empty for the program itself.
+const char* library_of(const void* address);
+const char* own_path();
+
+// The path of the first loaded library whose file name begins so, or null.
+const char* library_named(std::string_view prefix);
+
+// So that a pointer into the library stays good.
+void keep_loaded(const void* address);
+
+// Whether the shim was preloaded, as opposed to opened by a running program.
+bool is_preloaded();
+
+// The definition that `caller` would have been bound to without the shim, or null.
+void* next_definition(const char* name, const void* caller);
+
+// The same, but looks in every real library of the name's back end if need be, and keeps the one
+// that it finds loaded.
+void* resolve_for_call(const char* name, const void* caller);
+
+// `resolve_for_call` of one function, remembered for each caller. A process may hold several
+// copies of a runtime.
+class CallSites {
+public:
+  void* target(const char* name, const void* caller);
+
+private:
+  struct Site {
+    std::atomic<const void*> caller;
+    std::atomic<void*> target;
+  };
+  std::array<Site, 64> sites_{};
+};
+
+} // namespace gpubind

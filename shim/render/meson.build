@@ -1,1 +1,0 @@
-shim_sources += files('egl.cpp', 'hooks.cpp', 'owner.cpp', 'rule.cpp', 'vulkan.cpp')

@@ -1,0 +1,224 @@
+// Binding with nothing but LD_PRELOAD. The library is linked with `-z initfirst`, so this runs
+// before any other constructor has counted CPUs, started a thread or read a variable.
+//
+// That is also before libc sets `environ`, so a setenv here would be lost. A rank that is not yet
+// bound therefore binds itself and executes itself again with its new environment. It keeps its
+// pid, and starts just as it would have behind the launcher.
+//
+// Only one library can be first, and before glibc 2.34 libpthread is. There the shim starts from
+// __gmon_start__, which every object calls just before its own constructors.
+
+#include "ask/answer.hpp"
+#include "common/kernel.hpp"
+#include "common/rank.hpp"
+#include "common/start.hpp"
+#include "follow/follow.hpp"
+#include "interpose/loader.hpp"
+#include "interpose/references.hpp"
+#include "process/state.hpp"
+#include "startup/binders.hpp"
+
+#include <cerrno>
+#include <fcntl.h>
+#include <sys/auxv.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#include <utility>
+
+extern "C" __attribute__((weak)) const char* gnu_get_libc_version();
+
+namespace gpubind {
+namespace {
+
+using Words = std::span<const char* const>;
+
+const char* executed_path() {
+  return reinterpret_cast<const char*>(getauxval(AT_EXECFN)); // NOLINT(performance-no-int-to-ptr)
+}
+
+// Before glibc 2.33, libc exports no stat.
+bool look_at(const char* path, struct stat& file) {
+  return syscall(SYS_newfstatat, AT_FDCWD, path, &file, 0) == 0;
+}
+
+// The arguments that start this process again from `executed_path`; empty if none would.
+Words restart_arguments(Words command) {
+  const char* path = executed_path();
+  struct stat named {};
+  struct stat running {};
+  // With no interpreter base, the loader itself was the command, perhaps with options.
+  if (path == nullptr || getauxval(AT_BASE) == 0 || !look_at(path, named))
+    return {};
+  if (!look_at("/proc/self/exe", running) ||
+      (named.st_dev == running.st_dev && named.st_ino == running.st_ino))
+    return command;
+  // For a script, the kernel has put the interpreter and its argument in front.
+  const auto script = std::ranges::find(command.subspan(1), std::string_view(path));
+  return {script, command.end()};
+}
+
+// Returns only on failure.
+void restart(Words arguments, const char* const* environment, std::string_view changes) {
+  const Pages<const char*> entries(count_entries(environment) + std::ranges::count(changes, '\0') +
+                                   1);
+  if (!entries)
+    return;
+  const char** end = copy_environment(environment, entries.items().data(), [&](const char* entry) {
+    for (std::string_view rest = changes; !rest.empty();)
+      if (std::string_view change = take_field(rest, '\0');
+          Variables::defines(entry, take_field(change, '=')))
+        return false;
+    return true;
+  });
+  while (!changes.empty())
+    if (const std::string_view change = take_field(changes, '\0');
+        change.find('=') != std::string_view::npos)
+      *end++ = change.data();
+  // The next image must find itself bound, or it would do all this again, for ever.
+  const Variables next(entries.items().data());
+  if (const auto record = parse_record(next.text(record_variable));
+      record && !find_rank(next, record->seen))
+    execve(executed_path(), const_cast<char* const*>(arguments.data()),
+           const_cast<char* const*>(entries.items().data()));
+}
+
+// A record with no CPUs, so that the rank's children do not try and warn again.
+void restart_unbound(Words arguments, const char* const* environment, const Rank& rank) {
+  const Variables variables(environment);
+  std::array<char, 1024> seen_buffer{};
+  Writer seen(seen_buffer);
+  write_seen(seen, variables);
+  Record record;
+  record.rank = rank.local;
+  record.seen = seen.text();
+  record.peer = PeerMode::off;
+  std::array<char, 2048> buffer{};
+  Writer change(buffer);
+  write_record(change << record_variable << "=", record);
+  restart(arguments, environment, {change.c_str(), change.text().size() + 1});
+}
+
+__attribute__((noinline)) void bind_rank(const Rank& rank, Words command,
+                                         const char* const* environment) {
+  const Words arguments = restart_arguments(command);
+  std::string_view problem = "this process cannot be started again (use `gpubind --` for it)";
+  bool stop = Variables(environment).is_on("GPUBIND_STRICT");
+  if (!arguments.empty()) {
+    const CpuSet inherited = get_affinity();
+    const Answer answer(command, environment);
+    if (answer.says_stop()) // the launcher has said why
+      _exit(exit_failure);
+    if (const auto record = parse_record(answer.record_text())) {
+      const bool refused =
+          (set_affinity(record->cpus) | set_memory_policy(record->memory, record->nodes)) != 0;
+      if (refused && record->strict) {
+        write_message(rank.local, "error",
+                      "the kernel refuses the CPUs or the memory policy; "
+                      "set GPUBIND_MEMORY=none, or turn strict off");
+        _exit(exit_failure);
+      }
+      if (record->drops_memory_policy)
+        clear_memory_policy();
+      restart(arguments, environment, answer.changes());
+      set_affinity(inherited);
+      if (record->memory != MemoryMode::none)
+        clear_memory_policy();
+    } else {
+      problem = answer.problem();
+    }
+  }
+  std::array<char, 256> buffer{};
+  Writer text(buffer);
+  text << problem << (stop ? "" : ", so this rank runs unbound");
+  write_message(rank.local, stop ? "error" : "warning", text.text());
+  if (stop)
+    _exit(exit_failure);
+  if (!arguments.empty())
+    restart_unbound(arguments, environment, rank);
+}
+
+// The kernel lays out argc, the arguments, the environment and its own bytes one after the other.
+// Empty if `environ` is not set, or is no longer the kernel's array.
+Words arguments_before_environ() {
+  constexpr uintptr_t nearby = uintptr_t{64} * 1024;
+  if (environ == nullptr ||
+      getauxval(AT_RANDOM) - reinterpret_cast<uintptr_t>(environ + count_entries(environ)) > nearby)
+    return {};
+  char** end = environ - 1;
+  size_t count = 0;
+  while (reinterpret_cast<uintptr_t>(*(end - count - 1)) > count)
+    ++count;
+  return {end - count, count};
+}
+
+void start(Words command, char** envp) {
+  const Variables variables(envp);
+  // A setuid program must not take orders from its caller's environment.
+  static constexpr std::array<const char*, 2> off{"GPUBIND_DISABLE=1", nullptr};
+  read_switches(getauxval(AT_SECURE) != 0 ? Variables(off.data()) : variables);
+  if (is_disabled())
+    return;
+  leave_parents_domain(variables, command);
+  const std::string_view text = variables.text(record_variable);
+  const Record* record = text.empty() ? nullptr : adopt_record(text);
+  const Start action = decide_start(variables, command, record);
+  if ((action == Start::as_it_is && record == nullptr) || !is_preloaded())
+    return;
+  if (action == Start::bind)
+    bind_rank(find_rank(variables, record != nullptr ? record->seen : ""), command, envp);
+  else if (action == Start::resume)
+    resume_in_launcher(executed_path(), restart_arguments(command), envp);
+  else if (record != nullptr)
+    make_way_for_binders(*record, command, envp);
+}
+
+void start_once(Words command, char** envp) {
+  static constinit bool begun = false;
+  if (!command.empty() && !std::exchange(begun, true)) {
+    start(command, envp);
+    end_start();
+  }
+}
+
+// glibc passes constructors the arguments of main. musl passes nothing, and calls no
+// __gmon_start__.
+__attribute__((constructor)) void construct(int argc, char** argv, char** envp) {
+  const int saved_errno = errno;
+  if (gnu_get_libc_version == nullptr) {
+    start_once(arguments_before_environ(), environ);
+    finish_making_way();
+    find_object([](const Object& object) { return mend_references(object), false; });
+  } else if (argc > 0 && argv != nullptr) {
+    start_once({argv, static_cast<size_t>(argc)}, envp);
+  }
+  end_start();
+  errno = saved_errno;
+}
+
+void before_constructors(const void* caller) {
+  const int saved_errno = errno;
+  if (is_starting())
+    start_once(arguments_before_environ(), environ);
+  if (const auto object = object_at(caller)) {
+    mend_references(*object);
+    if (object->is_program())
+      finish_making_way();
+  }
+  errno = saved_errno;
+}
+
+} // namespace
+} // namespace gpubind
+
+// A hook for the profiler, which a program that is built with -pg defines itself.
+GPUBIND_EXPORT GPUBIND_EARLY void __gmon_start__() { // NOLINT(bugprone-reserved-identifier)
+  if (const void* caller = __builtin_return_address(0); !gpubind::is_in_shim(caller))
+    gpubind::before_constructors(caller);
+}
+
+// AddressSanitizer aborts when a preload comes before its runtime, unless it is told not to.
+GPUBIND_EXPORT GPUBIND_EARLY const char*
+__asan_default_options() { // NOLINT(bugprone-reserved-identifier)
+  return "verify_asan_link_order=0";
+}
