@@ -9,7 +9,7 @@ planner_sources = files(
 )
 launcher_sources = files(
   'os/cgroup.cpp', 'os/child.cpp', 'os/files.cpp', 'os/installed.cpp', 'os/memory_map.cpp',
-  'os/process.cpp',
+  'os/process.cpp', 'os/run_program.cpp', 'os/socket.cpp',
   'options/arguments.cpp', 'options/config.cpp', 'options/general_options.cpp',
   'options/gpu_options.cpp', 'options/options.cpp', 'options/placement_options.cpp',
   'options/settings.cpp',
@@ -19,19 +19,20 @@ launcher_sources = files(
   'job/adapter.cpp', 'job/ancestors.cpp', 'job/daemon.cpp', 'job/flux.cpp', 'job/open_mpi.cpp',
   'job/pbs.cpp', 'job/program.cpp', 'job/read.cpp', 'job/slurm.cpp', 'job/task_table.cpp',
   'job/visible.cpp',
-  'lease/client.cpp', 'lease/gpu_users.cpp', 'lease/helper.cpp', 'lease/job_lease.cpp',
-  'lease/lease.cpp', 'lease/listing.cpp', 'lease/names.cpp', 'lease/order.cpp',
-  'lease/survivors.cpp', 'lease/tag.cpp',
-  'launch/decision.cpp', 'launch/exec.cpp', 'launch/forward.cpp', 'launch/handoff.cpp',
-  'launch/inherited.cpp', 'launch/invocation.cpp', 'launch/picked_gpus.cpp', 'launch/preload.cpp',
+  'lease/choice.cpp', 'lease/client.cpp', 'lease/gpu_users.cpp', 'lease/helper.cpp',
+  'lease/helper_start.cpp', 'lease/job_lease.cpp', 'lease/line.cpp', 'lease/listing.cpp',
+  'lease/members.cpp', 'lease/names.cpp', 'lease/order.cpp', 'lease/queue.cpp',
+  'lease/survivors.cpp',
+  'launch/decision.cpp', 'launch/earlier.cpp', 'launch/exec.cpp', 'launch/forward.cpp',
+  'launch/handoff.cpp', 'launch/invocation.cpp', 'launch/picked_gpus.cpp', 'launch/preload.cpp',
   'launch/undo.cpp',
   'inspect/bandwidth.cpp', 'inspect/cuda.cpp', 'inspect/doctor_cuda.cpp', 'inspect/doctor_node.cpp',
-  'inspect/limits.cpp', 'inspect/pages.cpp', 'inspect/peer_copies.cpp', 'inspect/repair.cpp',
-  'inspect/survey.cpp', 'inspect/threads.cpp', 'inspect/verdicts.cpp',
+  'inspect/doctor_peers.cpp', 'inspect/pages.cpp', 'inspect/repair.cpp', 'inspect/survey.cpp',
+  'inspect/verdicts.cpp',
   'output/emit.cpp', 'output/json.cpp', 'output/layout.cpp', 'output/link_text.cpp',
   'output/picture.cpp', 'output/style.cpp', 'output/svg.cpp',
-  'cli/bandwidth.cpp', 'cli/doctor.cpp', 'cli/fix.cpp', 'cli/plan.cpp', 'cli/process_table.cpp',
-  'cli/record.cpp', 'cli/run.cpp', 'cli/selftest.cpp', 'cli/status.cpp',
+  'cli/bandwidth.cpp', 'cli/doctor.cpp', 'cli/fix.cpp', 'cli/library.cpp', 'cli/plan.cpp',
+  'cli/process_table.cpp', 'cli/record.cpp', 'cli/run.cpp', 'cli/selftest.cpp', 'cli/status.cpp',
 )
 
 # The planner: values only. It is built apart, so that it cannot come to need the rest.
@@ -61,22 +62,21 @@ launcher_code = declare_dependency(
 own_runtime = get_option('b_sanitize') == 'none' ? ['-static-libstdc++', '-static-libgcc'] : []
 own_runtime += '-Wl,--gc-sections,-z,noseparate-code'
 
-# What is installed as the command is the static build of packaging/front.cpp, where one can be made.
-has_front = get_option('static_front').require(
-  get_option('b_sanitize') == 'none' and cpp.links('int main() { delete new int; }', args: '-static'),
-  error_message: 'there is no static libc',
-).allowed()
-front = []
 gpubind = executable(
   'gpubind',
   'cli/main.cpp',
   dependencies: launcher_code,
   link_args: own_runtime,
   install: true,
-  install_dir: has_front ? libexec_dir : get_option('bindir'),
 )
+# Users' scripts may call it by this path too. A wheel can hold no link.
+if wheel
+  install_data('packaging/gpubind', install_dir: libexec_dir, install_mode: 'rwxr-xr-x')
+else
+  link = run_command(python, '-c', relative, bindir / 'gpubind', get_option('prefix') / libexec_dir, check: true)
+  install_symlink('gpubind', pointing_to: link.stdout(), install_dir: libexec_dir)
+endif
 
-subdir('packaging')
 subdir('selftest')
 subdir('api')
 subdir('python')

@@ -18,7 +18,7 @@ benchmarks = [
   executable('time_calls', 'bench/time_calls.cpp', include_directories: 'fixtures', kwargs: quiet),
   shared_module('empty', 'bench/empty.cpp', link_language: 'c', build_by_default: false),
 ]
-alias_target('test-programs', fixtures, benchmarks, unit, gpubind, front, shim, selftest, api_library, scheduler_plugins)
+alias_target('test-programs', fixtures, benchmarks, unit, gpubind, shim, selftest, api_library, scheduler_plugins)
 
 if get_option('fuzz')
   executable(

@@ -15,7 +15,10 @@ enum gpubind_status {
   /* CUDA or HIP has started already. Nothing was changed. */
   GPUBIND_TOO_LATE = -1,
   /* Nothing was changed. */
-  GPUBIND_ERROR = -2
+  GPUBIND_ERROR = -2,
+  /* A signal has ended the wait for idle GPUs, as it would end a read. Nothing was changed. The
+   * same call, made at once, keeps the place in the queue. */
+  GPUBIND_INTERRUPTED = -3
 };
 
 /* Later versions may add fields at the end. Lists are written as in `0-3,8`. */
@@ -34,10 +37,16 @@ struct gpubind_result;
  * as "view=all" or "nic". Config files and GPUBIND_* variables count as they do for the command.
  *
  * gpubind_bind moves all threads, and sets variables: no other thread may be using the environment.
- * Its result has one rank. gpubind_plan changes nothing, and its result has all the node's ranks.
+ * Its result has one rank. A second call takes the place of the first, lease included, and one with
+ * the same options does nothing. gpubind_plan changes nothing, and its result has all the node's
+ * ranks.
  */
 struct gpubind_result* gpubind_bind(const char* const* options);
 struct gpubind_result* gpubind_plan(const char* const* options);
+
+/* Takes gpubind_bind back, and gives its leased GPUs up. In a rank, or in a process that a rank has
+ * started, it gives the process all the CPUs and GPUs of the job. */
+struct gpubind_result* gpubind_unbind(void);
 
 enum gpubind_status gpubind_status_of(const struct gpubind_result* result);
 

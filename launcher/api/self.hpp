@@ -1,8 +1,8 @@
-// Binds a process that is already running: its threads, its memory policy and its variables.
+// The state of the calling process: its variables, its threads' CPUs and its memory policy.
 #pragma once
 
 #include "common/kernel.hpp"
-#include "launch/decision.hpp"
+#include "planner/environment.hpp"
 
 namespace gpubind {
 
@@ -12,33 +12,18 @@ std::string_view started_runtime();
 // The variables as they are now, in a copy: the strings of `environ` may be freed by a setenv.
 Environment copy_environment();
 
-// While it lives, the calling thread is as it was before its process's first binding, so that a
-// notebook can choose another GPU. Unless `keep` is called, the last binding then holds again.
-class FreshStart {
-public:
-  FreshStart();
-  FreshStart(const FreshStart&) = delete;
-  FreshStart& operator=(const FreshStart&) = delete;
-  ~FreshStart();
-
-  // Notes that the process has been bound anew.
-  void keep();
-
-  struct State {
-    Environment environment = copy_environment();
-    CpuSet cpus = get_affinity();
-    MemoryPolicy memory = get_memory_policy();
-  };
-
-private:
-  State found_;
-  std::optional<State> fresh_;
+struct State {
+  Environment environment = copy_environment();
+  CpuSet cpus = get_affinity();
+  MemoryPolicy memory = get_memory_policy();
 };
 
-// Throws, having changed nothing, if the kernel refuses the CPUs.
-void bind_running_process(const Invocation& call, const Decision& decision, Remarks& remarks);
+// What is left of `now` if the change from `before` to `after` is taken back. A variable that
+// somebody has set since is their choice, and stays.
+Environment taken_back(Environment now, const Environment& before, const Environment& after);
 
-// The parts of the plan that only the shim can carry out, each with its cure.
-std::vector<std::string> left_to_shim(const Invocation& call, const Decision& decision);
+// Each returns 0 or an errno. The first changes the calling thread alone, and no variable.
+int move_thread(const State& from, const State& to);
+int change_process(const State& from, const State& to);
 
 } // namespace gpubind

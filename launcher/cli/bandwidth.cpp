@@ -19,8 +19,8 @@ std::string tabulate(std::vector<std::string> heading, const Measurements& measu
 } // namespace
 
 int bandwidth_command(Invocation& call) {
-  const Machine machine = load_machine(call, {});
-  const Job job = read_job(machine, call.environment, call.request, {}, std::nullopt);
+  const Machine machine = load_machine(call.machine_source({}));
+  const Job job = read_job(machine, call.environment, call.request);
   const std::chrono::seconds limit(call.request.timeout);
   print(tabulate({"GPU", "NUMA", "PLACE", "TO GPU (GB/s)", "FROM GPU (GB/s)"},
                  measure_host_copies(machine, job, limit)));

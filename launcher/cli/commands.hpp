@@ -13,7 +13,10 @@ int run_command(Invocation& call);
 int resume_command(Arguments arguments);
 
 // For the shim: prints the variables that `run` would set for the process that called it.
-int record_command(Invocation& call);
+int record_command(Arguments arguments);
+
+// For the library; see common/library_protocol.hpp.
+int answer_library(std::span<char* const> argv);
 
 int plan_command(Invocation& call);
 int status_command(Invocation& call);
@@ -25,9 +28,8 @@ int bandwidth_command(Invocation& call);
 // Prints a plan as --json, --dry-run and -v ask.
 void print_own_placement(const Invocation& call, Plan plan);
 
-// The remarks that this process is to make. Every rank makes the same ones on the node, so only
-// the first says those.
-Remarks own_remarks(const Decision& decision);
+// Whether the plan that was made for a wrapper does not fit the program that starts beneath it.
+bool needs_new_plan(const Invocation& call, const Target& target);
 
 // Whether the user named GPUs or CPUs, so that the job must stop if it cannot have them.
 bool must_be_met(const Invocation& call);

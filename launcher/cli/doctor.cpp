@@ -22,9 +22,9 @@ std::string draw_check(const Check& check, const Style& style) {
 
 int doctor_command(Invocation& call) {
   const Request& request = call.request;
-  const Machine machine = load_machine(call, {.cache = false});
+  const Machine machine = load_machine(call.machine_source({.cache = false}));
   const Rank rank = call.rank ? call.rank : find_rank(call.environment.variables());
-  const Job job = read_job(machine, call.environment, request, rank, std::nullopt);
+  const Job job = read_job(machine, call.environment, request, rank);
   std::vector<Check> checks = check_node(machine, job, call.root());
   // A job that asked for no GPU gives CUDA nothing to start on, which is no fault of the node.
   const bool none_asked = job.gpus.allowed.empty() && job.gpus.vendor != nullptr &&

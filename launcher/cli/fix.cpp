@@ -48,7 +48,7 @@ std::string draw_repair(const Repair& repair, bool dry_run, const Style& style) 
 int fix_command(Invocation& call) {
   const Request& request = call.request;
   const std::vector<pid_t> pids = parse_pids(call.arguments.operands);
-  const Machine machine = load_machine(call, {});
+  const Machine machine = load_machine(call.machine_source({}));
   const Repair repair =
       mend(machine, pids, std::chrono::seconds(request.timeout), request.dry_run, progress_lines());
   print(request.json ? fix_json(repair, request.dry_run)

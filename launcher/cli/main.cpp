@@ -2,12 +2,19 @@
 
 #include "cli/commands.hpp"
 #include "common/build_config.hpp"
+#include "common/library_protocol.hpp"
+#include "lease/helper.hpp"
 #include "os/files.hpp"
 
 namespace gpubind {
 namespace {
 
 int dispatch(std::span<char* const> argv) {
+  // The helpers are this same program, started under other names.
+  if (!argv.empty() && argv[0] == lease_helper_name)
+    return run_lease_helper();
+  if (!argv.empty() && argv[0] == library_helper_name)
+    return answer_library(argv);
   Arguments arguments = parse_arguments(argv);
   const Command command = arguments.command;
   if (command == Command::help || command == Command::version) {
@@ -16,6 +23,8 @@ int dispatch(std::span<char* const> argv) {
   }
   if (command == Command::resume)
     return resume_command(std::move(arguments));
+  if (command == Command::record)
+    return record_command(std::move(arguments));
   Invocation call(std::move(arguments), Environment(environ));
   switch (command) {
   case Command::plan:
@@ -30,8 +39,6 @@ int dispatch(std::span<char* const> argv) {
     return doctor_command(call);
   case Command::bandwidth:
     return bandwidth_command(call);
-  case Command::record:
-    return record_command(call);
   default:
     return run_command(call);
   }

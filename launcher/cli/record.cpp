@@ -1,4 +1,5 @@
-// `gpubind record`: the decisions of a run, made for the process in which the shim asks.
+// `gpubind record [-- PATH ARGUMENT...]`: the decisions of a run, made for the process in which the
+// shim asks. A program that is running already names no command.
 
 #include "cli/commands.hpp"
 #include "launch/handoff.hpp"
@@ -7,27 +8,44 @@
 namespace gpubind {
 namespace {
 
-// A process that is no rank asks only once it starts CUDA, which is too late to choose its GPUs.
+// A running process asks only once it starts CUDA, which is too late to choose its GPUs.
 void warn_of_unmet_pick(const Invocation& call) {
   const auto pick = std::ranges::find(call.settings, find_option("gpus"), &Setting::option);
-  if (pick != call.settings.end() && !call.heritage.commanded)
+  if (pick != call.settings.end() && !call.earlier.commanded)
     write_message(-1, "warning",
-                  cat(pick->origin, " picks GPUs for ranks, and this process is no rank, so it ",
-                      "sees them all; start it as `gpubind -- command`"));
+                  cat(pick->origin,
+                      " picks GPUs for ranks, and this process did not start as one, ",
+                      "so it sees them all; start it as `gpubind -- command`"));
+}
+
+std::string answer(Invocation& call) {
+  const Words words = call.arguments.operands;
+  const bool starting = !words.empty();
+  const Target target =
+      examine(call, words.subspan(starting ? 1 : 0), starting ? words[0] : "", true);
+  // A lease is handed to the program as a descriptor, and a launcher's arguments may be changed.
+  const bool needs_command =
+      call.earlier.nesting == Nesting::same ||
+      (target.is_rank ? call.request.free_gpus : call.earlier.moved && !call.rank);
+  if (starting && needs_command)
+    return std::string(resume_answer);
+  if (!starting && (!target.is_rank || std::exchange(call.request.free_gpus, false)))
+    warn_of_unmet_pick(call);
+  Remarks remarks;
+  const Decision decision = decide(call, target, remarks).value();
+  if (target.is_rank)
+    call.report(own_remarks(decision));
+  return changes_between(call.inherited, bound_environment(call, target, decision));
 }
 
 } // namespace
 
-int record_command(Invocation& call) {
+int record_command(Arguments arguments) {
+  // A running program asks through a process in between.
+  const pid_t asker = arguments.operands.empty() ? read_process(getppid()).parent : getppid();
+  Invocation call(std::move(arguments), Environment(environ), asker);
   try {
-    const Occasion occasion{
-        .command = call.arguments.operands, .process = getppid(), .by_preload = true};
-    const Decision decision = decide(call, occasion).value();
-    if (decision.job.rank)
-      call.report(own_remarks(decision));
-    else if (!call.rank)
-      warn_of_unmet_pick(call);
-    print(changes_between(call.inherited, bound_environment(call, decision)));
+    print(answer(call));
   } catch (const Error&) {
     if (must_be_met(call))
       print(stop_answer);

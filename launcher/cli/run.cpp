@@ -14,7 +14,12 @@ struct Launch {
   std::string path;
   std::vector<std::string> command;
   Environment environment;
+  Descriptor lease = Descriptor();
 };
+
+std::string_view name_of(const Program& program) {
+  return program.target.empty() ? "the command" : base_name(program.target[0]);
+}
 
 void print_as_is(const Invocation& call, std::string_view what) {
   if (call.request.json)
@@ -23,57 +28,62 @@ void print_as_is(const Invocation& call, std::string_view what) {
     print(cat(what, "\n"));
 }
 
-// Without the shim, ranks are bound only by a gpubind behind their launcher.
-void warn_if_nothing_binds(const Launch& launch, Remarks& remarks) {
-  if (std::ranges::count(launch.command, "gpubind", base_name) == 0)
-    remarks.add(Severity::degraded, Code{"nothing-binds"},
-                "with --no-shim nothing binds the ranks that ", base_name(launch.path),
-                " starts; put gpubind after the launcher, as in `mpirun gpubind -- ./a.out`");
-}
-
-void prepare_launcher(Launch& launch, const Invocation& call, Remarks& remarks) {
-  const std::string_view name = base_name(launch.path);
+void prepare_launcher(Launch& launch, const Invocation& call, const Target& target,
+                      Remarks& remarks) {
+  const std::string_view name = name_of(target.program);
   remarks.add(Severity::reason, Code{"job-launcher"}, name, " starts ranks, which the shim binds");
-  if (call.request.no_shim)
-    warn_if_nothing_binds(launch, remarks);
-  else
+  if (!call.request.no_shim)
     preload_shim(launch.environment, Severity::degraded, remarks);
+  else if (std::ranges::count(launch.command, "gpubind", base_name) == 0)
+    remarks.add(Severity::degraded, Code{"nothing-binds"},
+                "with --no-shim nothing binds the ranks that ", name,
+                " starts; put gpubind after the launcher, as in `mpirun gpubind -- ./a.out`");
   forward_variables(launch.command, launch.path, launch.environment);
 }
 
 // Binds this process, and fills in the launch. Under --dry-run it only prints.
-Remarks prepare(Launch& launch, const Invocation& call, const Occasion& occasion) {
+Remarks prepare(Launch& launch, const Invocation& call, const Target& target) {
   const Request& request = call.request;
-  const std::optional<Decision> decision = decide(call, occasion);
-  const Facts facts = decision ? decision->facts : facts_of(call, occasion);
-  // The ranks will say what is wrong with their own plans.
-  const bool provisional = decision && decision->provisional;
-  Remarks remarks = decision && !provisional ? own_remarks(*decision) : Remarks{};
+  const Program& program = target.program;
+  Remarks remarks;
+  std::optional<Decision> decision = decide(call, target, remarks);
+  // A launcher's ranks will say what is wrong with their own plans.
+  if (decision && (target.is_rank || target.role != Role::launcher))
+    remarks.add_all(own_remarks(*decision));
   // The ranks could only warn of a bad file, and by then the job would be running.
   if (!decision && !request.topology.empty())
-    load_machine(call, {.ask_drivers = false});
-  launch.environment =
-      decision ? bound_environment(call, *decision) : passing_environment(call, facts);
-  if (!decision || facts.has(Fact::starts_ranks))
-    prepare_launcher(launch, call, remarks);
+    load_machine(call.machine_source({.ask_drivers = false}));
+  launch.environment = decision ? bound_environment(call, target, *decision)
+                                : passing_environment(call, program.facts);
+  if (!decision || program.target_facts.has(Fact::starts_ranks))
+    prepare_launcher(launch, call, target, remarks);
   else if (!request.no_shim)
     preload_shim(launch.environment, Severity::note, remarks);
-  else if (provisional)
-    warn_if_nothing_binds(launch, remarks);
+  if (!program.unbound_launcher.empty())
+    remarks.add(Severity::degraded, Code{"preload-replaced"}, name_of(program),
+                " replaces LD_PRELOAD before it starts ", program.unbound_launcher,
+                ", so nothing binds the ranks; add to it instead, as in ",
+                "LD_PRELOAD=$LD_PRELOAD:libjemalloc.so");
 
   if (request.dry_run) {
     call.report(remarks);
     if (decision)
       print_own_placement(call, decision->plan);
     else
-      print_as_is(call, cat(base_name(launch.path), " starts the ranks, which the shim binds"));
+      print_as_is(call, cat(name_of(program), " starts the ranks, which the shim binds"));
   } else if (decision) {
-    bind_this_process(decision->plan, decision->request, decision->had_our_policy, remarks);
-  } else if (call.heritage.undone) {
-    const Given given = call.heritage.given_state();
-    unbind_this_process(given.cpus, given.our_policy && !call.heritage.outer);
+    bind_this_process(decision->plan, decision->request, decision->given.our_policy, remarks);
+    launch.lease = std::move(decision->lease.line);
+  } else if (call.earlier.undone) {
+    const Given given = call.earlier.given_state();
+    unbind_this_process(given.cpus, given.our_policy && !call.earlier.outer);
   }
   return remarks;
+}
+
+[[noreturn]] void start(Launch& launch) {
+  keep_lease(launch.lease);
+  become(launch.path, launch.command, launch.environment);
 }
 
 std::vector<const Setting*> new_flags(const Invocation& call) {
@@ -88,17 +98,18 @@ std::vector<const Setting*> new_flags(const Invocation& call) {
 }
 
 // Whether this process belongs to a bound rank whose plan stands.
-bool stays_bound(const Invocation& call, const Occasion& occasion) {
-  const Heritage& heritage = call.heritage;
-  if (heritage.standing != Standing::same || !heritage.record || heritage.record->rank < 0)
+bool stays_bound(const Invocation& call, Facts facts) {
+  const Earlier& earlier = call.earlier;
+  if (call.request.unbind || earlier.nesting != Nesting::same || !earlier.record ||
+      earlier.record->rank < 0)
     return false;
-  if (!heritage.undone) // an older gpubind left no way back
-    return !facts_of(call, occasion).has(Fact::starts_ranks);
+  if (!earlier.undone) // an older gpubind left no way back
+    return !facts.has(Fact::starts_ranks);
   return !call.request.dry_run && new_flags(call).empty() &&
-         (facts_of(call, occasion) & heritage.undone->awaited).empty();
+         (facts & earlier.undone->awaited).empty();
 }
 
-int pass_through_bound(const Invocation& call, const Record& record, Launch launch) {
+int pass_through_bound(const Invocation& call, const Record& record, const Launch& launch) {
   Remarks remarks;
   const std::string what = cat("rank ", record.rank, " is bound already, to CPUs ", record.cpus);
   remarks.add(Severity::reason, Code{"bound-already"}, what);
@@ -108,31 +119,23 @@ int pass_through_bound(const Invocation& call, const Record& record, Launch laun
                   what, "; give it to the first gpubind, or export ", flag->option->variable());
   call.report(remarks);
   if (!call.request.dry_run)
-    become(launch.path, std::move(launch.command), call.inherited);
+    become(launch.path, launch.command, call.inherited);
   print_as_is(call, what);
   return 0;
 }
 
 } // namespace
 
-Remarks own_remarks(const Decision& decision) {
-  const Plan& plan = decision.plan;
-  const Placement& own = plan.own();
-  Remarks remarks;
-  if (plan.own_row == 0 || decision.request.strict || decision.request.verbose)
-    remarks = plan.remarks;
-  remarks.add_all(own.remarks);
-  remarks.add(Severity::reason, Code{"placed"}, "GPUs ",
-              own.gpus.empty() ? "none" : join(own.gpus, ",", identify), ", CPUs ", own.cpus,
-              ", memory ", word_for(plan.memory), " ", own.memory_nodes);
-  return remarks;
+bool needs_new_plan(const Invocation& call, const Target& target) {
+  const std::optional<UndoRecord>& undone = call.earlier.undone;
+  return call.earlier.moved || (undone && !(target.program.facts & undone->awaited).empty());
 }
 
 bool must_be_met(const Invocation& call) {
   const bool named = std::ranges::any_of(call.settings, [](const Setting& setting) {
     return setting.option->reach == Reach::spent && setting.option != find_option("map");
   });
-  return call.request.strict || call.request.free_gpus || (named && call.heritage.commanded);
+  return call.request.strict || call.request.free_gpus || (named && call.earlier.commanded);
 }
 
 int run_command(Invocation& call) {
@@ -145,14 +148,14 @@ int run_command(Invocation& call) {
   Launch launch{words.empty() ? "" : find_program(words[0], call.environment),
                 {words.begin(), words.end()},
                 {}};
-  const Occasion occasion{.command = words, .path = launch.path, .pretends = call.request.dry_run};
-  if (const auto& record = call.heritage.record; record && stays_bound(call, occasion))
-    return pass_through_bound(call, *record, std::move(launch));
-  const Remarks remarks = prepare(launch, call, occasion);
+  const Target target = examine(call, words, launch.path);
+  if (stays_bound(call, target.program.facts))
+    return pass_through_bound(call, *call.earlier.record, launch);
+  const Remarks remarks = prepare(launch, call, target);
   if (call.request.dry_run)
     return 0;
   call.report(remarks);
-  become(launch.path, std::move(launch.command), launch.environment);
+  start(launch);
 }
 
 int resume_command(Arguments arguments) {
@@ -161,34 +164,33 @@ int resume_command(Arguments arguments) {
     fail("`gpubind resume` is for the shim to call; write `gpubind -- command`");
   const Words command = Words(words).subspan(1);
   // The shim found the program by this path, so it must not be searched for.
-  const Launch as_it_came{cat(contains(words[0], "/") ? "" : "./", words[0]),
-                          {command.begin(), command.end()},
-                          Environment(environ)};
-  Launch launch = as_it_came;
+  const auto as_it_came = [&] {
+    Launch launch{cat(contains(words[0], "/") ? "" : "./", words[0]),
+                  {command.begin(), command.end()},
+                  Environment(environ)};
+    launch.environment.unset(undo_variable); // or the shim would come back here for ever
+    return launch;
+  };
+  Launch launch = as_it_came();
   bool stops = false;
   try {
-    const Invocation call(std::move(arguments), as_it_came.environment);
+    const Invocation call(std::move(arguments), Environment(environ));
     stops = must_be_met(call);
-    const Occasion occasion{.command = command, .path = launch.path};
-    // If the shim has seen something that is not seen here, it would come back for ever.
-    const std::optional<UndoRecord>& earlier = call.heritage.undone;
-    if (!call.heritage.moved &&
-        (!earlier || (facts_of(call, occasion) & earlier->awaited).empty())) {
-      launch.environment.unset(undo_variable);
-      become(launch.path, std::move(launch.command), launch.environment);
+    const Target target = examine(call, command, launch.path);
+    // A new rank comes here to take its lease. Any other has heard the like from its first plan.
+    const bool is_new = call.earlier.nesting != Nesting::same && target.is_rank;
+    if (is_new || needs_new_plan(call, target)) {
+      const Remarks remarks = prepare(launch, call, target);
+      if (is_new || call.request.strict || call.request.verbose)
+        call.report(remarks);
     }
-    const Remarks remarks = prepare(launch, call, occasion);
-    // The first plan has said the like already.
-    if (call.request.strict || call.request.verbose)
-      call.report(remarks);
   } catch (const Error& error) {
     if (stops)
       throw;
     write_message(-1, "warning", cat(error.what(), " (the program runs as it is)"));
-    launch = as_it_came;
-    launch.environment.unset(undo_variable);
+    launch = as_it_came();
   }
-  become(launch.path, std::move(launch.command), launch.environment);
+  start(launch);
 }
 
 } // namespace gpubind

@@ -1,7 +1,6 @@
 // `gpubind selftest`: hands over to the program that is installed for it.
 
 #include "cli/commands.hpp"
-#include "common/build_config.hpp"
 #include "launch/exec.hpp"
 #include "os/files.hpp"
 #include "os/installed.hpp"
@@ -9,12 +8,8 @@
 namespace gpubind {
 
 int selftest_command(Invocation& call) {
-  const std::string self = read_link("/proc/self/exe");
+  const std::string self = own_program();
   std::string path = private_file("selftest");
-  // Where it is installed, the command that users run may be another file than this one.
-  const std::string command =
-      path.empty() ? ""
-                   : real_path(cat(directory_of(path), "/../", bindir_from_libdir, "/gpubind"));
   if (path.empty()) // as in a build directory
     path = real_path(directory_of(self) + "/selftest/selftest");
   if (path.empty())
@@ -22,9 +17,7 @@ int selftest_command(Invocation& call) {
   // The selftest is no rank, even in a job, and must see the node without the shim.
   Environment environment = call.inherited;
   environment.set("GPUBIND_DISABLE", "1");
-  become(path,
-         {path, call.request.json ? "json" : "text", command.empty() ? self : command,
-          cat(call.request.timeout)},
+  become(path, {path, call.request.json ? "json" : "text", self, cat(call.request.timeout)},
          environment);
 }
 

@@ -3,6 +3,7 @@
 #include "cli/commands.hpp"
 #include "cli/process_table.hpp"
 #include "os/files.hpp"
+#include "output/emit.hpp"
 #include "output/json.hpp"
 
 #include <thread>
@@ -52,7 +53,20 @@ std::string draw_leases(const std::vector<LeaseListing>& jobs, const Style& styl
   std::vector<TableRow> rows{{{"LEASE", "USER", "PID", "NAME", "GPUS", "SINCE"}}};
   for (const LeaseListing& job : jobs)
     rows.push_back(row_for(job));
-  return jobs.empty() ? "" : "\n" + draw_table(rows, style);
+  std::string text = jobs.empty() ? "" : "\n" + draw_table(rows, style);
+  for (const LeaseListing& job : jobs)
+    if (!job.command.empty())
+      text +=
+          hang(cat(job.entry.pid, " will run: "), printable(join(job.command, " ", shell_word)));
+  return text;
+}
+
+std::string draw_idle(const std::vector<IdleGpu>& idle) {
+  const auto describe = [](const IdleGpu& one) {
+    return cat(one.gpu->index,
+               one.free_bytes ? cat(" (", *one.free_bytes / mebibyte, " MiB free)") : "");
+  };
+  return idle.empty() ? "" : "\n" + hang("Idle GPUs: ", join(idle, ", ", describe));
 }
 
 } // namespace
@@ -60,7 +74,7 @@ std::string draw_leases(const std::vector<LeaseListing>& jobs, const Style& styl
 int status_command(Invocation& call) {
   const Request& request = call.request;
   const std::vector<pid_t> pids = parse_pids(call.arguments.operands);
-  const Machine machine = load_machine(call, {});
+  const Machine machine = load_machine(call.machine_source({}));
   const bool redraw = request.watch && !request.json && isatty(STDOUT_FILENO) == 1;
   const Style style = Style::for_stdout(call.environment);
   int status = 0;
@@ -68,11 +82,12 @@ int status_command(Invocation& call) {
     const Survey survey = survey_processes(machine, pids, std::chrono::seconds(request.timeout));
     const std::vector<Verdicts> verdicts = judge(machine, survey.processes);
     const std::vector<LeaseListing> leases = list_leases(machine);
+    const std::vector<IdleGpu> idle = list_idle_gpus(machine, leases, survey.gpu_users);
     print(cat(redraw ? "\033[H\033[2J" : "",
               request.json
-                  ? status_json(survey, verdicts, leases)
+                  ? status_json(survey, verdicts, leases, idle)
                   : draw_processes(survey, verdicts, style) + draw_findings(survey, verdicts) +
-                        hint_at_fix(verdicts) + draw_leases(leases, style)));
+                        hint_at_fix(verdicts) + draw_leases(leases, style) + draw_idle(idle)));
     status = all_sound(verdicts) ? status : 1;
     if (!request.watch || (!pids.empty() && verdicts.empty()))
       return status;

@@ -47,6 +47,10 @@ constexpr std::string_view take_field(std::string_view& rest, char separator) {
   return field;
 }
 
+constexpr bool contains(std::string_view text, std::string_view part) {
+  return text.find(part) != std::string_view::npos;
+}
+
 constexpr bool has_field(std::string_view list, std::string_view field, char separator = ',') {
   while (!list.empty())
     if (take_field(list, separator) == field)

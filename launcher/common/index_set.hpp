@@ -83,8 +83,12 @@ public:
     return total;
   }
   [[nodiscard]] bool empty() const { return next(0) == Capacity; }
-  [[nodiscard]] bool meets(const IndexSet& other) const { return !(*this & other).empty(); }
-  [[nodiscard]] bool within(const IndexSet& other) const { return (*this - other).empty(); }
+  [[nodiscard]] bool meets(const IndexSet& other) const {
+    return !std::ranges::equal(words_, other.words_, [](Word a, Word b) { return (a & b) == 0; });
+  }
+  [[nodiscard]] bool within(const IndexSet& other) const {
+    return std::ranges::equal(words_, other.words_, [](Word a, Word b) { return (a & ~b) == 0; });
+  }
   [[nodiscard]] Iterator begin() const { return {this, next(0)}; }
   [[nodiscard]] Iterator end() const { return {this, Capacity}; }
   [[nodiscard]] std::span<Word> words() { return words_; }

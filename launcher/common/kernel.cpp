@@ -3,6 +3,7 @@
 #include "common/chars.hpp"
 
 #include <cerrno>
+#include <ctime>
 #include <fcntl.h>
 #include <linux/mempolicy.h>
 #include <sys/syscall.h>
@@ -73,18 +74,27 @@ std::optional<NodeSet> get_allowed_nodes() {
   return nodes;
 }
 
-bool has_translating_iommu(std::string_view root, std::string_view pci) {
-  std::array<char, 512> buffer{};
-  Writer path(buffer);
-  path << root << "/sys/bus/pci/devices/" << pci << "/iommu_group";
-  if (access(path.c_str(), F_OK) != 0)
-    return false;
-  const int file = open((path << "/type").c_str(), O_RDONLY | O_CLOEXEC);
+std::string_view read_kernel_file(const char* path, std::span<char> buffer) {
+  const int file = open(path, O_RDONLY | O_CLOEXEC);
   if (file < 0)
-    return true;
-  const ssize_t size = read(file, buffer.data(), buffer.size());
+    return {};
+  size_t size = 0;
+  for (ssize_t count = 0; (count = read(file, buffer.data() + size, buffer.size() - size)) > 0;)
+    size += count;
   close(file);
-  return size <= 0 || trim({buffer.data(), static_cast<size_t>(size)}) != "identity";
+  return trim({buffer.data(), size});
+}
+
+uint64_t boot_fingerprint() {
+  std::array<char, 64> buffer{};
+  const std::string_view id = read_kernel_file("/proc/sys/kernel/random/boot_id", buffer);
+  return id.empty() ? 0 : fingerprint(id);
+}
+
+int64_t now() {
+  timespec time{};
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return time.tv_sec * second + time.tv_nsec;
 }
 
 } // namespace gpubind

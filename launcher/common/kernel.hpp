@@ -27,7 +27,15 @@ int clear_memory_policy();
 // The nodes that the cpuset allows, or nothing where the kernel will not tell.
 std::optional<NodeSet> get_allowed_nodes();
 
-// `root` is put in front of /sys. An IOMMU whose mode the kernel does not tell counts as one.
-bool has_translating_iommu(std::string_view root, std::string_view pci);
+// The trimmed start of a file in /proc or /sys; empty if it cannot be read.
+std::string_view read_kernel_file(const char* path, std::span<char> buffer);
+
+// Differs between machines, and after a reboot. 0 where /proc is not mounted.
+uint64_t boot_fingerprint();
+
+// Monotonic time, in nanoseconds.
+int64_t now();
+constexpr int64_t millisecond = 1'000'000;
+constexpr int64_t second = 1000 * millisecond;
 
 } // namespace gpubind

@@ -28,8 +28,8 @@ endif
 
 common_headers = declare_dependency(include_directories: include_directories('..'))
 common_sources = files(
-  'kernel.cpp', 'message.cpp', 'programs.cpp', 'rank.cpp', 'record.cpp', 'start.cpp',
-  'undo_record.cpp', 'wrappers.cpp',
+  'command_line.cpp', 'cuda_driver.cpp', 'kernel.cpp', 'message.cpp', 'peer_proof.cpp',
+  'program_file.cpp', 'programs.cpp', 'rank.cpp', 'record.cpp', 'undo_record.cpp',
 )
 common_code = static_library(
   'common',

@@ -7,7 +7,7 @@ namespace {
 
 using enum Fact;
 
-constexpr std::array<KnownProgram, 10> table{{
+constexpr std::array<KnownProgram, 16> table{{
     {"torchrun,deepspeed,torch.distributed.run,torch.distributed.launch,deepspeed.launcher.*,"
      "accelerate-launch,accelerate.commands.launch",
      {starts_ranks, counts_devices}},
@@ -22,6 +22,16 @@ constexpr std::array<KnownProgram, 10> table{{
     {"sh,bash,dash,zsh,ksh,csh,tcsh,fish", {shell}},
     // GROMACS stops if the variable and its flags disagree.
     {"gmx,gmx_*,mdrun,mdrun_*", {sets_threads}, "-nt,-ntomp,-ntmpi,-ntomp_pme"},
+    {"gmx,gmx_*,mdrun,mdrun_*", {counts_devices}, "-gpu_id,-gputasks"},
+    {"lmp,lmp_*,lammps*", {counts_devices}, "g N,gpus N,gpu N"},
+    {"julia,julia-*", {counts_devices}},
+    // Each picks the device whose number is the local rank, and checks it against the count.
+    {"libnccl.so*,librccl.so*,libnvshmem*,libkokkos*,libquda*", {counts_devices}},
+    {"all_reduce_perf*,all_gather_perf*,alltoall_perf*,broadcast_perf*,reduce_perf*,"
+     "reduce_scatter_perf*,sendrecv_perf*",
+     {counts_devices}},
+    {"apptainer,singularity,bwrap,docker,podman,podman-hpc,enroot,shifter,ch-run,sarus,udocker",
+     {hides_shim}},
     // Parts of libraries' file names, or with a slash, of their paths.
     {"taichi,quadrants,openmmcuda,pycuda/_driver", {opens_device_0}},
 }};
@@ -33,12 +43,23 @@ bool matches(std::string_view pattern, std::string_view name) {
   return name.starts_with(pattern);
 }
 
+bool has_argument(Words arguments, std::string_view wanted) {
+  while (!wanted.empty()) {
+    std::string_view number = take_field(wanted, ',');
+    const std::string_view word = take_field(number, ' ');
+    for (size_t i = 0; i < arguments.size(); ++i)
+      if (std::string_view argument = arguments[i];
+          take_field(argument, '=') == word &&
+          (number.empty() || (i + 1 < arguments.size() && parse_number(arguments[i + 1]) > 1)))
+        return true;
+  }
+  return false;
+}
+
 bool holds(const KnownProgram& row, std::string_view name, Words arguments) {
   for (std::string_view names = row.names; !names.empty();)
     if (matches(take_field(names, ','), name))
-      return row.only_with.empty() || std::ranges::any_of(arguments, [&](const char* word) {
-               return has_field(row.only_with, word);
-             });
+      return row.only_with.empty() || has_argument(arguments, row.only_with);
   return false;
 }
 
@@ -72,11 +93,14 @@ Facts facts_of_name(std::string_view name, Words arguments, std::string_view add
   for (const KnownProgram& row : table)
     if (holds(row, name, arguments))
       facts = facts | row.facts;
-  while (!added.empty())
-    if (std::string_view row = take_field(added, ','); matches(take_field(row, '='), name))
-      while (!row.empty())
-        if (const auto fact = parse_mode<Fact>(take_field(row, '+')))
+  while (!added.empty()) {
+    std::string_view words = take_field(added, ',');
+    std::string_view only_with = take_field(words, '=');
+    if (holds({take_field(only_with, ':'), {}, only_with}, name, arguments))
+      while (!words.empty())
+        if (const auto fact = parse_mode<Fact>(take_field(words, '+')))
           facts = facts | Facts{*fact};
+  }
   return facts - Facts{opens_device_0};
 }
 

@@ -14,10 +14,12 @@ enum class Fact {
   daemon,         // a scheduler starts it as a task, but it serves the whole node
   shell,
   opens_device_0, // a library that ignores the device that the program chose
+  hides_shim,     // what it starts may not load the shim, as in a container
 };
 
 constexpr std::string_view words_of(Fact /*unused*/) {
-  return "counts-devices|sets-threads|starts-ranks|schedules|daemon|shell|opens-device-0";
+  return "counts-devices|sets-threads|starts-ranks|schedules|daemon|shell|opens-device-0|hides-"
+         "shim";
 }
 
 class Facts {
@@ -39,20 +41,31 @@ public:
 
 // One row of the table. Lists are separated by commas.
 struct KnownProgram {
-  std::string_view names; // file names or Python modules; a final `*` stands for any ending
+  // File names, Python modules, or libraries that a program links. A final `*` is any ending.
+  std::string_view names;
   Facts facts;
-  std::string_view only_with = {}; // the row holds only if one of these is among the arguments
+  // The row holds only if one of these is among the arguments. `g N` is `g` and a number above 1.
+  std::string_view only_with = {};
 };
 
 std::span<const KnownProgram> known_programs();
 
 using Words = std::span<const char* const>;
 
-// The facts of a program called `name`. `added` extends the table: `NAME=FACT+FACT,NAME=FACT`.
+// The facts of a program called `name`. `added` extends the table: `NAME=FACT,NAME:ARGUMENT=FACT`.
 Facts facts_of_name(std::string_view name, Words arguments, std::string_view added);
 
 // The facts of the process that `command` starts: an interpreter's, and those of its script.
 Facts facts_of_command(Words command, std::string_view added);
+
+// The names under which gpubind starts itself as a helper.
+constexpr std::string_view lease_helper_name = "gpubind-lease";
+constexpr std::string_view library_helper_name = "gpubind-library";
+
+inline bool is_gpubind(std::string_view program) {
+  const std::string_view name = base_name(program);
+  return name == "gpubind" || name == lease_helper_name || name == library_helper_name;
+}
 
 bool is_python(std::string_view program);
 

@@ -23,6 +23,14 @@ constexpr std::array<JobLauncher, 9> launchers{{
      "SLURM_JOB_ID,SLURM_STEP_ID", "slurmstepd"},
 }};
 
+constexpr std::array<Scheduler, 4> schedulers{{
+    {"SLURM_JOB_ID,SLURM_STEP_ID", "SLURM_JOB_ID", "SLURM_STEP_GPUS,SLURM_JOB_GPUS",
+     "SLURM_TASK_PID,SLURM_STEP_GPUS,SLURM_JOB_GPUS"},
+    {"PBS_JOBID", "PBS_JOBID", "PBS_JOBID", "PBS_JOBCOOKIE"},
+    {"LSB_JOBID", "LSB_JOBID", "LSB_JOBID", "LSB_JOBFILENAME"},
+    {"FLUX_JOB_ID", "FLUX_URI,FLUX_JOB_ID", "FLUX_JOB_ID", "FLUX_KVS_NAMESPACE"},
+}};
+
 std::string_view first_set(Variables variables, std::string_view names) {
   while (!names.empty())
     if (const auto name = take_field(names, ','); !variables.text(name).empty())
@@ -100,6 +108,15 @@ void write_mark(Writer& out, const Rank& rank) {
 
 std::span<const JobLauncher> job_launchers() {
   return launchers;
+}
+
+uint64_t scheduler_values(Variables variables, std::string_view Scheduler::*column) {
+  uint64_t values = 0;
+  for (const Scheduler& scheduler : schedulers)
+    for (std::string_view names = scheduler.*column; !names.empty();)
+      if (const auto name = take_field(names, ','), value = variables.text(name); !value.empty())
+        values = fingerprint(value, fingerprint(name, values));
+  return values;
 }
 
 Rank read_rank(const JobLauncher& launcher, Variables variables) {

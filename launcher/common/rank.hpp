@@ -19,6 +19,17 @@ struct JobLauncher {
   std::string_view daemons;        // the names of the process that starts the ranks
 };
 
+// One row for each scheduler. Each field lists variables.
+struct Scheduler {
+  std::string_view ids;         // of the job, and of a step that has CPUs and GPUs of its own
+  std::string_view allocation;  // set wherever the scheduler has granted the CPUs
+  std::string_view gpus;        // set where the visible list is the scheduler's
+  std::string_view start_marks; // set anew by its daemon for each job or task that it starts
+};
+
+// A fingerprint of the values of one column's variables; 0 if none is set.
+uint64_t scheduler_values(Variables variables, std::string_view Scheduler::*column);
+
 struct Rank {
   const JobLauncher* launcher = nullptr; // null: the process is no rank
   int local = 0;
@@ -37,8 +48,9 @@ std::span<const JobLauncher> job_launchers();
 // What one launcher's variables say.
 Rank read_rank(const JobLauncher& launcher, Variables variables);
 
-// False for a rank that a `seen` list has with the same numbers: gpubind has dealt with it in an
-// ancestor. False too for a LOCAL_RANK that only repeats another launcher's number.
+// A rank's children inherit its variables, but are no further ranks. So a record lists the ranks
+// that the variables showed when it was written, as `seen`, and a rank in that list is not new.
+// Nor is a LOCAL_RANK that only repeats another launcher's number.
 bool is_new_rank(const Rank& rank, Variables variables, std::string_view seen,
                  std::string_view also_seen = {});
 

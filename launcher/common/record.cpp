@@ -1,9 +1,9 @@
 #include "common/record.hpp"
 
+#include "common/fields.hpp"
+
 namespace gpubind {
 namespace {
-
-constexpr std::string_view version = "v1";
 
 template <class R, class Visit>
 void for_each_field(R& record, Visit visit) {
@@ -19,6 +19,7 @@ void for_each_field(R& record, Visit visit) {
   visit("uuids", record.uuids);
   visit("names", record.names);
   visit("taken", record.taken);
+  visit("leased", record.leased);
   visit("unset-memory", record.drops_memory_policy);
   visit("defaults", record.defaults);
   visit("view", record.view);
@@ -38,52 +39,15 @@ void for_each_field(R& record, Visit visit) {
   visit("verbose", record.verbose);
 }
 
-template <class T>
-std::optional<T> parse_field(std::string_view text) {
-  if constexpr (Mode<T>)
-    return parse_mode<T>(text);
-  else if constexpr (std::same_as<T, bool>)
-    return parse_switch(text);
-  else if constexpr (std::integral<T>)
-    return parse_number<T>(text);
-  else if constexpr (std::same_as<T, std::string_view>)
-    return text;
-  else
-    return T::parse(text);
-}
-
 } // namespace
 
 void write_record(Writer& out, const Record& record) {
-  out << version;
-  for_each_field(record, [&]<class T>(std::string_view key, const T& value) {
-    out << ";" << key << "=";
-    if constexpr (Mode<T>)
-      out << word_for(value);
-    else if constexpr (std::same_as<T, bool>)
-      out << (value ? "1" : "0");
-    else
-      out << value;
-  });
+  write_fields(out, [&](auto visit) { for_each_field(record, visit); });
 }
 
 bool parse_record(std::string_view text, Record& record) {
-  if (take_field(text, ';') != version || text.empty())
-    return false;
-  bool valid = true;
-  while (valid && !text.empty()) {
-    std::string_view value = take_field(text, ';');
-    const std::string_view key = take_field(value, '=');
-    for_each_field(record, [&]<class T>(std::string_view name, T& field) {
-      if (name != key)
-        return;
-      const auto parsed = parse_field<T>(value);
-      valid = parsed.has_value();
-      if (parsed)
-        field = *parsed;
-    });
-  }
-  return valid && record.home >= 0 && record.visible_count >= 0;
+  return parse_fields(text, [&](auto visit) { for_each_field(record, visit); }) &&
+         record.home >= 0 && record.visible_count >= 0;
 }
 
 std::optional<Record> parse_record(std::string_view text) {

@@ -1,7 +1,4 @@
 // GPUBIND_STATE: what a bound process tells its shim and its descendants.
-//
-// The text is `v1;key=value;key=value`. Readers skip keys that they do not know, so keys may be
-// added within a version.
 #pragma once
 
 #include "common/index_set.hpp"
@@ -15,9 +12,9 @@ constexpr std::string_view record_variable = "GPUBIND_STATE";
 constexpr size_t max_record_size = size_t{120} * 1024;
 
 // `gpubind record` answers the shim with the changes to its environment: `NAME=value` to set and
-// `NAME` to unset, each ended by a NUL, and a further NUL after the last. If it fails under
-// --strict, it answers this instead.
-constexpr std::string_view stop_answer = "stop";
+// `NAME` to unset, each ended by a NUL, and a further NUL after the last. Or with one of these:
+constexpr std::string_view stop_answer = "stop";     // it has failed, and the program must not run
+constexpr std::string_view resume_answer = "resume"; // the process is to become `gpubind resume`
 
 // The views point into the text that the record was parsed from. Lists are separated by commas.
 struct Record {
@@ -37,6 +34,7 @@ struct Record {
   std::string_view uuids;           // of the same GPUs; empty if any is unknown
   std::string_view names;           // of the same GPUs, as the visible list spells them
   std::string_view taken;           // PCI addresses of the other ranks' GPUs
+  std::string_view leased;          // PCI addresses of the GPUs that the job has leased
   std::string_view defaults;        // `NAME:fingerprint` of each variable that an inner rank drops
 
   // What it sees.

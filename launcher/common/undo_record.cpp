@@ -1,88 +1,71 @@
 #include "common/undo_record.hpp"
 
+#include "common/fields.hpp"
+#include "common/kernel.hpp"
+#include "common/rank.hpp"
+
 #include <sys/utsname.h>
 
 namespace gpubind {
 namespace {
 
-constexpr std::string_view version = "v1";
-constexpr std::string_view undo_key = "undo="; // comes last, and may hold any character
+template <class R, class Visit>
+void for_each_field(R& record, Visit visit) {
+  visit("host", record.host);
+  visit("boot", record.boot);
+  visit("allocation", record.allocation);
+  visit("start", record.start);
+  visit("head", record.head);
+  visit("commanded", record.commanded);
+  visit("leased", record.leased);
+  visit("lease", record.lease);
+  visit("facts", record.facts.bits);
+  visit("awaited", record.awaited.bits);
+  visit("programs", record.programs);
+  visit("seen", record.seen);
+  visit("cpus", record.cpus);
+  visit("bound", record.bound);
+  visit("gpus", record.gpus);
+  visit("picked", record.picked);
+  visit("spent", record.spent);
+  visit(last_key, record.undo);
+}
 
-template <class G, class Visit>
-void for_each_field(G& grant, Visit visit) {
-  visit("host", grant.host);
-  visit("allocation", grant.allocation);
-  visit("head", grant.head);
-  visit("commanded", grant.commanded);
-  visit("leased", grant.leased);
-  visit("facts", grant.facts.bits);
-  visit("awaited", grant.awaited.bits);
-  visit("programs", grant.programs);
-  visit("seen", grant.seen);
-  visit("cpus", grant.cpus);
-  visit("bound", grant.bound);
-  visit("gpus", grant.gpus);
-  visit("picked", grant.picked);
-  visit("spent", grant.spent);
+uint64_t host_fingerprint() {
+  utsname system{};
+  uname(&system);
+  return fingerprint(system.nodename);
 }
 
 } // namespace
 
-void write_undo_record(Writer& out, const UndoRecord& grant) {
-  out << version << ";";
-  for_each_field(grant, [&]<class T>(std::string_view key, const T& value) {
-    if (value == T{})
-      return;
-    if constexpr (std::same_as<T, bool>)
-      out << key << "=1;";
-    else
-      out << key << "=" << value << ";";
-  });
-  out << undo_key << grant.undo;
+void write_undo_record(Writer& out, const UndoRecord& record) {
+  write_fields(out, [&](auto visit) { for_each_field(record, visit); });
 }
 
-std::optional<UndoRecord> parse_undo_record(std::string_view text) {
-  if (take_field(text, ';') != version)
-    return std::nullopt;
-  UndoRecord grant;
-  while (!text.starts_with(undo_key)) {
-    if (text.empty())
-      return std::nullopt;
-    std::string_view value = take_field(text, ';');
-    const std::string_view key = take_field(value, '=');
-    for_each_field(grant, [&]<class T>(std::string_view name, T& field) {
-      if (name != key)
-        return;
-      if constexpr (std::same_as<T, bool>)
-        field = value == "1";
-      else if constexpr (std::integral<T>)
-        field = parse_number<T>(value).value_or(0);
-      else
-        field = value;
-    });
-  }
-  text.remove_prefix(undo_key.size());
-  grant.undo = text;
-  return grant;
+std::optional<UndoRecord> read_undo_record(Variables variables) {
+  UndoRecord record;
+  const bool valid = parse_fields(variables.get(undo_variable).value_or(""),
+                                  [&](auto visit) { for_each_field(record, visit); });
+  return valid ? std::optional(record) : std::nullopt;
 }
 
-void mark_place(UndoRecord& grant, Variables variables) {
-  utsname system{};
-  uname(&system);
-  grant.host = fingerprint(system.nodename);
-  grant.allocation = 0;
-  // A step within an allocation is granted CPUs and GPUs of its own.
-  for (const char* name :
-       {"SLURM_JOB_ID", "SLURM_STEP_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID"})
-    if (const std::string_view value = variables.text(name); !value.empty())
-      grant.allocation = fingerprint(value, fingerprint(name, grant.allocation));
+void mark_place(UndoRecord& record, Variables variables) {
+  record.host = host_fingerprint();
+  record.boot = boot_fingerprint();
+  record.allocation = scheduler_values(variables, &Scheduler::ids);
+  record.start = scheduler_values(variables, &Scheduler::start_marks);
 }
 
-bool holds_here(const UndoRecord& grant, Variables variables) {
-  UndoRecord here;
-  mark_place(here, variables);
-  // Programs unset the scheduler's variables to hide it from their libraries.
-  return here.host == grant.host && (here.allocation == 0 || here.allocation == grant.allocation);
+bool holds_here(const UndoRecord& record, Variables variables) {
+  // A container may have a host name of its own, but it runs on the same kernel.
+  if (record.host != host_fingerprint())
+    if (const uint64_t boot = boot_fingerprint(); boot != 0 && boot != record.boot)
+      return false;
+  // Programs unset a scheduler's job id, or make one up, to steer their libraries.
+  const uint64_t allocation = scheduler_values(variables, &Scheduler::ids);
+  return allocation == 0 || allocation == record.allocation ||
+         scheduler_values(variables, &Scheduler::start_marks) == record.start;
 }
 
 } // namespace gpubind

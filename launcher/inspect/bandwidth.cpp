@@ -22,20 +22,25 @@ double seconds_of(const std::function<void()>& work) {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
+cuda::Pointer allocate_buffer() {
+  cuda::Pointer buffer = 0;
+  call(api.allocate, &buffer, buffer_size);
+  return buffer;
+}
+
 // The median of several copies, in GB/s.
-std::string speed_of(const Cuda& cuda, const std::function<void()>& copy) {
+std::string speed_of(const std::function<void()>& copy) {
   std::array<double, 7> seconds{};
   for (double& one : seconds)
     one = seconds_of([&] {
       copy();
-      cuda.call("cuCtxSynchronize");
+      call(api.synchronize);
     });
   std::ranges::sort(seconds);
   return one_decimal(buffer_size / seconds[seconds.size() / 2] / 1e9);
 }
 
-Measurements measure(const std::function<void(const Cuda&, const Send&)>& work,
-                     std::chrono::seconds limit) {
+Measurements measure(const std::function<void(const Send&)>& work, std::chrono::seconds limit) {
   const ChildResult result = run_probe(work, limit);
   if (!result.error.empty())
     fail(result.error);
@@ -47,53 +52,52 @@ Measurements measure(const std::function<void(const Cuda&, const Send&)>& work,
   return rows;
 }
 
-void send_host_copies(const Cuda& cuda, const Send& send, const Machine& machine, int node) {
+void send_host_copies(const Send& send, const Machine& machine, int node) {
   void* host = nullptr;
-  for (const int device : cuda.devices()) {
-    cuda.enter(device);
+  for (const int device : cuda_devices()) {
+    enter(device);
     if (constexpr unsigned portable = 1; host == nullptr) {
-      cuda.call("cuMemHostAlloc", &host, buffer_size, portable);
+      call(api.allocate_host, &host, buffer_size, portable);
       std::memset(host, 1, buffer_size);
     }
-    const Cuda::Pointer buffer = cuda.allocate(buffer_size);
-    const PciAddress address = cuda.address_of(device);
+    const cuda::Pointer buffer = allocate_buffer();
+    const PciAddress address = address_of(device);
     const bool near = std::ranges::any_of(machine.gpus, [&](const Gpu& gpu) {
       return gpu.pci.address == address && machine.nodes_of(gpu.pci.near).has(node);
     });
     send(cat(address, "\t", node, "\t", near ? "near" : "far", "\t",
-             speed_of(cuda, [&] { cuda.call("cuMemcpyHtoD_v2", buffer, host, buffer_size); }), "\t",
-             speed_of(cuda, [&] { cuda.call("cuMemcpyDtoH_v2", host, buffer, buffer_size); }),
-             "\n"));
-    cuda.call("cuMemFree_v2", buffer);
+             speed_of([&] { call(api.upload_now, buffer, host, buffer_size); }), "\t",
+             speed_of([&] { call(api.download_now, host, buffer, buffer_size); }), "\n"));
+    call(api.free, buffer);
   }
 }
 
-void send_peer_access(const Cuda& cuda, const Send& send) {
-  const std::vector<int> devices = cuda.devices();
-  if (devices.size() < 2 || !cuda.can_reach(devices[0], devices[1]))
+void send_peer_access(const Send& send) {
+  const std::vector<int> devices = cuda_devices();
+  if (devices.size() < 2 || !can_reach(devices[0], devices[1]))
     return;
-  std::vector<Cuda::Context> contexts;
-  std::vector<Cuda::Pointer> buffers;
+  std::vector<cuda::Context> contexts;
+  std::vector<cuda::Pointer> buffers;
   for (const int device : devices) {
-    contexts.push_back(cuda.enter(device));
-    buffers.push_back(cuda.allocate(buffer_size));
+    contexts.push_back(enter(device));
+    buffers.push_back(allocate_buffer());
   }
   const auto copy = [&] {
-    cuda.call("cuMemcpyPeer", buffers[1], contexts[1], buffers[0], contexts[0], buffer_size);
+    call(api.copy_peer_now, buffers[1], contexts[1], buffers[0], contexts[0], buffer_size);
   };
   const auto enable_among = [&](size_t count) {
-    for (Cuda::Context from : std::span(contexts).first(count)) {
-      cuda.call("cuCtxSetCurrent", from);
-      for (Cuda::Context to : std::span(contexts).first(count))
-        cuda.attempt("cuCtxEnablePeerAccess", to,
-                     0U); // refused for itself and for pairs with no link
+    for (cuda::Context from : std::span(contexts).first(count)) {
+      call(api.set_current, from);
+      for (cuda::Context to : std::span(contexts).first(count))
+        api.enable_peer(to,
+                        0U); // refused for itself and for pairs with no link
     }
-    cuda.call("cuCtxSetCurrent", contexts[0]);
+    call(api.set_current, contexts[0]);
   };
-  cuda.call("cuCtxSetCurrent", contexts[0]);
-  send(cat("GPU 0 to 1, staged\t", speed_of(cuda, copy), " GB/s\n"));
+  call(api.set_current, contexts[0]);
+  send(cat("GPU 0 to 1, staged\t", speed_of(copy), " GB/s\n"));
   const double one_pair = seconds_of([&] { enable_among(2); });
-  send(cat("GPU 0 to 1, direct\t", speed_of(cuda, copy), " GB/s\n"));
+  send(cat("GPU 0 to 1, direct\t", speed_of(copy), " GB/s\n"));
   const double the_rest = seconds_of([&] { enable_among(contexts.size()); });
   send(cat("enabling one pair\t", one_decimal(one_pair * 1e3), " ms\nenabling all pairs\t",
            one_decimal((one_pair + the_rest) * 1e3), " ms\n"));
@@ -107,11 +111,11 @@ Measurements measure_host_copies(const Machine& machine, const Job& job,
   const NodeSet nodes = machine.nodes_of(job.cpus);
   for (const int node : nodes& job.memory.nodes.value_or(nodes)) {
     const Measurements rows = measure(
-        [&](const Cuda& cuda, const Send& send) {
+        [&](const Send& send) {
           // Where a container refuses the policy, first touch from these CPUs has the same effect.
           set_affinity(machine.cpus_of_node(node) & job.cpus);
           set_memory_policy(MemoryMode::bind, {node});
-          send_host_copies(cuda, send, machine, node);
+          send_host_copies(send, machine, node);
         },
         limit);
     all.insert(all.end(), rows.begin(), rows.end());

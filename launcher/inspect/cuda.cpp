@@ -1,6 +1,6 @@
 #include "inspect/cuda.hpp"
 
-#include "os/files.hpp"
+#include "os/library.hpp"
 
 #include <cstdlib>
 #include <cstring>
@@ -51,61 +51,65 @@ void give_up_privileges() {
 
 } // namespace
 
-Cuda::Cuda() : library_("libcuda.so.1", "install the NVIDIA driver's libraries") {}
-
-std::string Cuda::path() const {
-  Dl_info info{};
-  dladdr(reinterpret_cast<void*>(library_.get<int()>("cuDriverGetVersion")), &info);
-  return real_path(info.dli_fname != nullptr ? info.dli_fname : "");
+void load_cuda() {
+  static const Library library("libcuda.so.1", "install the NVIDIA driver's libraries");
+  driver::resolve([](const char* symbol) { return library.find<void>(symbol); });
 }
 
-std::vector<int> Cuda::devices() const {
-  call("cuInit", 0U);
-  int count = 0;
-  call("cuDeviceGetCount", &count);
-  std::vector<int> handles(count);
-  for (int ordinal = 0; ordinal < count; ++ordinal)
-    call("cuDeviceGet", &handles[ordinal], ordinal);
-  return handles;
-}
-
-PciAddress Cuda::address_of(int device) const {
-  std::array<char, 32> text{};
-  call("cuDeviceGetPCIBusId", text.data(), static_cast<int>(text.size()), device);
-  return PciAddress::parse(text.data()).value_or(PciAddress{});
-}
-
-bool Cuda::can_reach(int device, int peer) const {
-  int can = 0;
-  call("cuDeviceCanAccessPeer", &can, device, peer);
-  return can != 0;
-}
-
-Cuda::Context Cuda::enter(int device) const {
-  Context context = nullptr;
-  call("cuDevicePrimaryCtxRetain", &context, device);
-  call("cuCtxSetCurrent", context);
-  return context;
-}
-
-Cuda::Pointer Cuda::allocate(size_t bytes) const {
-  Pointer pointer = 0;
-  call("cuMemAlloc_v2", &pointer, bytes);
-  return pointer;
-}
-
-std::string Cuda::explain(int error) {
+std::string explain_cuda_error(cuda::Result error) {
   const auto* known = std::ranges::find(explanations, error, &Explanation::error);
   return cat("error ", error, ": ",
              (known != explanations.end() ? *known : explanations.back()).text);
 }
 
-ChildResult run_probe(const std::function<void(const Cuda&, const Send&)>& work,
-                      std::chrono::seconds limit) {
+std::vector<cuda::Device> cuda_devices() {
+  call(api.init, 0);
+  int count = 0;
+  call(api.device_count, &count);
+  std::vector<cuda::Device> devices(count);
+  for (int ordinal = 0; ordinal < count; ++ordinal)
+    call(api.device_at, &devices[ordinal], ordinal);
+  return devices;
+}
+
+PciAddress address_of(cuda::Device device) {
+  return PciAddress::parse(driver::BusId(device).text()).value_or(PciAddress{});
+}
+
+bool can_reach(cuda::Device device, cuda::Device peer) {
+  int can = 0;
+  call(api.can_access_peer, &can, device, peer);
+  return can != 0;
+}
+
+cuda::Context enter(cuda::Device device) {
+  cuda::Context context = nullptr;
+  call(api.retain_primary, &context, device);
+  call(api.set_current, context);
+  return context;
+}
+
+cuda::Pointer upload(const std::vector<uint32_t>& words) {
+  cuda::Pointer buffer = 0;
+  call(api.allocate, &buffer, std::span(words).size_bytes());
+  call(api.upload_now, buffer, words.data(), std::span(words).size_bytes());
+  call(api.synchronize);
+  return buffer;
+}
+
+std::vector<uint32_t> download(cuda::Pointer buffer, size_t words) {
+  std::vector<uint32_t> found(words);
+  call(api.synchronize);
+  call(api.download_now, found.data(), buffer, std::span(found).size_bytes());
+  return found;
+}
+
+ChildResult run_probe(const std::function<void(const Send&)>& work, std::chrono::seconds limit) {
   ChildResult result = run_in_child(
       [&](const Send& send) {
         give_up_privileges();
-        work(Cuda(), send);
+        load_cuda();
+        work(send);
       },
       limit);
   if (result.end == ChildResult::End::timed_out)

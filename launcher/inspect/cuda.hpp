@@ -1,50 +1,40 @@
-// The CUDA driver, for probes. Only `doctor` and `bandwidth` use it, and only in a child.
+// The CUDA driver, for checks and measurements. It is loaded only in a child.
 #pragma once
 
+#include "common/cuda_driver.hpp"
 #include "os/child.hpp"
-#include "os/library.hpp"
+#include "planner/error.hpp"
 #include "planner/pci.hpp"
 
 namespace gpubind {
 
-class Cuda {
-public:
-  using Context = void*;
-  using Pointer = unsigned long long;
+using driver::api;
 
-  Cuda();
+// Fills in `api`, or fails.
+void load_cuda();
 
-  // The arguments must have the function's exact types. An error is thrown with its explanation.
-  template <class... Arguments>
-  void call(const char* function, Arguments... arguments) const {
-    if (const int error = attempt(function, arguments...))
-      fail(function, " gives ", explain(error));
-  }
+// `error 803: likely cause; cure`
+std::string explain_cuda_error(cuda::Result error);
 
-  template <class... Arguments>
-  int attempt(const char* function, Arguments... arguments) const {
-    return library_.get<int(Arguments...)>(function)(arguments...);
-  }
+template <class Function, class... Arguments>
+void call(const Function& function, Arguments... arguments) {
+  if (const cuda::Result error = function(arguments...))
+    fail(function.name.load(), " gives ", explain_cuda_error(error));
+}
 
-  // The file that was loaded, with links resolved.
-  [[nodiscard]] std::string path() const;
+// Initialises the driver.
+std::vector<cuda::Device> cuda_devices();
+PciAddress address_of(cuda::Device device);
+bool can_reach(cuda::Device device, cuda::Device peer);
 
-  // Initialises the driver.
-  [[nodiscard]] std::vector<int> devices() const;
-  [[nodiscard]] PciAddress address_of(int device) const;
-  [[nodiscard]] bool can_reach(int device, int peer) const;
-  Context enter(int device) const; // NOLINT(modernize-use-nodiscard): it also makes it current
-  [[nodiscard]] Pointer allocate(size_t bytes) const;
+// Makes the device's primary context current.
+cuda::Context enter(cuda::Device device);
 
-  // `error 803: likely cause; cure`
-  static std::string explain(int error);
-
-private:
-  Library library_;
-};
+// Copies into new memory of the current context, and back.
+cuda::Pointer upload(const std::vector<uint32_t>& words);
+std::vector<uint32_t> download(cuda::Pointer buffer, size_t words);
 
 // Runs `work` in a child that cannot change the node. A crash or a hang is put into `error`.
-ChildResult run_probe(const std::function<void(const Cuda&, const Send&)>& work,
-                      std::chrono::seconds limit);
+ChildResult run_probe(const std::function<void(const Send&)>& work, std::chrono::seconds limit);
 
 } // namespace gpubind

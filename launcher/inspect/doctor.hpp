@@ -26,4 +26,8 @@ std::vector<Check> check_node(const Machine& machine, const Job& job, const std:
 std::vector<Check> check_cuda(const Machine& machine, const Job& job, const std::string& root,
                               std::chrono::seconds limit);
 
+// Checks the bytes of direct copies between GPUs, which an IOMMU or ACS can corrupt. Nothing if all
+// are right.
+std::optional<Check> check_peer_copies(std::chrono::seconds limit);
+
 } // namespace gpubind

@@ -2,11 +2,11 @@
 
 #include "inspect/cuda.hpp"
 #include "inspect/doctor.hpp"
-#include "inspect/peer_copies.hpp"
 #include "machine/nvml.hpp"
 #include "os/files.hpp"
 #include "os/process.hpp"
 
+#include <dlfcn.h>
 #include <numeric>
 
 namespace gpubind {
@@ -26,17 +26,18 @@ struct Overview {
   std::string error;
 };
 
-void send_overview(const Cuda& cuda, const Send& send) {
-  constexpr int compute_mode_attribute = 20;
-  send(cuda.path() + "\n");
-  const std::vector<int> devices = cuda.devices();
+void send_overview(const Send& send) {
+  Dl_info library{};
+  dladdr(api.version.address, &library);
+  send(real_path(library.dli_fname != nullptr ? library.dli_fname : "") + "\n");
+  const std::vector<int> devices = cuda_devices();
   for (const int device : devices) {
     int mode = 0;
-    cuda.call("cuDeviceGetAttribute", &mode, compute_mode_attribute, device);
+    call(api.device_attribute, &mode, cuda::attribute_compute_mode, device);
     const auto reach = [&](int peer) {
-      return peer == device ? '-' : cuda.can_reach(device, peer) ? '1' : '0';
+      return peer == device ? '-' : can_reach(device, peer) ? '1' : '0';
     };
-    send(cat(cuda.address_of(device), " ", mode, " ", join(devices, "", reach), "\n"));
+    send(cat(address_of(device), " ", mode, " ", join(devices, "", reach), "\n"));
   }
 }
 
@@ -97,16 +98,11 @@ Check check_start(const Job& job, const Overview& overview) {
   return {"cuda", Health::ok, cat("it starts and sees ", count_of(overview.devices.size(), "GPU"))};
 }
 
-void copy_and_compare(const Cuda& cuda, size_t ordinal) {
+void copy_and_compare(size_t ordinal) {
   std::vector<uint32_t> sent(size_t{64} * 1024);
-  std::vector<uint32_t> received(sent.size());
   std::iota(sent.begin(), sent.end(), 1);
-  const size_t bytes = std::span(sent).size_bytes();
-  cuda.enter(cuda.devices().at(ordinal));
-  const Cuda::Pointer buffer = cuda.allocate(bytes);
-  cuda.call("cuMemcpyHtoD_v2", buffer, static_cast<const void*>(sent.data()), bytes);
-  cuda.call("cuMemcpyDtoH_v2", static_cast<void*>(received.data()), buffer, bytes);
-  if (sent != received)
+  enter(cuda_devices().at(ordinal));
+  if (download(upload(sent), sent.size()) != sent)
     fail("a copy came back with wrong bytes; drain the node and test the GPU's memory");
 }
 
@@ -114,8 +110,7 @@ Check check_context(size_t ordinal, const CudaDevice& device, bool in_use,
                     std::chrono::seconds limit) {
   if (device.mode == ComputeMode::exclusive && in_use)
     return {"context", Health::skip, cat(device.address, " is exclusive and in use")};
-  const ChildResult result =
-      run_probe([&](const Cuda& cuda, const Send&) { copy_and_compare(cuda, ordinal); }, limit);
+  const ChildResult result = run_probe([&](const Send&) { copy_and_compare(ordinal); }, limit);
   if (!result.error.empty())
     return {"context", Health::fail, cat(device.address, ": ", result.error)};
   return {"context", Health::ok, cat(device.address, " takes a context and a copy")};
@@ -153,16 +148,12 @@ Check check_users(const std::vector<CudaDevice>& devices, const GpuUsers& found,
           cat("another user has ", join(strangers, ", "), "; have it ended, or use --gpus free")};
 }
 
-Check check_peers(const std::vector<CudaDevice>& devices, bool usable, const std::string& root,
-                  std::chrono::seconds limit) {
+Check check_peers(const std::vector<CudaDevice>& devices, bool usable, std::chrono::seconds limit) {
   if (devices.size() < 2)
     return {"peers", Health::skip, "there is only one GPU"};
   const std::string matrix = join(devices, " ", &CudaDevice::peers);
-  const PeerCopies copies = usable ? try_peer_copies(root, limit * devices.size()) : PeerCopies{};
-  if (!copies.failure.empty())
-    return {"peers", Health::fail, copies.failure};
-  if (!copies.untried.empty())
-    return {"peers", Health::warn, copies.untried};
+  if (const auto fault = usable ? check_peer_copies(limit * devices.size()) : std::nullopt)
+    return *fault;
   // Sockets often part the GPUs into islands. A GPU with no peer at all is the odd case.
   if (std::ranges::all_of(devices, [](const CudaDevice& d) { return contains(d.peers, "1"); }))
     return {"peers", Health::ok,
@@ -193,7 +184,7 @@ std::vector<Check> check_cuda(const Machine& machine, const Job& job, const std:
   }
   checks.insert(checks.end(),
                 {check_modes(overview.devices), check_users(overview.devices, found, job),
-                 check_peers(overview.devices, usable, root, limit)});
+                 check_peers(overview.devices, usable, limit)});
   return checks;
 }
 

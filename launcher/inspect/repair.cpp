@@ -1,13 +1,85 @@
 #include "inspect/repair.hpp"
 
-#include "inspect/limits.hpp"
+#include "common/move.hpp"
+#include "common/rank.hpp"
 #include "inspect/pages.hpp"
-#include "inspect/threads.hpp"
+#include "os/cgroup.hpp"
 #include "os/files.hpp"
 #include "os/process.hpp"
 
+#include <cstring>
+#include <set>
+
 namespace gpubind {
 namespace {
+
+bool is_one_core(const Machine& machine, const CpuSet& cpus) {
+  return std::ranges::any_of(machine.cores, [&](const Core& core) {
+    return std::ranges::all_of(cpus,
+                               [&](int cpu) { return std::ranges::count(core.cpus, cpu) > 0; });
+  });
+}
+
+bool asks_openmp_to_pin(pid_t pid) {
+  const Environment environment = read_environment(pid).value_or(Environment());
+  if (environment.has("OMP_PROC_BIND"))
+    return parse_switch(environment.text("OMP_PROC_BIND")) != false;
+  return environment.has("OMP_PLACES") || environment.has("GOMP_CPU_AFFINITY") ||
+         contains(environment.text("KMP_AFFINITY"), "compact") ||
+         contains(environment.text("KMP_AFFINITY"), "scatter");
+}
+
+// The mask of the threads that the program has not pinned; nothing if it has pinned them all.
+// Threads inherit their masks, so the main thread's is that of all that nobody has touched, unless
+// the others show that the main thread was pinned too.
+std::optional<CpuSet> floating_mask(const Machine& machine, const Observed& process) {
+  const CpuSet& main = process.threads[0].cpus;
+  const CpuSet all = process.cpus();
+  const auto count = [&](const CpuSet& cpus) {
+    return std::ranges::count(process.threads, cpus, &Thread::cpus);
+  };
+  if (main == process.planned_cpus)
+    return main;
+  if (count(all) > count(main))
+    return all;
+  std::set<int> places; // the first CPU of each, apart from the main thread's
+  for (const Thread& thread : process.threads)
+    if (!thread.cpus.meets(main))
+      places.insert(*thread.cpus.begin());
+  const bool one_for_each_core = places.size() > 1 && is_one_core(machine, main);
+  if (one_for_each_core || (!places.empty() && asks_openmp_to_pin(process.pid)))
+    return std::nullopt;
+  return main;
+}
+
+// Where a scheduler uses no cgroups, a job's mask is all that keeps it off the cores of others.
+bool shares_node_under_scheduler(const Machine& machine, pid_t pid) {
+  const Environment environment = read_environment(pid).value_or(Environment());
+  if (environment.has("SLURM_JOB_ID"))
+    return parse_number(environment.text("SLURM_CPUS_ON_NODE")) < machine.cpus().count();
+  return scheduler_values(environment.variables(), &Scheduler::ids) != 0;
+}
+
+struct Limits {
+  CpuSet cpus;
+  NodeSet nodes;
+};
+
+// What a process may be moved to: its cpuset, and no more than its job was given.
+Limits read_limits(const Machine& machine, const Observed& process) {
+  const CpuSet all = machine.cpus();
+  CpuSet cpus = read_cpuset(process.pid).value_or(all);
+  if (!process.pool.empty())
+    cpus &= process.pool | process.planned_cpus;
+  else if (all.within(cpus) && shares_node_under_scheduler(machine, process.pid))
+    cpus = process.cpus();
+  const auto isolated = CpuSet::parse(read_attribute("/sys/devices/system/cpu/isolated"));
+  cpus -= isolated.value_or(CpuSet{}) - process.cpus() - process.planned_cpus;
+
+  const std::string status = read_attribute(process_path(process.pid, "status"));
+  const std::string_view nodes = value_after(status, "Mems_allowed_list:");
+  return {cpus, nodes.empty() ? machine.nodes_of(all) : NodeSet::parse(nodes).value_or(NodeSet{})};
+}
 
 // Mends one process, and keeps `process` up to date with what it does or would do.
 class Repairer {
@@ -17,7 +89,7 @@ public:
 
   Changes mend(const Progress& progress) {
     if (verdicts_.has("piled-gpu") || verdicts_.has("stray-context") ||
-        verdicts_.has("stray-rendering"))
+        verdicts_.has("stray-rendering") || verdicts_.has("outside-lease"))
       note("a running process cannot be moved to another GPU");
     const bool far_threads =
         verdicts_.has("far-cpus") || verdicts_.has("piled-cpus") || verdicts_.has("escaped-thread");
@@ -50,22 +122,24 @@ private:
     const std::optional<CpuSet> floating = floating_mask(machine_, process_);
     const bool misplaced = verdicts_.has("far-cpus") || verdicts_.has("piled-cpus");
     // A thread that is allowed more than the others has escaped, and is not pinned.
-    const auto floats = [&](const Thread& thread) {
-      return floating && floating->within(thread.cpus);
-    };
-    const auto moves = [&](const Thread& thread) {
-      return floats(thread) && thread.cpus != to && (misplaced || !thread.cpus.within(to));
+    const auto floats = [&](const CpuSet& cpus) { return floating && floating->within(cpus); };
+    const auto moves = [&](const CpuSet& cpus) {
+      return floats(cpus) && cpus != to && (misplaced || !cpus.within(to));
     };
     changes_.threads_pinned = std::ranges::count_if(process_.threads, [&](const Thread& thread) {
-      return !floats(thread) && !thread.cpus.within(verdicts_.home);
+      return !floats(thread.cpus) && !thread.cpus.within(verdicts_.home);
     });
     if (changes_.threads_pinned > 0)
       note("left ", count_of(changes_.threads_pinned, "thread"), " where the program pinned ",
            changes_.threads_pinned == 1 ? "it" : "them");
-    changes_.threads_moved = dry_run_ ? std::ranges::count_if(process_.threads, moves)
-                                      : move_threads(process_.pid, to, moves);
+    const Moved moved = dry_run_ ? Moved{} : move_threads(process_.pid, to, moves);
+    if (moved.error != 0)
+      fail("its threads cannot be moved: ", std::strerror(moved.error),
+           moved.error == EPERM ? "; run this as its user or as root" : "; check its cpuset");
+    changes_.threads_moved =
+        dry_run_ ? std::ranges::count_if(process_.threads, moves, &Thread::cpus) : moved.count;
     for (Thread& thread : process_.threads)
-      thread.cpus = moves(thread) ? to : thread.cpus;
+      thread.cpus = moves(thread.cpus) ? to : thread.cpus;
   }
 
   void mend_pages(const NodeSet& allowed, const Progress& progress) {

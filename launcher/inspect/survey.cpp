@@ -1,6 +1,6 @@
 #include "inspect/survey.hpp"
 
-#include "common/kernel.hpp"
+#include "common/move.hpp"
 #include "common/record.hpp"
 #include "job/visible.hpp"
 #include "lease/gpu_users.hpp"
@@ -18,9 +18,9 @@ const Gpu* gpu_at(const Machine& machine, const std::optional<PciAddress>& addre
   return found == machine.gpus.end() ? nullptr : &*found;
 }
 
-std::vector<const Gpu*> planned_gpus(const Machine& machine, const Record& record) {
+std::vector<const Gpu*> gpus_at(const Machine& machine, std::string_view addresses) {
   std::vector<const Gpu*> gpus;
-  for (const std::string_view address : split(record.gpus, ','))
+  for (const std::string_view address : split(addresses, ','))
     if (const Gpu* gpu = gpu_at(machine, PciAddress::parse(address)))
       gpus.push_back(gpu);
   return gpus;
@@ -49,12 +49,14 @@ void read_identity(Observed& process, const Machine& machine, bool must_assume) 
   }
   std::vector<const Gpu*> expected;
   const auto record = parse_record(environment->text(record_variable));
-  if (record)
+  if (record) {
     process.pool = record->pool;
+    process.leased_gpus = gpus_at(machine, record->leased);
+  }
   if (record && record->rank >= 0 && !record->cpus.empty()) {
     process.rank = LocalRank{record->rank};
     process.planned_cpus = record->cpus;
-    expected = process.planned_gpus = planned_gpus(machine, *record);
+    expected = process.planned_gpus = gpus_at(machine, record->gpus);
   } else if (must_assume) {
     expected = only_visible_gpu(machine, *environment);
   }
@@ -65,10 +67,10 @@ void read_identity(Observed& process, const Machine& machine, bool must_assume) 
 }
 
 std::optional<Observed> observe(pid_t pid, const Machine& machine, const GpuUsers& found) {
-  const auto basics = read_process(pid);
-  if (!basics || basics->ended)
+  const Process basics = read_process(pid);
+  if (!basics.alive)
     return std::nullopt;
-  Observed process{pid, basics->name};
+  Observed process{pid, basics.name};
   process.threads = read_threads(pid);
   if (process.threads.empty())
     return std::nullopt;
@@ -113,18 +115,16 @@ CpuSet Observed::cpus() const {
 
 std::vector<Thread> read_threads(pid_t pid) {
   std::vector<Thread> threads;
-  for (const std::string& name : list_directory(process_path(pid, "task"))) {
-    const pid_t id = parse_number(name).value_or(pid);
-    if (const CpuSet cpus = get_affinity(id); !cpus.empty())
-      threads.insert(id == pid ? threads.begin() : threads.end(), {id, cpus});
-  }
+  for_each_thread(pid, [&](pid_t id, const CpuSet& cpus) {
+    threads.insert(id == pid ? threads.begin() : threads.end(), {id, cpus});
+  });
   return threads;
 }
 
 Survey survey_processes(const Machine& machine, std::vector<pid_t> pids,
                         std::chrono::seconds limit) {
   Survey survey;
-  GpuUsers found = job_users(machine, limit);
+  GpuUsers& found = survey.gpu_users = job_users(machine, limit);
   std::ranges::sort(found.users, [](const GpuUser& a, const GpuUser& b) {
     return std::tie(b.bytes, a.gpu) < std::tie(a.bytes, b.gpu);
   });

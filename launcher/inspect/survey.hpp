@@ -1,6 +1,7 @@
 // Where running processes really are, read from /proc and NVML.
 #pragma once
 
+#include "machine/nvml.hpp"
 #include "os/memory_map.hpp"
 #include "planner/job.hpp"
 
@@ -29,6 +30,7 @@ struct Observed {
   CpuSet pool = {};
   CpuSet planned_cpus = {};
   std::vector<const Gpu*> planned_gpus = {};
+  std::vector<const Gpu*> leased_gpus = {}; // by its job
 
   [[nodiscard]] CpuSet cpus() const;
   [[nodiscard]] const Gpu* planned_gpu() const {
@@ -39,6 +41,7 @@ struct Observed {
 struct Survey {
   std::vector<Observed> processes;
   std::vector<std::string> notes;
+  GpuUsers gpu_users; // of all users
 };
 
 // The living threads of a process, the main one first.

@@ -37,6 +37,7 @@ public:
     check_memory();
     check_gpus();
     check_rendering();
+    check_lease();
     check_overlap();
     check_threads();
     return std::move(verdicts_);
@@ -142,6 +143,13 @@ private:
             cat("it has a context on ", name_of(gpu), ", which belongs to ", name_of(owners)),
             "use `gpubind --view own`, or --steer the library that opens that device");
     }
+  }
+
+  void check_lease() {
+    for (const Gpu* gpu : process_.gpus)
+      if (!process_.leased_gpus.empty() && std::ranges::count(process_.leased_gpus, gpu) == 0)
+        add("outside-lease", cat("it uses ", name_of(gpu), ", which its job has not leased"),
+            "start it again, and leave CUDA_VISIBLE_DEVICES as gpubind sets it");
   }
 
   void check_rendering() {

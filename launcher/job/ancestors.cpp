@@ -1,6 +1,7 @@
 #include "job/ancestors.hpp"
 
 #include "common/programs.hpp"
+#include "os/child.hpp"
 #include "os/files.hpp"
 #include "planner/text.hpp"
 
@@ -15,11 +16,8 @@ bool is_daemon_of(const Rank& rank, const Ancestor& ancestor) {
   // DeepSpeed and `python -m torch.distributed.run` go by other names.
   if (rank.launcher->kind != LauncherKind::torch)
     return false;
-  const std::string line = read_attribute(process_path(ancestor.process.pid, "cmdline"));
-  std::vector<const char*> words;
-  for (const std::string_view word : split(line, '\0'))
-    words.push_back(word.data());
-  const Facts facts = facts_of_command(words, "");
+  const std::vector<std::string> command = read_command(ancestor.process.pid);
+  const Facts facts = facts_of_command(Words(argv_of(command)).first(command.size()), "");
   return facts.has(Fact::starts_ranks) && facts.has(Fact::counts_devices);
 }
 
@@ -44,12 +42,12 @@ Ancestors Ancestors::starting_at(pid_t parent) {
 
 const Ancestor* Ancestors::at(size_t depth) {
   while (known_.size() <= std::min(depth, max_depth) && next_ > 0) {
-    const auto process = read_process(next_);
-    if (!process) // `hidepid` hides other users' processes
+    const Process process = read_process(next_);
+    if (process.pid == 0) // `hidepid` hides other users' processes
       whole_ = false;
     else
-      known_.push_back({*process, read_environment(next_)});
-    next_ = process ? process->parent : 0;
+      known_.push_back({process, read_environment(next_)});
+    next_ = process.parent;
   }
   return depth < known_.size() ? &known_[depth] : nullptr;
 }

@@ -21,8 +21,7 @@ std::vector<std::string_view> changed_lists(const Job& job, const Environment& a
 // `mpirun -x NAME=2,3`, `-genv NAME 2,3` and `env NAME=2,3` give all ranks the same list, unless
 // a colon starts the command of other ranks.
 bool gives_it_to_all(const Process& launcher, std::string_view name, std::string_view value) {
-  const std::string line = read_attribute(process_path(launcher.pid, "cmdline"), 16 * mebibyte);
-  const std::string text = cat(replace_all(line, {"\0", 1}, " "), " ");
+  const std::string text = join(read_command(launcher.pid), " ") + " ";
   return !contains(text, " : ") && std::ranges::any_of(std::array{"=", " "}, [&](const char* sign) {
     return contains(text, cat(name, sign, value, " "));
   });

@@ -27,13 +27,13 @@ Ranges parse_ranges(std::string_view list) {
 }
 
 std::string ask_flux(const Environment& job, std::vector<std::string> words) {
-  const ProgramFile flux = search_program("flux", job);
-  if (!flux.executable || !job.has("FLUX_URI") || !job.has("FLUX_JOB_ID"))
+  const std::string flux = search_program("flux", job);
+  if (flux.empty() || !job.has("FLUX_URI") || !job.has("FLUX_JOB_ID"))
     return "";
   Environment environment = job;
   environment.unset("LD_PRELOAD");
-  words.insert(words.begin(), flux.path);
-  return read_output(words, environment, std::chrono::seconds(30));
+  words.insert(words.begin(), flux);
+  return join(run_program(words, environment, std::chrono::seconds(30)).lines, "\n");
 }
 
 std::optional<std::vector<int>> ask_flux_for_gpus(const Environment& environment) {

@@ -34,8 +34,7 @@ bool may_choose_cpus(std::string_view option) {
 
 // Version 5 hands on nothing, so only mpirun's own node can tell, from mpirun's command line.
 bool version_5_chose_freely(const Environment& environment, pid_t daemon) {
-  const std::string line = read_attribute(process_path(daemon, "cmdline"), 16 * mebibyte);
-  const auto words = split(line, '\0');
+  const std::vector<std::string> words = read_command(daemon);
   const auto variables = read_environment(daemon);
   if (words.empty() || base_name(words[0]) != "prterun" || !variables)
     return false;

@@ -1,21 +1,15 @@
 #include "job/program.hpp"
 
+#include "common/command_line.hpp"
+#include "common/program_file.hpp"
+#include "os/child.hpp"
 #include "os/files.hpp"
 #include "planner/error.hpp"
 
-#include <fcntl.h>
 #include <sys/stat.h>
 
 namespace gpubind {
 namespace {
-
-// The start of a `#!` script; empty for any other file.
-std::string read_script(const std::string& path, size_t size) {
-  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  std::string text(size, '\0');
-  text.resize(file ? std::max<ssize_t>(read(file.get(), text.data(), size), 0) : 0);
-  return text.starts_with("#!") ? text : "";
-}
 
 std::string cure_for_missing(std::string_view name) {
   if (name.find('=') < name.find('/'))
@@ -28,87 +22,151 @@ std::string cure_for_missing(std::string_view name) {
   return contains(name, "/") ? "check the name" : "check the name and PATH, or give its path";
 }
 
-} // namespace
-
-Facts facts_of_words(Words command, std::string_view added) {
-  Facts facts;
-  for (size_t i = 1; i < command.size(); ++i) {
-    const std::string_view word = command[i];
-    const std::string_view before = command[i - 1];
-    // A word after `--option` is taken for its value.
-    if (before.starts_with("--") && before != "--" && !contains(before, "="))
-      continue;
-    if (word.ends_with(".py"))
-      facts = facts | Facts{Fact::counts_devices};
-    else if (i + 1 < command.size() && !word.starts_with('-'))
-      facts = facts | facts_of_command(command.subspan(i), added);
-  }
-  return facts;
+bool is_executable(const std::string& path) {
+  struct stat status {};
+  return stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode) &&
+         access(path.c_str(), X_OK) == 0;
 }
 
-ProgramFile search_program(std::string_view name, const Environment& environment) {
-  const bool is_path = contains(name, "/");
-  const std::string search =
-      is_path ? ":" : cat(environment.get("PATH").value_or("/bin:/usr/bin"), ":");
+// A guess may only give, so these are the only facts that are taken from words.
+constexpr Facts giving{Fact::counts_devices, Fact::sets_threads};
+
+Facts facts_of_ending(std::string_view word) {
+  return word.ends_with(".py") || word.ends_with(".jl") ? Facts{Fact::counts_devices} : Facts{};
+}
+
+// As in `profiler -o out python train.py`. A word after `--option` is taken for its value.
+Facts facts_of_arguments(Words command, std::string_view added) {
+  Facts facts;
+  for (size_t i = 1; i + 1 < command.size(); ++i)
+    if (const std::string_view before = command[i - 1];
+        command[i][0] != '-' &&
+        (!before.starts_with("--") || before == "--" || contains(before, "=")))
+      facts = facts | facts_of_command(command.subspan(i), added);
+  return facts & giving;
+}
+
+// Looks for a program that counts devices among words that the shim will never see run.
+class WordSearch {
+public:
+  WordSearch(const Environment& environment, std::string_view added)
+      : environment_(environment), added_(added) {}
+
+  Facts in_words(Words words) {
+    Facts facts;
+    bool after_binary = false; // `./solver input.py` runs no Python
+    for (size_t i = 0; i < words.size(); ++i) {
+      const std::string path = search_program(words[i], environment_);
+      const bool runs = is_executable(path);
+      if (!path.empty() && exists(path + "/"))
+        continue; // a folder, such as /opt/python
+      const ProgramFile file(words.subspan(i), runs ? path.c_str() : nullptr);
+      facts = facts | (file.facts(added_) & giving) | in_script(file.script());
+      if (!after_binary)
+        facts = facts | facts_of_ending(words[i]);
+      after_binary = after_binary || (file.is_binary() &&
+                                      behind_wrappers(words.subspan(i)).size() == words.size() - i);
+    }
+    return facts;
+  }
+
+  Facts in_script(std::string_view text) {
+    Facts facts;
+    if (text.empty() || --scripts_left_ < 0)
+      return facts;
+    std::vector<std::vector<std::string>> commands;
+    for (ScriptWord word; take_word(text, word);)
+      (word.before.empty() || commands.empty() ? commands.emplace_back() : commands.back())
+          .emplace_back(word.text);
+    for (const std::vector<std::string>& command : commands)
+      facts = facts | in_words(Words(argv_of(command)).first(command.size()));
+    return facts;
+  }
+
+private:
+  const Environment& environment_;
+  std::string_view added_;
+  int scripts_left_ = 4;
+};
+
+std::string find_unbound_launcher(std::string_view script, std::string_view added) {
+  bool for_good = false;     // exported
+  bool this_command = false; // set in front of one command
+  for (ScriptWord word; take_word(script, word);) {
+    this_command = (this_command && !word.before.empty()) || word.drops_shim();
+    if (word.text.starts_with("LD_PRELOAD") && has_field("export,unset,setenv", word.before))
+      for_good = word.drops_shim();
+    if (contains(word.rest, "gpubind") || base_name(word.text) == "gpubind")
+      return "";
+    if ((for_good || this_command) && facts_of_name(word.text, {}, added).has(Fact::starts_ranks))
+      return std::string(word.text);
+  }
+  return "";
+}
+
+} // namespace
+
+std::string search_program(std::string_view name, const Environment& environment) {
+  if (contains(name, "/"))
+    return exists(std::string(name)) ? std::string(name) : "";
+  const std::string search = cat(environment.get("PATH").value_or("/bin:/usr/bin"), ":");
   std::string refused;
   for (const std::string_view directory : split(search, ':')) {
-    std::string path =
-        is_path ? std::string(name) : cat(directory.empty() ? "." : directory, "/", name);
+    std::string path = cat(directory.empty() ? "." : directory, "/", name);
     struct stat status {};
-    if (name.empty() || stat(path.c_str(), &status) != 0)
+    if (stat(path.c_str(), &status) != 0 || S_ISDIR(status.st_mode))
       continue;
     if (S_ISREG(status.st_mode) && access(path.c_str(), X_OK) == 0)
-      return {path, true};
-    if (is_path || !S_ISDIR(status.st_mode))
-      refused = path;
+      return path;
+    refused = path;
   }
-  return {refused, false};
+  return refused;
 }
 
 std::string find_program(std::string_view name, const Environment& environment) {
-  const ProgramFile file = search_program(name, environment);
-  if (file.executable)
-    return file.path;
-  if (!file.path.empty())
-    throw Error(cat("cannot run ", quote(file.path), ": it is not an executable file; check the ",
+  std::string path = search_program(name, environment);
+  if (path.empty())
+    throw Error(cat("command ", quote(name), " not found; ", cure_for_missing(name)),
+                exit_not_found);
+  if (!is_executable(path))
+    throw Error(cat("cannot run ", quote(path), ": it is not an executable file; check the ",
                     "name, or use chmod +x"),
                 exit_cannot_run);
-  throw Error(cat("command ", quote(name), " not found; ", cure_for_missing(name)), exit_not_found);
+  return path;
 }
 
-Facts foresee_facts(Words command, const std::string& path, std::string_view added) {
-  const std::string script = read_script(path, 256);
-  const std::string_view line = std::string_view(script).substr(0, script.find('\n'));
-  const bool python =
-      !line.empty() && std::ranges::any_of(split(trim(line.substr(2)), ' '), is_python);
-  return (facts_of_words(command, added) & Facts{Fact::counts_devices, Fact::sets_threads}) |
-         (python ? Facts{Fact::counts_devices} : Facts{});
-}
-
-bool script_names_launcher(const std::string& path, std::string_view added) {
-  std::string text = read_script(path, size_t{64} * 1024);
-  std::ranges::replace_if(
-      text,
-      [](char c) {
-        return is_space(c) || contains("\"'(;", {&c, 1});
-      },
-      '\0');
-  std::vector<const char*> words;
-  for (const std::string_view word : split(text, '\0'))
-    if (!word.empty())
-      words.push_back(word.data());
-  return facts_of_words(words, added).has(Fact::starts_ranks);
-}
-
-bool is_interactive(Words shell) {
-  bool asked = false;
-  for (const std::string_view word : shell.subspan(1)) {
-    const bool letters = word.starts_with('-') && !word.starts_with("--");
-    if (!word.starts_with('-') || (letters && contains(word, "c")))
-      return false;
-    asked = asked || (letters && contains(word, "i"));
+Program read_program(Words command, const std::string& path, const Environment& environment,
+                     std::string_view added, bool has_shim) {
+  Program program;
+  if (command.empty())
+    return program;
+  const Words target = program.target = behind_wrappers(command);
+  const bool wrapped = target.size() < command.size();
+  const std::string target_path = wrapped ? search_program(target[0], environment) : path;
+  const ProgramFile file(target, target_path.c_str());
+  program.target_facts = facts_of_command(target, added);
+  program.is_script = file.is_script();
+  if (program.target_facts.has(Fact::shell)) {
+    const ShellCall call = read_shell_call(target.subspan(1));
+    program.interactive =
+        call.operand == nullptr && (call.interactive || isatty(STDIN_FILENO) != 0);
   }
-  return asked || isatty(STDIN_FILENO) != 0;
+  program.facts = wrapped ? ProgramFile(command, path.c_str()).facts(added) : file.facts(added);
+  if (program.target_facts.has(Fact::starts_ranks))
+    return program;
+
+  Facts foreseen = facts_of_ending(target[0]) | facts_of_arguments(target, added);
+  if (wrapped)
+    foreseen = foreseen | file.facts(added);
+  if (!has_shim || (program.facts | foreseen).has(Fact::hides_shim)) {
+    WordSearch search(environment, added);
+    const bool passes_words_on = !file.is_binary() || program.target_facts.has(Fact::hides_shim);
+    foreseen = foreseen | search.in_script(file.script()) |
+               search.in_words(passes_words_on ? target.subspan(1) : Words{});
+    program.unbound_launcher = has_shim ? find_unbound_launcher(file.script(), added) : "";
+  }
+  program.facts = program.facts | (foreseen & giving);
+  return program;
 }
 
 } // namespace gpubind

@@ -6,28 +6,25 @@
 
 namespace gpubind {
 
-struct ProgramFile {
-  std::string path; // empty: there is none
-  bool executable = false;
-};
-
-// Searches PATH as execvp does.
-ProgramFile search_program(std::string_view name, const Environment& environment);
+// Searches PATH as execvp does. Empty if there is no such file.
+std::string search_program(std::string_view name, const Environment& environment);
 
 // The same, but fails with status 127 or 126, as a shell would.
 std::string find_program(std::string_view name, const Environment& environment);
 
-// The facts of the program that the command will come to run, as far as its words and its `#!`
-// line show. The shim corrects a miss when that program starts. `added` extends the table.
-Facts foresee_facts(Words command, const std::string& path, std::string_view added);
+struct Program {
+  Facts facts;                       // its own, and those foreseen for what it will start
+  Words target = {};                 // its command without wrappers such as `timeout`
+  Facts target_facts;                // by that name alone
+  bool is_script = false;            // the target is a file that some interpreter reads
+  bool interactive = false;          // the target is a shell that reads from a person
+  std::string unbound_launcher = {}; // one that its script starts after it has dropped the shim
+};
 
-// The facts of the words after the first that may be programs, as `time` would run them.
-Facts facts_of_words(Words command, std::string_view added);
-
-// Whether the file is a script, and a job launcher is among its words.
-bool script_names_launcher(const std::string& path, std::string_view added);
-
-// Whether a shell that is started so reads its commands from a person.
-bool is_interactive(Words shell);
+// `path` is that of `command[0]`, and `added` extends the table of programs. The shim corrects a
+// plan when a program starts that was not foreseen. Where it will be missing, every word is looked
+// into, and so are the scripts that the words name.
+Program read_program(Words command, const std::string& path, const Environment& environment,
+                     std::string_view added, bool has_shim);
 
 } // namespace gpubind

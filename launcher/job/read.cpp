@@ -30,11 +30,6 @@ void keep_outer_share(GpuAllowance& gpus, const Record& outer) {
       }) > 0;
 }
 
-bool in_allocation(const Environment& environment) {
-  return std::ranges::any_of(std::array{"SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_URI"},
-                             [&](const char* name) { return environment.has(name); });
-}
-
 // A launcher that does not tell how many tasks it started may have started this one alone.
 void keep_what_was_given(Job& job, LauncherKind kind) {
   if (kind == LauncherKind::manual || kind == LauncherKind::torch)
@@ -152,7 +147,8 @@ Job read_job(const Machine& machine, const Environment& environment, const Reque
   Job job;
   job.environment = environment;
   job.cpus = here ? source.given.cpus : machine.cpus();
-  job.cpus_granted = in_allocation(environment) && !machine.cpus().within(job.cpus);
+  job.cpus_granted = scheduler_values(environment.variables(), &Scheduler::allocation) != 0 &&
+                     !machine.cpus().within(job.cpus);
   if (here)
     job.memory = read_memory(request, source.given);
   note_ignored_variables(job);
@@ -187,17 +183,9 @@ Job read_job(const Machine& machine, const Environment& environment, const Reque
 }
 
 Job read_job(const Machine& machine, const Environment& environment, const Request& request,
-             const Rank& rank, const std::optional<Record>& outer) {
+             const Rank& rank) {
   Ancestors ancestors = Ancestors::starting_at(getppid());
-  return read_job(machine, environment, request, {rank, outer, read_given_state(), ancestors});
-}
-
-Job imagine_job(const Machine& machine, const Environment& environment, const Request& request,
-                int ranks) {
-  Ancestors none({}, false);
-  Job job = read_job(machine, environment, request, {{}, {}, read_given_state(), none, ranks});
-  job.program.counts_devices = expects_local_rank(job, {}, none);
-  return job;
+  return read_job(machine, environment, request, {rank, {}, read_given_state(), ancestors});
 }
 
 bool expects_local_rank(const Job& job, const Rank& rank, Ancestors& ancestors) {

@@ -40,11 +40,9 @@ struct JobSource {
 Job read_job(const Machine& machine, const Environment& environment, const Request& request,
              const JobSource& source);
 
-// The same for this process as it is, and for a job that is only thought of.
+// The same for this process as it is.
 Job read_job(const Machine& machine, const Environment& environment, const Request& request,
-             const Rank& rank, const std::optional<Record>& outer);
-Job imagine_job(const Machine& machine, const Environment& environment, const Request& request,
-                int ranks);
+             const Rank& rank = {});
 
 // Whether LOCAL_RANK was set for this rank, which tells that its program will pick that device.
 bool expects_local_rank(const Job& job, const Rank& rank, Ancestors& ancestors);

@@ -1,31 +1,11 @@
 #include "launch/decision.hpp"
 
-#include "common/wrappers.hpp"
-#include "job/program.hpp"
 #include "launch/picked_gpus.hpp"
-#include "lease/job_lease.hpp"
-#include "machine/drivers.hpp"
 #include "os/cgroup.hpp"
 #include "planner/steps.hpp"
 
-#include <unistd.h>
-
 namespace gpubind {
 namespace {
-
-enum class Role {
-  program,   // gets its share, as a rank or as the head of a job
-  launcher,  // gets the share of all the ranks that it will start
-  bystander, // keeps all that it has
-};
-
-struct Subject {
-  Rank rank = {};
-  Role role = Role::program;
-  Facts facts = {};
-  bool may_start_ranks = false;
-  std::optional<int> imagined_ranks = {};
-};
 
 // The options that shape one rank's share are left for the ranks.
 void leave_shares_to_ranks(Request& request, Role role) {
@@ -49,166 +29,204 @@ void leave_shares_to_ranks(Request& request, Role role) {
   static_cast<Policy&>(request) = std::move(whole);
 }
 
-// Returns false if the lease is left to the ranks.
-bool lease(Decision& decision, const Invocation& call, const Occasion& occasion,
-           const Subject& subject) {
-  const Heritage& heritage = call.heritage;
-  const bool launched = subject.rank && subject.rank.launcher->kind != LauncherKind::manual &&
-                        !has_no_launcher(subject.rank, call.ancestors);
-  const auto starter = launched ? find_starter(subject.rank, call.ancestors) : std::nullopt;
-  const Claimant claimant{
-      .process = occasion.process > 0 ? occasion.process : getpid(),
-      .launcher = starter ? call.ancestors.at(starter->depth)->process.pid : 0,
-      .job = subject.rank.job,
-      .starts_ranks = subject.may_start_ranks,
-      .pretends = occasion.pretends,
-      .inherits = (heritage.undone && heritage.undone->leased) ||
-                  (heritage.outer_grant && heritage.outer_grant->leased),
-      .through_scheduler = (subject.facts | facts_of_words(occasion.command, call.request.programs))
-                               .has(Fact::schedules),
-      .root = call.root()};
-  return lease_gpus(decision.job, decision.request, *decision.machine, claimant);
-}
-
-void read_program(Job& job, const Invocation& call, const Subject& subject) {
+Decision read_job_of(const Target& target, const Invocation& call, const Machine& machine,
+                     std::optional<int> imagined_ranks = {}) {
+  Decision decision;
+  Job& job = decision.job;
+  decision.request = call.request;
+  decision.given = call.earlier.given_state();
+  // Open MPI and Slurm give each rank a mask of its own. The job has all of those.
+  if (const auto& record = call.earlier.record; call.request.unbind && record) {
+    decision.given.cpus |= record->pool;
+    decision.given.chosen_cpus.reset();
+  }
+  job = read_job(machine, call.environment, call.request,
+                 {target.rank, call.earlier.outer, decision.given, call.ancestors, imagined_ranks});
+  const Facts facts = target.program.facts;
   job.program.counts_devices =
-      subject.role == Role::program && (subject.facts.has(Fact::counts_devices) ||
-                                        expects_local_rank(job, subject.rank, call.ancestors));
-  job.program.sets_threads = subject.facts.has(Fact::sets_threads);
-  if (job.rank && (!subject.imagined_ranks || call.request.topology.empty()) &&
+      (target.role == Role::rank || target.role == Role::program) &&
+      (facts.has(Fact::counts_devices) || expects_local_rank(job, target.rank, call.ancestors));
+  job.program.sets_threads = facts.has(Fact::sets_threads);
+  if (job.rank && (!imagined_ranks || call.request.topology.empty()) &&
       !job.environment.has("OMP_NUM_THREADS"))
     job.cpu_quota = read_cpu_quota(call.root());
+  if (target.role != Role::bystander)
+    keep_picked_gpus(job, decision.request, call, machine);
+  return decision;
 }
 
-std::optional<Decision> place_subject(const Invocation& call, const Occasion& occasion,
-                                      const Subject& subject, const MachineNeeds& needs) {
-  Decision decision;
-  decision.machine = std::make_unique<Machine>(load_machine(call, needs));
-  Machine& machine = *decision.machine;
-  Job& job = decision.job;
-  Request& request = decision.request = call.request;
-  const Given given = call.heritage.given_state();
-  job =
-      read_job(machine, call.environment, request,
-               {subject.rank, call.heritage.outer, given, call.ancestors, subject.imagined_ranks});
-  read_program(job, call, subject);
-  if (subject.role != Role::bystander)
-    confine(job, request, call, machine);
+void take_lease(Decision& decision, const Target& target, const Invocation& call) {
+  const Rank& rank = target.rank;
+  const bool launched =
+      rank && rank.launcher->kind != LauncherKind::manual && !has_no_launcher(rank, call.ancestors);
+  const auto starter = launched ? find_starter(rank, call.ancestors) : std::nullopt;
+  const std::optional<UndoRecord>& above = call.earlier.leased;
+  decision.lease =
+      lease_gpus(decision.job, decision.request, *decision.machine,
+                 {.process = call.process,
+                  .launcher = starter ? call.ancestors.at(starter->depth)->process.pid : 0,
+                  .job = rank.job,
+                  .starts_ranks = target.role == Role::launcher,
+                  .through_scheduler = target.program.target_facts.has(Fact::schedules),
+                  .pretends = call.pretends(),
+                  .inherited = above ? std::optional(above->lease) : std::nullopt,
+                  .replaced = call.replaced_lease,
+                  .asked_at = call.asked_at,
+                  .on_wait =
+                      [&](size_t count) {
+                        write_message(-1, "",
+                                      cat("waiting for ",
+                                          count == 1 ? "an idle GPU" : count_of(count, "idle GPU"),
+                                          "; `gpubind status` shows the queue"));
+                        if (call.on_wait)
+                          call.on_wait();
+                      },
+                  .load_links = [&] { load_links(*decision.machine, call.machine_source({})); }});
+}
 
-  decision.leased = call.heritage.undone && call.heritage.undone->leased;
-  if (request.free_gpus && subject.role != Role::bystander) {
-    decision.leased = lease(decision, call, occasion, subject);
-    if (!decision.leased && subject.may_start_ranks && !subject.rank)
-      return std::nullopt;
-    request.free_gpus = decision.leased || subject.role == Role::program;
-  }
-  if (subject.role != Role::program)
-    leave_shares_to_ranks(request, subject.role);
+// Starts no process and changes nothing outside `decision`.
+void make_plan(Decision& decision, const Target& target, const Invocation& call) {
+  const Machine& machine = *decision.machine;
+  const Job& job = decision.job;
+  Request& request = decision.request;
   // Each rank then finds a different GPU first, and none loses any.
   if (job.gpus_may_be_own && request.view == View::automatic && !job.program.counts_devices &&
       job.gpus.vendor != nullptr && job.gpus.vendor->keeps_order)
     request.view = View::own_first;
-
-  if (needs.ask_drivers && (needs_links(job, request) || needs.links))
-    load_links(machine, call.root());
   decision.plan = place(machine, job, request);
-  if (!job.rank && subject.role == Role::launcher) { // it may count the CPUs, too
+  if (target.role == Role::launcher && !target.is_rank) { // it may count the CPUs, too
     decision.plan.ranks[0].cpus = job.cpus;
     decision.plan.memory = MemoryMode::none;
   }
-  decision.facts = subject.facts;
-  decision.given_cpus = given.cpus;
-  decision.had_our_policy = given.our_policy;
-  decision.head = !subject.rank || subject.rank.lone;
-  decision.provisional = !subject.rank && subject.may_start_ranks;
-  decision.spends_share = subject.role == Role::program;
-  if (subject.role == Role::bystander)
-    decision.confined_gpus = call.heritage.undone ? call.heritage.undone->gpus : "";
-  else if (!request.gpus.empty() || decision.leased)
-    decision.confined_gpus = name_for_grant(select_gpus(machine, job, request));
-  return decision;
+  if (target.role == Role::bystander)
+    decision.picked_gpus = call.earlier.undone ? call.earlier.undone->gpus : "";
+  else if (!request.gpus.empty() || decision.lease || call.earlier.has_own_lease())
+    decision.picked_gpus = name_gpus(select_gpus(machine, job, request));
 }
 
-MachineNeeds needs_of(const Request& request, const Occasion& occasion) {
-  return {.nic_ports = request.nic || !request.variables.empty() || occasion.pretends};
-}
-
-// A head's command may run on a login node, and start ranks on nodes that are quite different.
-std::optional<Decision> place_head(const Invocation& call, const Occasion& occasion,
-                                   const Subject& subject) {
-  try {
-    return place_subject(call, occasion, subject, needs_of(call.request, occasion));
-  } catch (const Error&) {
-    const bool counts_here = subject.facts.has(Fact::starts_ranks);
-    const bool passes_on = subject.may_start_ranks || call.heritage.moved ||
-                           script_names_launcher(occasion.path, call.request.programs);
-    if (!passes_on ||
-        ((call.request.free_gpus || counts_here) && !load_machine(call, {}).gpus.empty()))
-      throw;
-    return std::nullopt;
+// Returns false if the lease is left to the ranks that the process starts, and with it all else.
+bool finish(Decision& decision, const Target& target, const Invocation& call,
+            const MachineNeeds& needs) {
+  Request& request = decision.request;
+  if (request.free_gpus && target.role != Role::bystander) {
+    take_lease(decision, target, call);
+    if (!decision.lease && target.role == Role::launcher && !target.is_rank)
+      return false;
+    request.free_gpus = decision.lease || target.role != Role::launcher;
   }
+  if (target.role == Role::launcher || target.role == Role::bystander)
+    leave_shares_to_ranks(request, target.role);
+  if (needs.ask_drivers && (needs.links || needs_links(decision.job, request)))
+    load_links(*decision.machine, call.machine_source(needs));
+  make_plan(decision, target, call);
+  return true;
 }
 
 } // namespace
 
-Facts facts_of(const Invocation& call, const Occasion& occasion) {
-  const std::string& added = call.request.programs;
-  Facts facts = facts_of_command(occasion.command, added);
-  if (facts.has(Fact::starts_ranks)) // the rest of its words are for its ranks
-    return facts;
-  if (!occasion.by_preload)
-    facts = facts | foresee_facts(occasion.command, occasion.path, added);
-  if (call.rank &&
-      (writes_gpu_list(occasion.command) || script_assigns_gpu_list(occasion.path.c_str(), false)))
-    facts = facts | Facts{Fact::counts_devices};
-  if (call.heritage.standing == Standing::same && call.heritage.undone &&
-      !call.heritage.undone->facts.has(Fact::starts_ranks))
-    facts = facts | (call.heritage.undone->facts & Facts{Fact::counts_devices, Fact::sets_threads});
-  return facts;
+Target examine(const Invocation& call, Words command, const std::string& path, bool by_preload) {
+  const Request& request = call.request;
+  Program program =
+      read_program(command, path, call.environment, request.programs, !request.no_shim);
+  // What was known of a wrapper holds for the programs that it starts.
+  if (const auto& wrapper = call.earlier.undone; call.earlier.nesting == Nesting::same && wrapper &&
+                                                 !wrapper->facts.has(Fact::starts_ranks) &&
+                                                 !program.facts.has(Fact::starts_ranks))
+    program.facts =
+        program.facts | (wrapper->facts & Facts{Fact::counts_devices, Fact::sets_threads});
+  const bool launches = program.target_facts.has(Fact::starts_ranks);
+  const Classification found =
+      classify({.facts = program.target_facts,
+                .by_preload = by_preload,
+                .has_rank = static_cast<bool>(call.rank),
+                .stale_rank = launches && call.rank && has_no_launcher(call.rank, call.ancestors),
+                .interactive = program.interactive,
+                .moved = call.earlier.moved,
+                .unbinds = request.unbind,
+                .names_gpus = !request.gpus.empty(),
+                .leases_gpus = request.free_gpus});
+  return {found, std::move(program), found.is_rank ? call.rank : Rank{}};
 }
 
-std::optional<Decision> decide(const Invocation& call, const Occasion& occasion) {
-  const Request& request = call.request;
-  Subject subject{.rank = call.rank, .facts = facts_of(call, occasion)};
-  const bool launcher = subject.facts.has(Fact::starts_ranks);
-  const bool serves_node = subject.facts.has(Fact::daemon) ||
-                           (subject.facts.has(Fact::shell) && is_interactive(occasion.command));
-  if (launcher && subject.rank && has_no_launcher(subject.rank, call.ancestors))
-    subject.rank = {}; // its variables are stale
-  // With no rank, a running process asks only which CPUs are next to which GPU.
-  if (occasion.by_preload && (!subject.rank || serves_node))
-    return place_subject(call, occasion, {.role = Role::bystander, .facts = subject.facts}, {});
-
-  subject.role =
-      launcher || (call.heritage.moved && !subject.rank) ? Role::launcher : Role::program;
-  subject.may_start_ranks =
-      subject.role == Role::launcher ||
-      (!subject.rank && facts_of_words(occasion.command, request.programs).has(Fact::starts_ranks));
-  if (subject.rank)
-    return place_subject(call, occasion, subject, needs_of(request, occasion));
-  // Of launchers, only those that start a rank for each GPU must see the job's GPUs.
-  const bool confines = launcher ? subject.facts.has(Fact::counts_devices) &&
-                                       (!request.gpus.empty() || request.free_gpus)
-                                 : !request.gpus.empty();
-  if (subject.role == Role::launcher && !confines)
+std::optional<Decision> decide(const Invocation& call, const Target& target, Remarks& remarks) {
+  if (target.only_passes)
     return std::nullopt;
-  return place_head(call, occasion, subject);
+  const Request& request = call.request;
+  const MachineNeeds needs{.nic_ports =
+                               target.role != Role::bystander &&
+                               (request.nic || !request.variables.empty() || call.pretends())};
+  auto machine = std::make_unique<Machine>(load_machine(call.machine_source(needs)));
+  // A login node has no GPU, and a script there may start ranks on nodes that are quite different.
+  const bool on_login_node = machine->gpus.empty() && machine->unlocated_gpus == 0;
+  const bool may_pass =
+      !target.is_rank && target.role != Role::bystander &&
+      (call.earlier.moved ||
+       (on_login_node && (target.role == Role::launcher || target.program.is_script)));
+  try {
+    Decision decision = read_job_of(target, call, *machine);
+    decision.machine = std::move(machine);
+    return finish(decision, target, call, needs) ? std::optional(std::move(decision))
+                                                 : std::nullopt;
+  } catch (const Error& error) {
+    if (!may_pass)
+      throw;
+    std::string_view cause = error.what();
+    remarks.add(target.role == Role::program ? Severity::note : Severity::reason,
+                Code{"options-passed-on"}, take_field(cause, ';'),
+                "; this node has no GPU, so the options are left to any ranks that ",
+                target.program.target.empty() ? "it" : base_name(target.program.target[0]),
+                " starts");
+    return std::nullopt;
+  }
+}
+
+namespace {
+
+// `plan` shows the ranks, whatever the command is.
+Target planned_target(const Invocation& call) {
+  const Words command = call.arguments.operands;
+  // The program need not be installed where the plan is made.
+  Target target =
+      examine(call, command, command.empty() ? "" : search_program(command[0], call.environment));
+  target.role = Role::rank;
+  target.rank = call.request.ranks == 0 ? call.rank : Rank{};
+  return target;
+}
+
+} // namespace
+
+Decision read_planned_job(const Invocation& call, const Machine& machine) {
+  const Request& request = call.request;
+  const Target target = planned_target(call);
+  if (target.rank && request.topology.empty())
+    return read_job_of(target, call, machine);
+  return read_job_of(target, call, machine,
+                     request.ranks > 0        ? request.ranks
+                     : request.local_size > 0 ? request.local_size
+                                              : call.rank.size);
 }
 
 Decision decide_plan(const Invocation& call) {
-  const Request& request = call.request;
-  Occasion occasion{.command = call.arguments.operands, .pretends = true};
-  if (!occasion.command.empty()) // the program need not be installed where the plan is made
-    occasion.path = search_program(occasion.command[0], call.environment).path;
-  Subject subject{.rank = request.ranks == 0 ? call.rank : Rank{},
-                  .facts = facts_of(call, occasion)};
-  if (!subject.rank || !request.topology.empty())
-    subject.imagined_ranks = request.ranks > 0        ? request.ranks
-                             : request.local_size > 0 ? request.local_size
-                                                      : call.rank.size;
   const MachineNeeds needs{
-      .ask_drivers = request.topology.empty(), .nic_ports = true, .links = !request.json};
-  return std::move(*place_subject(call, occasion, subject, needs));
+      .ask_drivers = call.request.topology.empty(), .nic_ports = true, .links = !call.request.json};
+  auto machine = std::make_unique<Machine>(load_machine(call.machine_source(needs)));
+  Decision decision = read_planned_job(call, *machine);
+  decision.machine = std::move(machine);
+  finish(decision, planned_target(call), call, needs);
+  return decision;
+}
+
+Remarks own_remarks(const Decision& decision) {
+  const Plan& plan = decision.plan;
+  const Placement& own = plan.own();
+  Remarks remarks;
+  if (plan.own_row == 0 || decision.request.strict || decision.request.verbose)
+    remarks = plan.remarks;
+  remarks.add_all(own.remarks);
+  remarks.add(Severity::reason, Code{"placed"}, "GPUs ",
+              own.gpus.empty() ? "none" : join(own.gpus, ",", identify), ", CPUs ", own.cpus,
+              ", memory ", word_for(plan.memory), " ", own.memory_nodes);
+  return remarks;
 }
 
 } // namespace gpubind

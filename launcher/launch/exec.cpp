@@ -1,6 +1,7 @@
 #include "launch/exec.hpp"
 
 #include "common/kernel.hpp"
+#include "os/child.hpp"
 
 #include <cerrno>
 #include <cstring>
@@ -31,11 +32,9 @@ void unbind_this_process(const CpuSet& cpus, bool our_policy) {
     clear_memory_policy();
 }
 
-void become(const std::string& path, std::vector<std::string> command,
+void become(const std::string& path, const std::vector<std::string>& command,
             const Environment& environment) {
-  std::vector<char*> argv(command.size() + 1);
-  std::ranges::transform(command, argv.begin(), [](std::string& word) { return word.data(); });
-  execvpe(path.c_str(), argv.data(), environment.array());
+  execvpe(path.c_str(), argv_of(command).data(), environment.array());
   const int error = errno;
   if (error == ENOENT)
     throw Error(cat("cannot run ", quote(path), ": its interpreter is missing; check its #! line, ",

@@ -16,7 +16,7 @@ void bind_this_process(const Plan& plan, const Request& request, bool had_our_po
 // Gives this process back the CPUs and the default memory policy that it had before a binding.
 void unbind_this_process(const CpuSet& cpus, bool our_policy);
 
-[[noreturn]] void become(const std::string& path, std::vector<std::string> command,
+[[noreturn]] void become(const std::string& path, const std::vector<std::string>& command,
                          const Environment& environment);
 
 // Changes the command or its environment so that the launcher at `path` passes our variables on.
@@ -25,5 +25,6 @@ void forward_variables(std::vector<std::string>& command, const std::string& pat
 
 // Returns false, with a remark of the given severity, if the shim cannot be preloaded.
 bool preload_shim(Environment& environment, Severity if_missing, Remarks& remarks);
+void drop_shim(Environment& environment);
 
 } // namespace gpubind

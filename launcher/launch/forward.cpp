@@ -1,6 +1,7 @@
 #include "launch/exec.hpp"
 
-#include "job/program.hpp"
+#include "common/command_line.hpp"
+#include "os/child.hpp"
 #include "os/files.hpp"
 #include "planner/text.hpp"
 
@@ -55,15 +56,26 @@ void forward_through_srun(Line& command, Environment& environment) {
   for (const char* name : {"SLURM_EXPORT_ENV", "SRUN_EXPORT_ENV"})
     if (environment.has(name))
       environment.set(name, widen_export(environment.text(name), environment));
+  // srun's options that take no value, or only an attached one.
+  constexpr std::string_view switches =
+      "-E,-H,-I,-K,-O,-Q,-X,-Z,-k,-l,-s,-u,-v,--bcast,--compress,--contiguous,--disable-status,"
+      "--exact,--exclusive,--external-launcher,--hold,--immediate,--kill-on-bad-exit,--label,"
+      "--multi-prog,--nice,--no-allocate,--no-kill,--oom-kill-step,--overcommit,--overlap,"
+      "--oversubscribe,--preserve-env,--propagate,--pty,--quiet,--quit-on-interrupt,--reboot,"
+      "--resv-ports,--send-libs,--spread-job,--test-only,--unbuffered,--use-min-nodes,--verbose,"
+      "--wait-for-children,--whole,--x11";
   constexpr std::string_view flag = "--export=";
-  for (size_t i = 1; i < command.size(); ++i) {
-    std::string& word = command[i];
-    if (word.starts_with(flag))
-      word = cat(flag, widen_export(word.substr(flag.size()), environment));
-    else if (command[i - 1] == "--export")
-      word = widen_export(word, environment);
-    else if (!word.starts_with('-') && search_program(word, environment).executable)
-      break; // the rest are the program's arguments
+  const Line before = command;
+  const std::vector<char*> argv = argv_of(before);
+  // A colon starts the options of a further program.
+  for (size_t first = 1; first < before.size();
+       first = std::find(before.begin() + first, before.end(), ":") - before.begin() + 1) {
+    const Words rest = Words(argv).subspan(first, before.size() - first);
+    for (size_t i = first; i < first + skip_options(rest, switches); ++i)
+      if (before[i].starts_with(flag))
+        command[i] = cat(flag, widen_export(before[i].substr(flag.size()), environment));
+      else if (before[i - 1] == "--export")
+        command[i] = widen_export(before[i], environment);
   }
 }
 

@@ -8,31 +8,45 @@
 namespace gpubind {
 namespace {
 
-// Room for the text, whatever the fields of a fixed size hold.
-constexpr size_t fixed_size = 1024;
+template <class Write>
+std::string written(std::string_view variable, Write write) {
+  // Static, so that the heap need not grow and only the pages in use are touched.
+  static std::array<char, max_record_size> buffer;
+  Writer out(buffer);
+  write(out);
+  if (out.overflowed())
+    fail("the job is too intricate for ", variable, ", whose limit is ", max_record_size / 1024,
+         " KiB; give it contiguous CPUs, and nest fewer job launchers");
+  return std::string(out.text());
+}
 
-bool is_spent(const Setting& setting, const Decision& decision) {
+std::string seen_ranks(const Environment& environment) {
+  return written(record_variable, [&](Writer& out) { write_seen(out, environment.variables()); });
+}
+
+bool is_spent(const Setting& setting, const Target& target, const Decision& decision) {
   const std::string_view name = setting.option->name;
-  if (setting.option->reach != Reach::spent || decision.spends_share)
+  if (setting.option->reach != Reach::spent || target.role == Role::rank ||
+      target.role == Role::program)
     return setting.option->reach == Reach::spent;
   return decision.job.rank &&
-         (name == "gpus" ? !decision.confined_gpus.empty() : name.starts_with("local-"));
+         (name == "gpus" ? !decision.picked_gpus.empty() : name.starts_with("local-"));
 }
 
 // The facts that would make a difference to the plan, if a program beneath had them.
-Facts awaited_by(const Decision& decision, const Invocation& call) {
-  if (decision.facts.has(Fact::starts_ranks))
+Facts awaited_by(const Target& target, const Decision& decision, const Invocation& call) {
+  if (target.program.facts.has(Fact::starts_ranks))
     return {};
   Facts awaited{Fact::starts_ranks};
   const Job& job = decision.job;
   if (job.rank && call.request.view == View::automatic && !job.program.counts_devices &&
       decision.plan.gpu_count > 1)
-    awaited = awaited | Facts{Fact::counts_devices};
+    awaited = awaited | Facts{Fact::counts_devices, Fact::hides_shim};
   if (std::ranges::any_of(decision.plan.own().variables, [](const Assignment& variable) {
         return variable.is_default && variable.name == "OMP_NUM_THREADS";
       }))
     awaited = awaited | Facts{Fact::sets_threads};
-  return awaited - decision.facts;
+  return awaited - target.program.facts;
 }
 
 // Hydra's variables do not tell one job from another. If mpirun inherited them, its rank of the
@@ -49,34 +63,26 @@ void forget_nameless_ranks(Environment& environment, Facts facts,
     }
 }
 
-// Completes `grant` with the way back from `environment`, and writes it in there.
-void add_grant(Environment& environment, UndoRecord grant, const Invocation& call,
-               std::vector<std::string> changed) {
-  const Heritage& heritage = call.heritage;
-  if (heritage.outer)
-    for (std::string_view mark : split(heritage.outer->defaults, ','))
+// Completes `undo_record` with the way back from `environment`, and writes it in there.
+void add_undo_record(Environment& environment, UndoRecord undo_record, const Invocation& call,
+                     std::vector<std::string> changed) {
+  const Earlier& earlier = call.earlier;
+  if (earlier.outer)
+    for (std::string_view mark : split(earlier.outer->defaults, ','))
       changed.emplace_back(take_field(mark, ':'));
   for (const Setting& flag : call.arguments.flags) // it is to hold for a new plan too
     std::erase(changed, flag.option->variable());
   changed.insert(changed.end(), {std::string(record_variable), std::string(undo_variable)});
   environment.unset(undo_variable);
-  const std::string undo = write_undo(heritage.given, environment, changed);
+  const std::string undo = write_undo(earlier.given, environment, changed);
 
-  mark_place(grant, environment.variables());
-  grant.commanded = heritage.commanded || call.arguments.command == Command::run;
-  grant.programs = call.request.programs;
-  grant.undo = undo;
-  size_t size = fixed_size;
-  for (const auto part :
-       {grant.programs, grant.seen, grant.cpus, grant.bound, grant.gpus, grant.undo})
-    size += part.size();
-  if (size > max_record_size)
-    fail("the job is too intricate for ", undo_variable, ", whose limit is ",
-         max_record_size / 1024, " KiB; give it contiguous CPUs, and nest fewer job launchers");
-  std::string buffer(size, '\0');
-  Writer text(buffer);
-  write_undo_record(text, grant);
-  environment.set(undo_variable, text.text());
+  mark_place(undo_record, environment.variables());
+  undo_record.commanded = earlier.commanded || call.arguments.command == Command::run;
+  undo_record.programs = call.request.programs;
+  undo_record.undo = undo;
+  environment.set(undo_variable, written(undo_variable, [&](Writer& out) {
+                    write_undo_record(out, undo_record);
+                  }));
 }
 
 std::string near_table(const Machine& machine) {
@@ -104,16 +110,64 @@ std::string others_gpus(const Job& job, const Plan& plan) {
   return join(taken, ",");
 }
 
-template <class Write>
-std::string written(Write write) {
-  // Static, so that the heap need not grow and only the pages in use are touched.
-  static std::array<char, max_record_size> buffer;
-  Writer out(buffer);
-  write(out);
-  if (out.overflowed())
-    fail("the placement is too intricate for ", record_variable, ", whose limit is ",
-         max_record_size / 1024, " KiB; give the job contiguous CPUs");
-  return std::string(out.text());
+// `environment` is the program's, with the plan's variables written in.
+std::string record_text(const Invocation& call, const Decision& decision,
+                        const Environment& environment, std::string_view defaults) {
+  const Machine& machine = *decision.machine;
+  const Job& job = decision.job;
+  const Request& request = decision.request;
+  const Plan& plan = decision.plan;
+  const Placement& own = plan.own();
+  const bool cuda = job.gpus.vendor != nullptr && job.gpus.vendor->cuda;
+  const bool located = std::ranges::all_of(own.gpus, &GrantedGpu::gpu);
+  const std::string seen = seen_ranks(environment);
+  const std::string gpus = located ? join(own.gpus, ",", identify) : "";
+  const auto uuid_of = [](const GrantedGpu& granted) { return granted.gpu->uuid; };
+  const bool named = located && std::ranges::count(own.gpus, "", uuid_of) == 0;
+  const std::string uuids = named ? join(own.gpus, ",", uuid_of) : "";
+  const std::string names = join(own.gpus, ",", &GrantedGpu::name);
+  const std::string taken = others_gpus(job, plan);
+  // A rank beneath a leased job sees only a part of the lease.
+  const std::optional<Record>& above = call.earlier.record;
+  const std::string leased = above && call.earlier.leased ? std::string(above->leased)
+                             : decision.lease             ? join(job.gpus.allowed, ",", identify)
+                                                          : "";
+  const bool hip = job.gpus.vendor != nullptr && job.gpus.vendor->name == "amd";
+  const std::string near = near_table(machine);
+  const Record record{
+      .launcher = job.launcher,
+      .rank = job.rank ? static_cast<int>(*job.rank) : -1,
+      .size = job.size,
+      .seen = seen,
+      .pool = plan.follow ? own.cpus : plan.pool,
+      .cpus = own.cpus,
+      .nodes = own.memory_nodes,
+      .memory = plan.memory,
+      .drops_memory_policy = decision.given.our_policy && plan.memory == MemoryMode::none,
+      .gpus = gpus,
+      .uuids = uuids,
+      .names = names,
+      .taken = taken,
+      .leased = leased,
+      .defaults = defaults,
+      .view = plan.view,
+      .visible = visible_fingerprint(environment.variables()),
+      .visible_count = cuda && job.rank ? own.visible_count : 0,
+      .hip_count = hip && job.rank ? own.visible_count : 0,
+      .home = static_cast<int>(own.home),
+      .fold_below =
+          job.rank ? std::max({job.size, plan.gpu_count, static_cast<int>(*job.rank) + 1}) : 0,
+      .near = near,
+      .steer = request.steer,
+      .peer = request.peer,
+      .render = request.render,
+      .follow = plan.follow,
+      .follow_memory = request.memory != MemoryMode::none,
+      .keeps_cpus = !request.cpus.empty() || !request.map.empty(),
+      .strict = request.strict,
+      .verbose = request.verbose,
+  };
+  return written(record_variable, [&](Writer& out) { write_record(out, record); });
 }
 
 } // namespace
@@ -135,7 +189,8 @@ void export_flags(Environment& environment, const std::vector<Setting>& settings
   }
 }
 
-Environment bound_environment(const Invocation& call, const Decision& decision) {
+Environment bound_environment(const Invocation& call, const Target& target,
+                              const Decision& decision) {
   const Placement& own = decision.plan.own();
   Environment environment = decision.job.environment;
   export_flags(environment, call.settings);
@@ -147,31 +202,32 @@ Environment bound_environment(const Invocation& call, const Decision& decision) 
     if (variable.is_default)
       defaults.push_back(default_mark(variable.name, environment));
   }
-  forget_nameless_ranks(environment, decision.facts, changed);
-  std::string spent(call.heritage.spent());
+  forget_nameless_ranks(environment, target.program.facts, changed);
+  std::string spent(call.earlier.spent());
   for (const Setting& setting : call.settings)
-    if (is_spent(setting, decision)) {
+    if (is_spent(setting, target, decision)) {
       defaults.push_back(default_mark(setting.option->variable(), environment));
       spent += cat(spent.empty() ? "" : ",", setting.option->name);
     }
-  environment.set(record_variable,
-                  record_text(*decision.machine, decision.job, decision.request, decision.plan,
-                              environment, {join(defaults, ","), decision.had_our_policy}));
+  environment.set(record_variable, record_text(call, decision, environment, join(defaults, ",")));
 
-  const std::string given = cat(decision.given_cpus);
+  const std::string given = cat(decision.given.cpus);
   const std::string bound = cat(own.cpus);
-  const std::optional<UndoRecord>& outer = call.heritage.outer_grant;
-  add_grant(environment,
-            {.head = decision.head,
-             .leased = decision.leased || (outer && outer->leased),
-             .facts = decision.facts,
-             .awaited = awaited_by(decision, call),
-             .cpus = given,
-             .bound = bound,
-             .gpus = decision.confined_gpus,
-             .picked = decision.confined_gpus.empty() ? 0 : pick_of(call),
-             .spent = spent},
-            call, std::move(changed));
+  const std::optional<UndoRecord>& leased = call.earlier.leased;
+  add_undo_record(environment,
+                  {.head = !target.is_rank || target.rank.lone,
+                   .leased = decision.lease || leased,
+                   .lease = decision.lease ? decision.lease.tag
+                            : leased       ? leased->lease
+                                           : "",
+                   .facts = target.program.facts,
+                   .awaited = awaited_by(target, decision, call),
+                   .cpus = given,
+                   .bound = bound,
+                   .gpus = decision.picked_gpus,
+                   .picked = decision.picked_gpus.empty() ? 0 : pick_of(call),
+                   .spent = spent},
+                  call, std::move(changed));
   return environment;
 }
 
@@ -180,19 +236,18 @@ Environment passing_environment(const Invocation& call, Facts facts) {
   export_flags(environment, call.settings);
   std::vector<std::string> changed;
   forget_nameless_ranks(environment, facts, changed);
-  std::array<char, 1024> buffer{};
-  Writer seen(buffer);
-  write_seen(seen, environment.variables());
-  const UndoRecord earlier = call.heritage.undone.value_or(UndoRecord{});
-  add_grant(environment,
-            {.head = true,
-             .leased = earlier.leased,
-             .facts = facts,
-             .awaited = Facts{Fact::starts_ranks} - facts,
-             .seen = seen.text(),
-             .gpus = earlier.gpus,
-             .picked = earlier.picked},
-            call, std::move(changed));
+  const std::string seen = seen_ranks(environment);
+  const UndoRecord earlier = call.earlier.undone.value_or(UndoRecord{});
+  add_undo_record(environment,
+                  {.head = true,
+                   .leased = earlier.leased,
+                   .lease = earlier.lease,
+                   .facts = facts,
+                   .awaited = Facts{Fact::starts_ranks} - facts,
+                   .seen = seen,
+                   .gpus = earlier.gpus,
+                   .picked = earlier.picked},
+                  call, std::move(changed));
   return environment;
 }
 
@@ -205,56 +260,6 @@ std::string changes_between(const Environment& before, const Environment& after)
     if (std::ranges::count(before.entries(), entry) == 0)
       changes += cat(entry, '\0');
   return changes + '\0';
-}
-
-std::string record_text(const Machine& machine, const Job& job, const Request& request,
-                        const Plan& plan, const Environment& environment,
-                        const Inheritance& inheritance) {
-  const Placement& own = plan.own();
-  const bool cuda = job.gpus.vendor != nullptr && job.gpus.vendor->cuda;
-  const bool located = std::ranges::all_of(own.gpus, &GrantedGpu::gpu);
-  const std::string seen = written([&](Writer& out) { write_seen(out, environment.variables()); });
-  const std::string gpus = located ? join(own.gpus, ",", identify) : "";
-  const auto uuid_of = [](const GrantedGpu& granted) { return granted.gpu->uuid; };
-  const bool named = located && std::ranges::count(own.gpus, "", uuid_of) == 0;
-  const std::string uuids = named ? join(own.gpus, ",", uuid_of) : "";
-  const std::string names = join(own.gpus, ",", &GrantedGpu::name);
-  const std::string taken = others_gpus(job, plan);
-  const bool hip = job.gpus.vendor != nullptr && job.gpus.vendor->name == "amd";
-  const std::string near = near_table(machine);
-  const Record record{
-      .launcher = job.launcher,
-      .rank = job.rank ? static_cast<int>(*job.rank) : -1,
-      .size = job.size,
-      .seen = seen,
-      .pool = plan.follow ? own.cpus : plan.pool,
-      .cpus = own.cpus,
-      .nodes = own.memory_nodes,
-      .memory = plan.memory,
-      .drops_memory_policy = inheritance.had_our_policy && plan.memory == MemoryMode::none,
-      .gpus = gpus,
-      .uuids = uuids,
-      .names = names,
-      .taken = taken,
-      .defaults = inheritance.defaults,
-      .view = plan.view,
-      .visible = visible_fingerprint(environment.variables()),
-      .visible_count = cuda && job.rank ? own.visible_count : 0,
-      .hip_count = hip && job.rank ? own.visible_count : 0,
-      .home = static_cast<int>(own.home),
-      .fold_below =
-          job.rank ? std::max({job.size, plan.gpu_count, static_cast<int>(*job.rank) + 1}) : 0,
-      .near = near,
-      .steer = request.steer,
-      .peer = request.peer,
-      .render = request.render,
-      .follow = plan.follow,
-      .follow_memory = request.memory != MemoryMode::none,
-      .keeps_cpus = !request.cpus.empty() || !request.map.empty(),
-      .strict = request.strict,
-      .verbose = request.verbose,
-  };
-  return written([&](Writer& out) { write_record(out, record); });
 }
 
 } // namespace gpubind

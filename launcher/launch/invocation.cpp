@@ -33,30 +33,40 @@ Rank same_rank(const std::optional<Record>& record, const Environment& environme
 
 } // namespace
 
-Invocation::Invocation(Arguments parsed, Environment from)
+Invocation::Invocation(Arguments parsed, Environment from, pid_t asker)
     : arguments(std::move(parsed)), inherited(std::move(from)),
-      heritage(read_heritage(inherited, rebinds(arguments.command),
-                             names_new_rank(arguments, inherited))),
-      environment(heritage.given), ancestors(Ancestors::starting_at(getppid())) {
-  if (heritage.outer)
-    drop_defaults(environment, *heritage.outer);
-  settings = collect_settings(arguments, environment, heritage.spent());
+      process(asker > 0 ? asker : getpid()),
+      earlier(read_earlier(inherited, rebinds(arguments.command),
+                           names_new_rank(arguments, inherited))),
+      environment(earlier.given),
+      ancestors(Ancestors::starting_at(asker > 0 ? read_process(asker).parent : getppid())) {
+  if (earlier.outer)
+    drop_defaults(environment, *earlier.outer);
+  settings = collect_settings(arguments, environment, earlier.spent());
   request = make_request(settings);
-  if (heritage.standing != Standing::same)
-    rank = read_rank(environment, request, heritage.seen, ancestors);
-  else if (heritage.undone)
-    rank = settle_rank(same_rank(heritage.record, environment), environment, request);
+  if (earlier.nesting != Nesting::same)
+    rank = read_rank(environment, request, earlier.seen, ancestors);
+  else if (earlier.undone)
+    rank = settle_rank(same_rank(earlier.record, environment), environment, request);
 }
 
 std::string Invocation::root() const {
   return std::string(environment.text("GPUBIND_SYSROOT"));
 }
 
-void Invocation::report(const Remarks& remarks) const {
-  const int number = rank ? rank.local : -1;
+bool Invocation::pretends() const {
+  return arguments.command == Command::plan || request.dry_run;
+}
+
+void Invocation::check(const Remarks& remarks) const {
   for (const Remark& remark : remarks)
     if (request.strict && remark.severity == Severity::degraded)
       fail(remark.text, " (an error under --strict)");
+}
+
+void Invocation::report(const Remarks& remarks) const {
+  check(remarks);
+  const int number = rank ? rank.local : -1;
   for (const Remark& remark : remarks)
     if (remark.severity != Severity::reason)
       write_message(number, remark.severity == Severity::note ? "note" : "warning", remark.text);
@@ -64,11 +74,10 @@ void Invocation::report(const Remarks& remarks) const {
       write_message(number, "", remark.text);
 }
 
-Machine load_machine(const Invocation& call, const MachineNeeds& needs) {
-  const std::string& cache = call.request.cache;
-  const bool cached = needs.cache && parse_switch(cache) != false;
-  return load_machine(MachineSource{call.request.topology, cached ? cache : "", call.root(),
-                                    needs.ask_drivers, needs.nic_ports});
+MachineSource Invocation::machine_source(const MachineNeeds& needs) const {
+  const bool cached = needs.cache && parse_switch(request.cache) != false;
+  return {request.topology, cached ? request.cache : "", root(), needs.ask_drivers,
+          needs.nic_ports};
 }
 
 Remarks all_remarks(const Plan& plan) {

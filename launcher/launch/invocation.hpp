@@ -1,30 +1,12 @@
 // What every command starts from: the arguments, the environment and the merged options.
 #pragma once
 
-#include "launch/inherited.hpp"
+#include "launch/earlier.hpp"
+#include "machine/load.hpp"
 #include "options/arguments.hpp"
 #include "planner/plan.hpp"
 
 namespace gpubind {
-
-struct Invocation {
-  Arguments arguments;
-  Environment inherited;
-  Heritage heritage;
-  Environment environment; // as it was given, less what was set for an outer rank alone
-  std::vector<Setting> settings;
-  Request request;
-  mutable Ancestors ancestors;
-  Rank rank;
-
-  Invocation(Arguments parsed, Environment from);
-
-  // In front of the paths of devices and drivers; tests point it at a made-up node.
-  [[nodiscard]] std::string root() const;
-
-  // Says what the user is to hear. Under --strict, fails at the first degraded remark instead.
-  void report(const Remarks& remarks) const;
-};
 
 struct MachineNeeds {
   bool ask_drivers = true;
@@ -33,7 +15,37 @@ struct MachineNeeds {
   bool cache = true;
 };
 
-Machine load_machine(const Invocation& call, const MachineNeeds& needs);
+struct Invocation {
+  Arguments arguments;
+  Environment inherited;
+  pid_t process; // that is to be placed: this one, or one that has started it to ask
+  Earlier earlier;
+  Environment environment; // as it was given, less what was set for an outer rank alone
+  std::vector<Setting> settings;
+  Request request;
+  mutable Ancestors ancestors; // of `process`
+  Rank rank;
+
+  // For the library: see `Applicant`.
+  int replaced_lease = -1;
+  int64_t asked_at = 0;
+  std::function<void()> on_wait;
+
+  Invocation(Arguments parsed, Environment from, pid_t asker = 0);
+
+  // Nothing is to be changed or leased.
+  [[nodiscard]] bool pretends() const;
+
+  // In front of the paths of devices and drivers; tests point it at a made-up node.
+  [[nodiscard]] std::string root() const;
+  [[nodiscard]] MachineSource machine_source(const MachineNeeds& needs) const;
+
+  // Under --strict, fails at the first degraded remark.
+  void check(const Remarks& remarks) const;
+
+  // The same, and then says what the user is to hear.
+  void report(const Remarks& remarks) const;
+};
 
 // The remarks on the node and on every rank of the plan.
 Remarks all_remarks(const Plan& plan);

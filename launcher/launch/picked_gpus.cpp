@@ -25,7 +25,7 @@ Gpus those_named(std::string_view names, const Gpus& among) {
 // Somebody beneath the head has written a list of their own. DeepSpeed writes `0,1` for any two
 // GPUs, so a list that leaves the job's is read as counting within them.
 Gpus reconcile(const Gpus& listed, const Gpus& confined) {
-  const Gpus inside = those_named(name_for_grant(listed), confined);
+  const Gpus inside = those_named(name_gpus(listed), confined);
   if (inside.size() == listed.size())
     return listed;
   Gpus counted;
@@ -34,12 +34,12 @@ Gpus reconcile(const Gpus& listed, const Gpus& confined) {
       counted.push_back(confined[*place]);
   if (counted.size() == listed.size())
     return counted;
-  return inside.empty() ? confined : those_named(name_for_grant(confined), inside);
+  return inside.empty() ? confined : those_named(name_gpus(confined), inside);
 }
 
 } // namespace
 
-std::string name_for_grant(const Gpus& gpus) {
+std::string name_gpus(const Gpus& gpus) {
   return join(gpus, ",", identity);
 }
 
@@ -48,13 +48,13 @@ uint64_t pick_of(const Invocation& call) {
   return setting == call.settings.end() ? 0 : fingerprint(trim(setting->value));
 }
 
-void confine(Job& job, Request& request, const Invocation& call, const Machine& machine) {
-  const std::optional<UndoRecord>& grant = call.heritage.undone;
-  if (!grant || grant->gpus.empty())
+void keep_picked_gpus(Job& job, Request& request, const Invocation& call, const Machine& machine) {
+  const std::optional<UndoRecord>& undo_record = call.earlier.undone;
+  if (!undo_record || undo_record->gpus.empty())
     return;
   Environment original = job.environment;
   bool relisted = false;
-  for (const UndoEntry& entry : parse_undo(grant->undo))
+  for (const UndoEntry& entry : parse_undo(undo_record->undo))
     if (!entry.is_untouched(call.inherited) && entry.name != undo_variable) {
       entry.restore(original);
       relisted = true;
@@ -62,17 +62,17 @@ void confine(Job& job, Request& request, const Invocation& call, const Machine& 
   Remarks unused;
   const GpuAllowance before =
       relisted ? read_gpu_allowance(machine, original, request, job.size, unused) : job.gpus;
-  const Gpus confined = those_named(grant->gpus, before.allowed);
+  const Gpus confined = those_named(undo_record->gpus, before.allowed);
   if (confined.empty())
     return;
-  const bool same_list = name_for_grant(before.allowed) == name_for_grant(job.gpus.allowed) &&
-                         before.listed == job.gpus.listed;
+  const bool same_list =
+      name_gpus(before.allowed) == name_gpus(job.gpus.allowed) && before.listed == job.gpus.listed;
   job.gpus.allowed = same_list ? confined : reconcile(job.gpus.allowed, confined);
   job.gpus.unenforced = true;
   job.remarks.add(Severity::reason, Code{"confined"}, "--gpus has confined the job to GPUs ",
                   join(job.gpus.allowed, ",", identify));
   if (const uint64_t pick = pick_of(call);
-      request.free_gpus || (pick != 0 && pick != grant->picked))
+      request.free_gpus || (pick != 0 && pick != undo_record->picked))
     return;
   request.gpus.clear();
   for (size_t place = 0; place < job.gpus.allowed.size(); ++place)

@@ -1,4 +1,4 @@
-// `--gpus` is settled once on each node, and then confines all that runs beneath.
+// `--gpus` is settled once on each node, and all that runs beneath stays on those GPUs.
 #pragma once
 
 #include "launch/invocation.hpp"
@@ -6,13 +6,13 @@
 namespace gpubind {
 
 // As `UndoRecord::gpus` lists them.
-std::string name_for_grant(const std::vector<GrantedGpu>& gpus);
+std::string name_gpus(const std::vector<GrantedGpu>& gpus);
 
 // The fingerprint of the value of --gpus; 0 if it is not given.
 uint64_t pick_of(const Invocation& call);
 
 // Cuts the job down to the GPUs that an ancestor settled on, if one did. Where this process
 // inherits the same --gpus, `request` then names just those.
-void confine(Job& job, Request& request, const Invocation& call, const Machine& machine);
+void keep_picked_gpus(Job& job, Request& request, const Invocation& call, const Machine& machine);
 
 } // namespace gpubind

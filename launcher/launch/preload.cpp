@@ -2,20 +2,10 @@
 
 #include "common/build_config.hpp"
 #include "os/files.hpp"
+#include "os/installed.hpp"
 
 namespace gpubind {
 namespace {
-
-constexpr std::string_view shim_name = "libgpubind.so";
-
-// Relative to this program, so that an installed tree can be moved: installed, built, or copied.
-std::string find_shim() {
-  const std::string directory = directory_of(read_link("/proc/self/exe"));
-  for (const char* place : {libdir_from_bindir, "../shim", "."})
-    if (const std::string path = cat(directory, "/", place, "/", shim_name); exists(path))
-      return real_path(path);
-  return "";
-}
 
 void add_to_list(Environment& environment, std::string_view name, std::string_view item) {
   environment.set(name, environment.has(name) ? cat(environment.text(name), ":", item) : item);
@@ -25,7 +15,7 @@ void add_to_list(Environment& environment, std::string_view name, std::string_vi
 
 bool preload_shim(Environment& environment, Severity if_missing, Remarks& remarks) {
   if (!contains(environment.text("LD_PRELOAD"), shim_name)) {
-    const std::string path = find_shim();
+    const std::string path = shim_file();
     if (path.empty() || path.find_first_of(":;") != std::string::npos) {
       remarks.add(if_missing, Code{"no-shim-file"}, shim_name,
                   " is not beside gpubind, or has a colon in its path; ",
@@ -43,6 +33,13 @@ bool preload_shim(Environment& environment, Severity if_missing, Remarks& remark
   if (!contains(environment.text("ASAN_OPTIONS"), "verify_asan_link_order"))
     add_to_list(environment, "ASAN_OPTIONS", "verify_asan_link_order=0");
   return true;
+}
+
+void drop_shim(Environment& environment) {
+  const std::string preloads = replace_all(environment.text("LD_PRELOAD"), " ", ":");
+  std::vector<std::string_view> others = split(preloads, ':');
+  if (std::erase_if(others, [](auto path) { return base_name(path) == shim_name; }) > 0)
+    environment.set("LD_PRELOAD", join(others, ":"));
 }
 
 } // namespace gpubind

@@ -4,104 +4,117 @@
 #include "lease/helper.hpp"
 
 #include <cstring>
-#include <thread>
+#include <sys/stat.h>
 
 namespace gpubind {
 namespace {
 
 // Jobs that are started by hand can look alike, so one name has several doors. A rank takes the
-// first keeper that has no such rank yet.
+// first helper that has no such rank yet.
 constexpr int max_alike_jobs = 128;
 
-class Meeting {
+class Client {
 public:
-  Meeting(const Order& order, int rank, pid_t process)
-      : order_(order), greeting_(cat(rank, " ", process, " ", getpid())), process_(process) {}
+  Client(const Order& order, int rank, const Applicant& applicant)
+      : order_(order), rank_(rank), applicant_(applicant) {}
 
   // Nothing if another rank was quicker to open a door.
   std::optional<Lease> join(std::string_view name, int doors) {
     std::optional<SocketName> vacant;
     for (int number = 0; number < doors; ++number) {
-      const SocketName door(cat("keeper/", geteuid(), "/", name, "/", number));
-      const Descriptor line = door.connect(keeper_socket_type);
+      const SocketName door(cat("helper/", geteuid(), "/", name, "/", number));
+      Descriptor line = door.connect(SOCK_SEQPACKET);
       if (!line && !vacant)
         vacant = door;
-      if (!line || peer_of(line).uid != geteuid())
+      if (!line || peer_of(line.get()).uid != geteuid() || !say_hello(line))
         continue;
-      send_message(line, greeting_);
-      if (auto lease = await(line))
+      if (auto lease = await(std::move(line)))
         return lease;
     }
     if (!vacant)
       fail("more than ", max_alike_jobs, " jobs with the same rank variables ask for --gpus free; ",
            "put `gpubind --gpus free:N` in front of each job");
-    return found(*vacant);
+    return open_door(*vacant);
   }
 
 private:
-  std::optional<Lease> found(const SocketName& name) {
-    Descriptor door = name.bind(keeper_socket_type | SOCK_NONBLOCK);
-    if (!door)
+  std::optional<Lease> open_door(const SocketName& name) {
+    Descriptor line;
+    if (const Descriptor door = name.bind(SOCK_SEQPACKET | SOCK_NONBLOCK)) {
+      listen(door.get(), max_ranks);
+      line = name.connect(SOCK_SEQPACKET);
+      if (!line || !say_hello(line))
+        fail("cannot take a GPU lease: ", std::strerror(errno), "; name GPUs with --gpus LIST");
+      start_lease_helper(door);
+    } else {
       return std::nullopt;
-    listen(door.get(), max_ranks);
-    const Descriptor line = name.connect(keeper_socket_type);
-    if (!line)
-      fail("cannot take a GPU lease: ", std::strerror(errno), "; name GPUs with --gpus LIST");
-    send_message(line, greeting_);
-    start_keeper(order_, std::move(door));
-    auto lease = await(line);
+    }
+    auto lease = await(std::move(line));
     if (!lease && !turned_away_)
       fail("the process that queues for the GPU lease was killed; start the job again");
     return lease;
   }
 
-  // Nothing if the keeper is another job's, or ends without an answer.
-  std::optional<Lease> await(const Descriptor& line) {
+  [[nodiscard]] bool say_hello(const Descriptor& line) const {
+    const Descriptor order = memory_file(write_order(order_));
+    const Message earlier = receive_message(applicant_.replaced, MSG_PEEK | MSG_DONTWAIT);
+    std::vector<int> descriptors{order.get()};
+    for (const Descriptor& store : earlier.descriptors)
+      descriptors.push_back(store.get());
+    struct stat status {};
+    fstat(line.get(), &status);
+    return say(line, Say::hello,
+               cat(rank_, " ", applicant_.process, " ", getpid(), " ", status.st_ino), descriptors);
+  }
+
+  // Nothing if the helper is another job's, or ends without an answer.
+  std::optional<Lease> await(Descriptor line) {
     Lease lease;
     turned_away_ = false;
-    for (std::string message; !(message = receive_message(line)).empty();) {
-      std::string_view text = std::string_view(message).substr(1);
-      switch (static_cast<Reply>(message[0])) {
-      case Reply::waiting:
-        write_message(-1, "",
-                      cat("waiting for ",
-                          order_.wanted.count == 1 ? "an idle GPU"
-                                                   : count_of(order_.wanted.count, "idle GPU"),
-                          "; `gpubind status` shows the queue"));
-        break;
-      case Reply::note:
-        lease.nvml_problem = text;
-        break;
-      case Reply::refused:
-        fail(text);
-      case Reply::other_job:
-        turned_away_ = true;
-        break;
-      case Reply::granted:
-        set_tag(process_, parse_tag(take_field(text, ' ')).value_or(JobTag{}));
+    while (true) {
+      const Message message = receive_message(line.get(), MSG_PEEK);
+      if (message.error == EINTR)
+        continue;
+      if (message.text.empty())
+        return std::nullopt;
+      const auto kind = static_cast<Say>(message.text[0]);
+      std::string_view text = std::string_view(message.text).substr(1);
+      if (kind == Say::granted) {
+        lease.tag = take_field(text, ' ');
         for (const std::string_view position : split(text, ','))
           lease.chosen.push_back(parse_number<size_t>(position).value_or(0));
+        lease.line = std::move(line);
         return lease;
       }
+      receive_message(line.get());
+      if (kind == Say::refused)
+        fail(text);
+      if (kind == Say::waiting)
+        applicant_.on_wait(order_.wanted.count);
+      else if (kind == Say::note)
+        lease.nvml_problem = text;
+      else if (kind == Say::ping)
+        say(line, Say::ping);
+      turned_away_ = kind == Say::other_job;
     }
-    return std::nullopt;
   }
 
   const Order& order_;
-  std::string greeting_;
-  pid_t process_;
+  int rank_;
+  const Applicant& applicant_;
   bool turned_away_ = false;
 };
 
 } // namespace
 
-Lease ask_keeper(const Order& order, std::optional<uint64_t> job, int rank, pid_t process) {
-  Meeting meeting(order, rank, process);
-  const std::string name = job ? to_hex(*job, 16) : cat(new_tag());
+Lease ask_helper(const Order& order, std::optional<uint64_t> job, int rank,
+                 const Applicant& applicant) {
+  Client client(order, rank, applicant);
+  const std::string name = job ? to_hex(*job, 16) : new_tag();
   while (true) {
-    if (auto lease = meeting.join(name, job ? max_alike_jobs : 1))
+    if (auto lease = client.join(name, job ? max_alike_jobs : 1))
       return std::move(*lease);
-    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    usleep(5000);
   }
 }
 

@@ -1,17 +1,38 @@
-// How a job's ranks find their keeper: the first to come starts it, and the others join.
+// How a job's ranks find their lease helper: the first to come starts it, and the others join.
 #pragma once
 
+#include "lease/line.hpp"
 #include "lease/order.hpp"
 
 namespace gpubind {
 
-struct Lease {
-  std::vector<size_t> chosen; // positions among the order's candidates
-  std::string nvml_problem;
+// Who asks for idle GPUs.
+struct Applicant {
+  pid_t process = 0;         // becomes the program
+  pid_t launcher = 0;        // started this node's ranks; 0: there is none, or it cannot be seen
+  uint64_t job = 0;          // see `Rank::job`
+  bool starts_ranks = false; // it is a job launcher
+  bool through_scheduler = false;            // and its ranks get their GPUs from a scheduler
+  bool pretends = false;                     // `plan` or --dry-run: take nothing and never wait
+  std::optional<std::string_view> inherited; // the tag of a lease that its variables tell of
+  int replaced = -1;                         // the line of a lease that this one is to replace
+  int64_t asked_at = 0;                      // see `Order`
+  std::function<void(size_t count)> on_wait;
+  std::function<void()> load_links;
 };
 
-// Returns once the job has its GPUs, with `process` tagged as one of the job, or fails. Ranks meet
-// if they give the same `job`; one with nothing is a job by itself.
-Lease ask_keeper(const Order& order, std::optional<uint64_t> job, int rank, pid_t process);
+struct Lease {
+  std::string tag = {};
+  std::vector<size_t> chosen = {}; // positions among the order's candidates
+  Descriptor line = Descriptor();  // invalid if the lease is inherited, or only foreseen
+  std::string nvml_problem = {};
+
+  explicit operator bool() const { return !chosen.empty(); }
+};
+
+// Returns once the job has its GPUs, or fails. Ranks meet if they give the same `job`; one with
+// nothing is a job by itself. The lease ends with its line, unless that is given to `keep_lease`.
+Lease ask_helper(const Order& order, std::optional<uint64_t> job, int rank,
+                 const Applicant& applicant);
 
 } // namespace gpubind

@@ -1,59 +1,50 @@
 #include "lease/helper.hpp"
 
+#include "lease/members.hpp"
+#include "lease/queue.hpp"
 #include "lease/survivors.hpp"
-#include "os/child.hpp"
 #include "os/process.hpp"
 
-#include <csignal>
-#include <list>
-#include <poll.h>
+#include <fcntl.h>
 #include <set>
-#include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
-#include <sys/wait.h>
 
 namespace gpubind {
 namespace {
 
-using namespace std::chrono_literals;
-using Clock = std::chrono::steady_clock;
-using std::chrono::milliseconds;
-
-constexpr milliseconds tick = 50ms;
-constexpr milliseconds for_ever = -1ms;
+// How long to sleep at most, in nanoseconds.
+using Pause = int64_t;
+constexpr Pause for_ever = -1;
+constexpr Pause tick = 50 * millisecond;
 
 // How long the answer is kept for ranks that start after all the others have ended.
-constexpr auto wait_for_late_ranks = 60s;
+constexpr int64_t wait_for_late_ranks = 60 * second;
 
-void reply(const Descriptor& line, Reply kind, std::string_view text = {}) {
-  send_message(line, cat(static_cast<char>(kind), text));
+Pause sooner(Pause a, Pause b) {
+  return a < 0 || b < 0 ? std::max(a, b) : std::min(a, b);
 }
 
-struct Member {
-  Descriptor line; // closed once it has its answer
-  int rank = 0;
-  pid_t pid = 0;                    // 0: it has not yet said who it is
-  Descriptor handle = Descriptor(); // a pidfd, which Linux has since 5.3
-
-  [[nodiscard]] bool is_gone() const {
-    pollfd hung_up{line.get(), 0, 0};
-    pollfd ended{handle.get(), POLLIN, 0};
-    return poll(&hung_up, 1, 0) > 0 || (handle ? poll(&ended, 1, 0) > 0 : pid && !is_alive(pid));
-  }
-};
-
-class Keeper {
+class Helper {
 public:
-  Keeper(const Order& order, Descriptor door) : order_(order), door_(std::move(door)) {}
+  explicit Helper(Descriptor door) : members_(std::move(door)) {}
+  Helper(const Helper&) = delete;
+  Helper& operator=(const Helper&) = delete;
+
+  // The names go before the lines do, so a rank that releases finds the GPUs free.
+  ~Helper() {
+    while (!receive_message(store_.first.get(), MSG_DONTWAIT).text.empty()) {
+    }
+    attempt_.claims.clear();
+    shown_ = Descriptor();
+  }
 
   void run() {
     while (true) {
-      admit();
-      const bool open = attempt_.chosen.empty() && refusal_.empty();
-      if (open && members_.empty())
+      update_members();
+      const bool open = !survivors_ && refusal_.empty();
+      if (open && members_.present.empty())
         return;
-      const std::optional<milliseconds> pause = open ? seek() : serve();
+      const std::optional<Pause> pause = open ? seek() : serve();
       if (!pause)
         return;
       sleep(*pause);
@@ -61,223 +52,242 @@ public:
   }
 
 private:
-  void admit() {
-    std::erase_if(members_, [](const Member& member) { return member.is_gone(); });
-    while (Descriptor line{accept4(door_.get(), nullptr, nullptr, SOCK_CLOEXEC)})
-      if (peer_of(line).uid == geteuid())
-        strangers_.push_back({std::move(line)});
-    std::erase_if(strangers_, [&](Member& stranger) {
-      const std::string greeting = receive_message(stranger.line, MSG_DONTWAIT);
-      if (greeting.empty())
-        return stranger.is_gone();
-      greet(std::move(stranger), greeting);
-      return true;
-    });
+  void update_members() {
+    leavers_ = members_.take_leavers();
+    for (Member& member : leavers_) {
+      in_use_ = in_use_ || (member.kept && !member.released);
+      given_back_ = member.released;
+      if (survivors_ && member.line && !member.released)
+        survivors_->add_line(std::move(member.line), member.inode);
+    }
+    for (auto& [member, descriptors] : members_.admit()) {
+      // The job launcher has started its ranks again, and GPUs may be idle by now.
+      if (came_.empty() || (!refusal_.empty() && came_.contains(member->rank)))
+        begin(descriptors);
+      came_.insert(member->rank);
+    }
   }
 
-  void greet(Member member, std::string_view greeting) {
-    member.rank = parse_number(take_field(greeting, ' ')).value_or(0);
-    member.pid = parse_number(take_field(greeting, ' ')).value_or(0);
-    if (std::ranges::count(members_, member.rank, &Member::rank) > 0)
-      return reply(member.line, Reply::other_job);
-    if (parse_number(greeting) != peer_of(member.line).pid)
-      return reply(member.line, Reply::refused,
-                   "the ranks are in separate PID namespaces, so they cannot share a lease; put "
-                   "`gpubind --gpus free` outside the containers");
-    // The job launcher has started its ranks again, and GPUs may be idle by now.
-    if (!refusal_.empty() && came_.contains(member.rank)) {
-      refusal_.clear();
-      came_.clear();
-      asked_ = Clock::now();
+  void begin(const std::vector<Descriptor>& descriptors) {
+    order_ = read_order(read_memory_file(descriptors[0]), machine_);
+    if (descriptors.size() > 1)
+      earlier_ = receive_message(descriptors[1].get(), MSG_PEEK | MSG_DONTWAIT).descriptors;
+    refusal_.clear();
+    came_.clear();
+    asked_ = order_.asked_at > 0 ? order_.asked_at : now();
+    entry_ = {.tag = new_tag(),
+              .user = getuid(),
+              .since = time(nullptr),
+              .count = order_.wanted.count,
+              .jobs_per_gpu = order_.wanted.jobs_per_gpu,
+              .ticket = order_.asked_at > 0 ? draw_ticket(asked_) : ""};
+  }
+
+  Pause seek() try {
+    const int64_t deadline = asked_ + order_.wait_timeout * second;
+    const Pause pause = order_.wait && earlier_.empty() ? queue() : try_at_once();
+    if (survivors_ || order_.wait_timeout == 0)
+      return pause;
+    if (now() >= deadline)
+      fail("--gpus free: the job has waited ", count_of(order_.wait_timeout, "second"),
+           " for idle GPUs; raise --wait-timeout, or see the queue in `gpubind status`");
+    return sooner(pause, std::max<Pause>(deadline - now(), 0));
+  } catch (const Error& error) {
+    refusal_ = error.what();
+    place_.reset();
+    shown_ = Descriptor();
+    return 0;
+  }
+
+  // A job never waits while it holds GPUs, or two could wait for each other.
+  Pause try_at_once() {
+    if (try_for(find_promised(order_.wanted, draw_ticket())))
+      return 0;
+    if (!is_worth_repeating(order_.wanted, now() - asked_))
+      fail(describe_shortage(order_.wanted, attempt_), "; ",
+           order_.wait ? "a process that has a lease cannot wait, so call unbind first"
+                       : order_.cure);
+    return tick;
+  }
+
+  Pause queue() {
+    const Wanted& wanted = order_.wanted;
+    // The ticket is drawn as late as can be, so that jobs join in the order of their tickets.
+    if (entry_.ticket.empty() && could_lease(wanted) &&
+        try_for(find_promised(wanted, draw_ticket())))
+      return 0;
+    if (entry_.ticket.empty())
       entry_.ticket = draw_ticket();
-    }
-    came_.insert(member.rank);
-    member.handle = Descriptor(static_cast<int>(syscall(SYS_pidfd_open, member.pid, 0)));
-    members_.push_back(std::move(member));
-  }
-
-  [[nodiscard]] bool lets_others_pass() const {
-    const auto stopped = [](const Member& member) { return is_stopped(member.pid); };
-    return order_.wait && (is_stopped(order_.launcher) || std::ranges::any_of(members_, stopped));
-  }
-
-  milliseconds seek() {
-    if (lets_others_pass()) {
-      places_.clear(); // the ticket is kept, so the job gets its place back
-      show(LeaseState::stopped, members_.front().pid);
-      return 4 * tick;
-    }
-    try {
-      attempt_ = try_lease(order_.wanted, entry_);
-      if (lets_others_pass()) // asking NVML takes a while
-        attempt_ = {};
-      if (!attempt_.chosen.empty()) {
-        entry_.since = time(nullptr);
-        return 0ms;
-      }
-      if (order_.wait)
-        return queue();
-      if (attempt_.worth_repeating(Clock::now() - asked_))
-        return tick;
-      refusal_ = describe_shortage(order_, attempt_);
-    } catch (const Error& error) {
-      refusal_ = error.what();
-    }
-    return 0ms;
-  }
-
-  milliseconds queue() {
-    if (places_.empty())
-      for (const GrantedGpu& candidate : order_.wanted.candidates)
-        places_.push_back(claim_place(key_of(candidate), entry_));
-    show(LeaseState::waiting, members_.front().pid);
+    if (is_stopped())
+      return step_aside();
+    if (place_)
+      place_->update();
+    else
+      place_.emplace(wanted, entry_);
+    const Promised promised = place_->promised();
+    const bool first = std::cmp_greater_equal(std::ranges::count(promised, false), wanted.count);
+    if (first && try_for(promised))
+      return 0;
+    show(LeaseState::waiting, members_.present.front().pid);
     if (!std::exchange(said_waiting_, true))
-      reply(members_.front().line, Reply::waiting);
-    // A sweep may queue a thousand jobs, so those far back look less often. So does one that has
-    // long been waiting for a program with no lease, since that takes NVML.
-    const auto waited = std::chrono::duration_cast<milliseconds>(Clock::now() - asked_);
-    const milliseconds for_nvml = attempt_.asked_nvml ? std::min(waited / 10, 2000ms) : 0ms;
-    return std::min(tick + 20ms * static_cast<int>(attempt_.ahead) + for_nvml, 5000ms);
+      say(members_.present.front().line, Say::waiting);
+    if (!first)
+      first_since_ = 0;
+    else if (first_since_ == 0)
+      first_since_ = now();
+    // The first in line looks ever less often, and more so if each look takes NVML.
+    const Pause poll = std::clamp((now() - first_since_) / 8, millisecond,
+                                  attempt_.asked_nvml ? 2 * second : 4 * tick);
+    return sooner(first ? poll : for_ever, place_->next_update());
+  }
+
+  [[nodiscard]] bool is_stopped() const {
+    return read_process(order_.launcher).stopped ||
+           std::ranges::any_of(members_.present, [](const Member& member) {
+             return read_process(member.pid).stopped;
+           });
+  }
+
+  // The ticket is kept, so the job gets its place back. A stopped rank cannot answer a ping.
+  Pause step_aside() {
+    const bool was_aside = entry_.state == LeaseState::stopped;
+    place_.reset();
+    show(LeaseState::stopped, members_.present.front().pid);
+    for (Member& member : members_.present)
+      if (!was_aside && read_process(member.pid).stopped)
+        member.pinged = say(member.line, Say::ping);
+    return std::ranges::any_of(members_.present, &Member::pinged) ? for_ever : 4 * tick;
+  }
+
+  bool try_for(const Promised& promised) {
+    attempt_ = try_lease(order_.wanted, entry_, promised, earlier_);
+    if (!attempt_.chosen.empty() && order_.wait && is_stopped()) // asking NVML takes a while
+      attempt_ = {};
+    if (attempt_.chosen.empty())
+      return false;
+    if (place_)
+      place_->hand_on();
+    place_.reset();
+    earlier_.clear();
+    entry_.since = time(nullptr);
+    store_ = socket_pair();
+    survivors_.emplace(order_, attempt_.chosen, entry_.tag);
+    return true;
   }
 
   // Nothing once the job is over.
-  std::optional<milliseconds> serve() {
-    if (refusal_.empty() && !members_.empty())
-      show(LeaseState::running, members_.front().pid);
-    places_.clear();
-    if (!members_.empty()) {
-      for (Member& member : members_)
-        answer(member);
-      if (refusal_.empty()) {
-        survivors_.reset();
-        return members_.front().handle ? for_ever : tick;
-      }
-      members_.clear();
+  std::optional<Pause> serve() {
+    if (!members_.present.empty()) {
+      if (survivors_)
+        show(LeaseState::running, members_.present.front().pid);
+      for (Member& member : members_.present)
+        if (!std::exchange(member.answered, true))
+          answer(member);
+      emptied_ = 0;
+      leavers_.clear();
+      if (survivors_)
+        return members_.present.front().handle ? for_ever : tick;
+      members_.present.clear();
     }
-    if (!survivors_) {
-      survivors_.emplace(order_, attempt_.chosen, entry_.tag.value_or(JobTag{}));
-      emptied_ = Clock::now();
+    if (emptied_ == 0) {
+      emptied_ = now();
+      if (survivors_)
+        survivors_->reset();
     }
-    const bool launcher_lives = is_alive(order_.launcher);
+    const bool launcher_lives = read_process(order_.launcher).alive;
     if (!launcher_lives)
-      door_ = Descriptor(); // whoever comes now is of another job
-    if (launcher_lives && (order_.ranks == 0 || came_.size() < order_.ranks) &&
-        Clock::now() - emptied_ < wait_for_late_ranks) {
-      if (refusal_.empty())
+      members_.close_door();
+    if (launcher_lives && !given_back_ && (order_.ranks == 0 || came_.size() < order_.ranks) &&
+        now() - emptied_ < wait_for_late_ranks) {
+      if (survivors_)
         show(LeaseState::running, order_.launcher);
       return tick;
     }
-    const pid_t survivor = refusal_.empty() ? survivors_->keep_lease() : 0;
-    if (survivor == 0)
+    if (!survivors_ || !in_use_ || !survivors_->keep_lease())
       return std::nullopt;
-    show(LeaseState::outlived, survivor);
+    leavers_.clear();
+    show(LeaseState::outlived, survivors_->known());
     return 2 * tick;
   }
 
-  void answer(Member& member) {
-    if (!member.line)
-      return;
+  void answer(const Member& member) {
     if (!attempt_.nvml_problem.empty())
-      reply(member.line, Reply::note, attempt_.nvml_problem);
-    if (refusal_.empty())
-      reply(member.line, Reply::granted,
-            cat(entry_.tag.value_or(JobTag{}), " ", join(attempt_.chosen, ",")));
-    else
-      reply(member.line, Reply::refused, refusal_);
-    member.line = Descriptor();
+      say(member.line, Say::note, attempt_.nvml_problem);
+    const std::string grant = cat(entry_.tag, " ", join(attempt_.chosen, ","));
+    // The kernel limits the descriptors in messages. The helper alone then holds the lease.
+    if (!survivors_)
+      say(member.line, Say::refused, refusal_);
+    else if (!say(member.line, Say::granted, grant, {store_.first.get()}))
+      say(member.line, Say::granted, grant);
   }
 
+  // Publishes the job's entry, and keeps the store up to date with it.
   void show(LeaseState state, pid_t pid) {
     if (shown_ && state == entry_.state && pid == entry_.pid)
       return;
     entry_.state = state;
     entry_.pid = pid;
     shown_ = publish(entry_);
+    if (!survivors_)
+      return;
+    std::vector<int> names{shown_.get()};
+    for (const Descriptor& claim : attempt_.claims)
+      names.push_back(claim.get());
+    std::erase(names, -1);
+    if (send_message(store_.second.get(), "names", names) && std::exchange(stored_, true))
+      receive_message(store_.first.get(), MSG_DONTWAIT);
   }
 
-  // Until a rank comes, speaks or ends.
-  void sleep(milliseconds limit) const {
-    std::vector<pollfd> events{{door_.get(), POLLIN, 0}};
-    for (const Member& stranger : strangers_)
-      events.push_back({stranger.line.get(), POLLIN, 0});
-    for (const Member& member : members_)
-      events.push_back({member.line ? member.line.get() : member.handle.get(), POLLIN, 0});
-    poll(events.data(), events.size(), static_cast<int>(limit.count()));
+  // Until a rank or a neighbour in the queue comes, speaks or ends.
+  void sleep(Pause limit) const {
+    std::vector<pollfd> events;
+    members_.add_events(events);
+    if (place_)
+      place_->add_events(events);
+    poll(events.data(), events.size(),
+         limit < 0 ? -1 : static_cast<int>((limit + millisecond - 1) / millisecond));
   }
 
-  const Order& order_;
-  Descriptor door_;
-  std::list<Member> strangers_;
-  std::list<Member> members_;
+  Members members_;
+  std::list<Member> leavers_; // their lines stay open until the helper has acted on their leaving
   std::set<int> came_;
+  bool in_use_ = false;     // a rank has run its program, and has not given the GPUs back
+  bool given_back_ = false; // by the last rank that left
 
-  LeaseEntry entry_{.tag = new_tag(),
-                    .user = getuid(),
-                    .since = time(nullptr),
-                    .count = order_.wanted.count,
-                    .jobs_per_gpu = order_.wanted.jobs_per_gpu,
-                    .ticket = draw_ticket()};
+  Machine machine_;
+  Order order_;
+  Claims earlier_;
+  LeaseEntry entry_;
   Descriptor shown_;
-  Claims places_;
+  int64_t asked_ = 0;
+
+  std::optional<Place> place_;
   bool said_waiting_ = false;
-  Clock::time_point asked_ = Clock::now();
+  int64_t first_since_ = 0;
 
   Attempt attempt_;
   std::string refusal_;
-  Clock::time_point emptied_;
-  std::optional<Survivors> survivors_;
+  std::optional<Survivors> survivors_; // there is one from the moment that the job has its GPUs
+  std::pair<Descriptor, Descriptor> store_;
+  bool stored_ = false;
+  int64_t emptied_ = 0;
 };
 
-[[noreturn]] void be_keeper(const Order& order, Descriptor door) {
-  setsid();
-  prctl(PR_SET_NAME, "gpubind-lease");
-  // A signal to the whole job must not end the lease before the program has cleaned up.
-  sigset_t all;
-  sigfillset(&all);
-  sigprocmask(SIG_SETMASK, &all, nullptr);
-  detach_descriptors({door.get()});
+} // namespace
+
+int run_lease_helper() {
+  if (const pid_t child = fork(); child != 0)
+    return child < 0 ? exit_failure : 0;
+  leave_job({STDIN_FILENO});
   // Each rank takes two descriptors.
   if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
     files.rlim_cur = files.rlim_max;
     setrlimit(RLIMIT_NOFILE, &files);
   }
-  try {
-    Keeper(order, std::move(door)).run();
-  } catch (const std::exception&) {
-    _exit(1);
-  }
-  _exit(0);
-}
-
-// A child with no exit signal, which wait() passes over unless it is told otherwise.
-pid_t fork_unnoticed() {
-  return static_cast<pid_t>(syscall(SYS_clone, 0, 0, 0, 0, 0));
-}
-
-bool adopts_orphans() {
-  int is_subreaper = 0;
-  prctl(PR_GET_CHILD_SUBREAPER, &is_subreaper);
-  return getpid() == 1 || is_subreaper != 0;
-}
-
-} // namespace
-
-void start_keeper(const Order& order, Descriptor door) {
-  // The program is to find no child that it did not start, so the keeper is made an orphan. But an
-  // orphan would come back to a program that adopts them, as an ordinary child.
-  const bool orphan = !adopts_orphans();
-  const pid_t child = fork_unnoticed();
-  if (child == 0) {
-    const pid_t keeper = orphan ? fork() : 0;
-    if (keeper == 0)
-      be_keeper(order, std::move(door));
-    _exit(keeper < 0 ? 1 : 0);
-  }
-  int status = 0;
-  while (orphan && child > 0 && waitpid(child, &status, __WALL) < 0 && errno == EINTR) {
-  }
-  if (child < 0 || status != 0)
-    fail("cannot start the process that holds the GPU lease; raise the limit on processes");
+  Descriptor door(fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
+  dup2(STDOUT_FILENO, STDIN_FILENO);
+  Helper(std::move(door)).run();
+  return 0;
 }
 
 } // namespace gpubind

@@ -1,15 +1,21 @@
-// The keeper: a small process that queues for a job's GPUs and holds them while the job lasts.
+// The lease helper: a process that queues for a job's GPUs and holds them while the job lasts.
 //
-// There is one for each job on a node, and all the job's ranks get their answer from it. The
-// program thus has no descriptor that it could close, and Ctrl-Z cannot stop a job halfway
-// through taking its GPUs.
+// There is one for each job on a node, and all the job's ranks get their answer from it. So Ctrl-Z
+// cannot stop a job halfway through taking its GPUs, and a program that closes every descriptor
+// keeps its lease.
 #pragma once
 
-#include "lease/order.hpp"
+#include "os/files.hpp"
 
 namespace gpubind {
 
-// Starts a keeper that serves those who connect to `door`. The first must have written already.
-void start_keeper(const Order& order, Descriptor door);
+// Starts a helper that serves those who connect to `door`. The first must have said hello already.
+void start_lease_helper(const Descriptor& door);
+
+// Leaves the job's session, working directory and descriptors, and blocks all signals.
+void leave_job(const std::vector<int>& keep);
+
+// The helper's `main`. Its stdin is the door.
+int run_lease_helper();
 
 } // namespace gpubind

@@ -1,13 +1,11 @@
 #include "lease/job_lease.hpp"
 
-#include "lease/client.hpp"
-#include "machine/drivers.hpp"
+#include "lease/queue.hpp"
 #include "os/process.hpp"
 #include "planner/plan.hpp"
 #include "planner/team.hpp"
 
 #include <numeric>
-#include <thread>
 
 namespace gpubind {
 namespace {
@@ -19,7 +17,7 @@ struct Party {
   bool whole_job = true; // false: other ranks lease from lists of their own
 };
 
-Party party_of(const Job& job, const Request& request, const Claimant& claimant) {
+Party party_of(const Job& job, const Request& request, const Applicant& applicant) {
   if (!job.rank)
     return {};
   std::vector<LocalRank> ranks = team_of(job).ranks;
@@ -28,7 +26,7 @@ Party party_of(const Job& job, const Request& request, const Claimant& claimant)
   for (int rank = 0; whole_job && rank < std::max(job.size, own + 1); ++rank)
     ranks.push_back(LocalRank{rank});
   // A lone LOCAL_RANK=0 with no job launcher above it was left by a shell or an image.
-  const bool known = job.size > 0 || !whole_job || (own == 0 && claimant.launcher == 0);
+  const bool known = job.size > 0 || !whole_job || (own == 0 && applicant.launcher == 0);
   const auto has_gpus = [&](LocalRank rank) {
     return !request.cpu_only_ranks.has(static_cast<int>(rank));
   };
@@ -36,15 +34,23 @@ Party party_of(const Job& job, const Request& request, const Claimant& claimant)
           whole_job};
 }
 
-// Cuts the candidates down to the lease that this process runs under; false if there is none.
-// The tag counts for more than the environment, which a daemon keeps after its job's lease has
-// ended and which `env -i` drops. A scheduler's daemon passes on the environment alone.
-bool keep_inherited(std::vector<GrantedGpu>& candidates, const Claimant& claimant) {
-  const std::optional<JobTag> tag = tag_of(claimant.process);
-  if (!tag)
-    return claimant.inherits;
+// The lease that this process runs under. `env -i` drops the variables, but not the job's line.
+std::optional<std::string> inherited_tag(const Applicant& applicant) {
+  if (applicant.inherited)
+    return std::string(*applicant.inherited);
+  for (const std::string& name : list_directory("/proc/self/fd"))
+    if (const int number = parse_number(name).value_or(-1); number != applicant.replaced)
+      if (std::string tag = tag_on_line(number); !tag.empty())
+        return tag;
+  return std::nullopt;
+}
+
+// Cuts the candidates down to those of the lease; false if it has ended, or is another node's.
+bool keep_held(std::vector<GrantedGpu>& candidates, const std::string& tag) {
+  if (tag.empty()) // an earlier version of gpubind has taken it, and has set the visible list
+    return true;
   std::vector<GrantedGpu> held = candidates;
-  std::erase_if(held, [&](const GrantedGpu& gpu) { return !is_held_by(key_of(gpu), *tag); });
+  std::erase_if(held, [&](const GrantedGpu& gpu) { return !is_held_by(key_of(gpu), tag); });
   if (held.empty() && std::ranges::count(read_entries(), tag, &LeaseEntry::tag) > 0)
     fail("--gpus free: this job has a lease already, on GPUs that this process does not see; ",
          "leave the visible list as gpubind set it");
@@ -64,51 +70,52 @@ std::vector<GrantedGpu> without_auxiliary(std::vector<GrantedGpu> gpus) {
 }
 
 // The same for all the ranks of a party, and for no others.
-uint64_t meeting_of(const Order& order, const Claimant& claimant) {
-  return fingerprint(cat(claimant.launcher, "/", start_time(claimant.launcher), "/", order.ranks,
-                         "/", order.wanted.count, "/", join(order.wanted.candidates, ",", key_of)),
-                     claimant.job);
+uint64_t party_name(const Order& order, const Applicant& applicant) {
+  return fingerprint(cat(applicant.launcher, "/", read_process(applicant.launcher).start_time, "/",
+                         order.ranks, "/", order.wanted.count, "/",
+                         join(order.wanted.candidates, ",", key_of)),
+                     applicant.job);
 }
 
 Lease foresee(Order order, bool takes_all) {
-  const auto start = std::chrono::steady_clock::now();
-  Attempt attempt = foresee_lease(order.wanted);
-  while (attempt.closing && attempt.worth_repeating(std::chrono::steady_clock::now() - start)) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(50));
-    attempt = foresee_lease(order.wanted);
-  }
-  if (takes_all && attempt.idle > order.wanted.count) {
-    order.wanted.count = attempt.idle;
-    attempt = foresee_lease(order.wanted);
+  Wanted& wanted = order.wanted;
+  const int64_t start = now();
+  const auto look = [&] { return foresee_lease(wanted, find_promised(wanted, draw_ticket())); };
+  Attempt attempt = look();
+  while (attempt.chosen.empty() && is_worth_repeating(wanted, now() - start)) {
+    usleep(50'000);
+    attempt = look();
   }
   if (attempt.chosen.empty())
-    fail(describe_shortage(order, attempt));
-  return {attempt.chosen, attempt.nvml_problem};
+    fail(describe_shortage(wanted, attempt), "; ", order.cure);
+  return {.chosen = takes_all ? attempt.idle : attempt.chosen,
+          .nvml_problem = attempt.nvml_problem};
 }
 
-Lease take(const Job& job, const Request& request, const Claimant& claimant, const Party& party,
+Lease take(const Job& job, const Request& request, const Applicant& applicant, const Party& party,
            const Wanted& wanted) {
   const Order order{.wanted = wanted,
                     // Such a party would wait while the job's other ranks hold GPUs.
-                    .wait = request.wait && party.whole_job,
+                    .wait = (request.wait || request.wait_timeout > 0) && party.whole_job,
+                    .wait_timeout = request.wait_timeout,
+                    .grace = request.lease_grace,
+                    .ranks = party.ranks,
+                    .launcher = job.rank ? applicant.launcher : 0,
+                    .asked_at = applicant.asked_at,
                     .cure = party.whole_job
                                 ? "add --wait to queue"
                                 : "ranks with visible lists of their own cannot queue, so put "
-                                  "`gpubind --gpus free:N --wait` in front of the job launcher",
-                    .grace = std::chrono::seconds(request.lease_grace),
-                    .ranks = party.ranks,
-                    .launcher = job.rank ? claimant.launcher : 0};
+                                  "`gpubind --gpus free:N --wait` in front of the job launcher"};
   // `plan` with no number of ranks shows one on each idle GPU.
-  if (claimant.pretends)
+  if (applicant.pretends)
     return foresee(order,
                    job.rank && job.size == 0 && job.launcher == "none" && request.free_count == 0);
   if (!job.rank)
-    return ask_keeper(order, std::nullopt, 0, claimant.process);
-  return ask_keeper(order, meeting_of(order, claimant), static_cast<int>(*job.rank),
-                    claimant.process);
+    return ask_helper(order, std::nullopt, 0, applicant);
+  return ask_helper(order, party_name(order, applicant), static_cast<int>(*job.rank), applicant);
 }
 
-void confine(Job& job, std::vector<GrantedGpu> leased, bool inherited) {
+void keep_leased_gpus(Job& job, std::vector<GrantedGpu> leased, bool inherited) {
   // The node's other GPUs are for other jobs, and so are the cores next to them.
   const GpuList before = job.gpus.devices();
   if (job.dealt_gpus.empty()) {
@@ -126,22 +133,23 @@ void confine(Job& job, std::vector<GrantedGpu> leased, bool inherited) {
 
 } // namespace
 
-bool lease_gpus(Job& job, const Request& request, const Machine& machine,
-                const Claimant& claimant) {
+Lease lease_gpus(Job& job, const Request& request, const Machine& machine,
+                 const Applicant& applicant) {
   Wanted wanted{&machine, job.gpus.allowed, 0, request.jobs_per_gpu};
-  const bool inherited = keep_inherited(wanted.candidates, claimant);
+  const std::optional<std::string> tag = inherited_tag(applicant);
+  const bool inherited = tag && keep_held(wanted.candidates, *tag);
   // The ranks know how many they are. With no GPU here, they will run on other nodes.
-  if (claimant.starts_ranks && !inherited) {
-    if (claimant.through_scheduler || wanted.candidates.empty())
-      return false;
+  if (applicant.starts_ranks && !inherited) {
+    if (applicant.through_scheduler || wanted.candidates.empty())
+      return {};
     if (request.free_count == 0 && job.rank && job.size > 1 && team_of(job).ranks.empty())
       fail("--gpus free cannot tell how many ranks these ", job.size,
            " job launchers start; say how many GPUs they need in all, with --gpus free:N");
     if (request.free_count == 0)
-      return false;
+      return {};
   }
 
-  const Party party = party_of(job, request, claimant);
+  const Party party = party_of(job, request, applicant);
   const size_t needed = party.with_gpus * std::max(1, request.gpus_per_rank);
   wanted.count = request.free_count > 0 ? request.free_count : needed;
   if (inherited && wanted.count > wanted.candidates.size())
@@ -163,26 +171,22 @@ bool lease_gpus(Job& job, const Request& request, const Machine& machine,
                : "ask for fewer, or run `gpubind doctor`");
   }
   if (wanted.count == 0)
-    return false;
+    return {};
 
-  Machine linked;
-  if (wanted.count > 1 && wanted.count < wanted.candidates.size()) {
-    linked = machine;
-    load_links(linked, claimant.root);
-    wanted.machine = &linked;
-  }
+  if (wanted.count > 1 && wanted.count < wanted.candidates.size())
+    applicant.load_links();
   std::vector<size_t> all(wanted.candidates.size());
   std::iota(all.begin(), all.end(), 0);
-  const Lease lease =
-      inherited ? Lease{choose_best(wanted, all), ""} : take(job, request, claimant, party, wanted);
+  Lease lease = inherited ? Lease{*tag, choose_best(wanted, all)}
+                          : take(job, request, applicant, party, wanted);
   if (!lease.nvml_problem.empty())
     job.remarks.add(Severity::note, Code{"leases-only"},
                     "only gpubind's own leases tell which GPUs are idle: ", lease.nvml_problem);
   std::vector<GrantedGpu> leased;
   for (const size_t at : lease.chosen)
     leased.push_back(wanted.candidates.at(at));
-  confine(job, std::move(leased), inherited);
-  return true;
+  keep_leased_gpus(job, std::move(leased), inherited);
+  return lease;
 }
 
 } // namespace gpubind

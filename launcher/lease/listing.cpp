@@ -1,5 +1,6 @@
 #include "lease/listing.hpp"
 
+#include "common/programs.hpp"
 #include "os/process.hpp"
 
 #include <pwd.h>
@@ -19,24 +20,53 @@ GrantedGpu gpu_with_key(const Machine& machine, const std::string& key) {
   return {nullptr, key};
 }
 
+// A waiter is still `gpubind OPTIONS -- COMMAND`, or `gpubind resume -- PATH COMMAND`.
+std::vector<std::string> command_of_waiter(pid_t pid) {
+  std::vector<std::string> words = read_command(pid);
+  if (const auto end = std::ranges::find(words, "--");
+      words.end() - end > 1 && is_gpubind(words[0]))
+    words.erase(words.begin(), end + (words[1] == "resume" ? 2 : 1));
+  return words;
+}
+
 } // namespace
 
 std::vector<LeaseListing> list_leases(const Machine& machine) {
   std::vector<LeaseListing> listings;
   for (const LeaseEntry& entry : read_entries()) {
     LeaseListing& job = listings.emplace_back(LeaseListing{entry});
-    // The first release waits in the job's own process, and tells nothing but its id.
+    // The oldest version waits in the job's own process, and tells nothing but its id.
     if (!entry.user)
       job.entry.user = owner_of(entry.pid);
-    if (!entry.holds() && is_stopped(entry.pid))
-      job.entry.state = LeaseState::stopped;
     if (job.entry.user)
       job.user = user_name(*job.entry.user);
-    job.name = read_process(entry.pid).value_or(Process{}).name;
+    const Process process = read_process(entry.pid);
+    job.name = process.name;
+    if (!entry.holds()) {
+      job.entry.state = process.stopped ? LeaseState::stopped : entry.state;
+      job.command = command_of_waiter(entry.pid);
+    }
     for (const std::string& key : entry.gpus)
       job.gpus.push_back(gpu_with_key(machine, key));
   }
   return listings;
+}
+
+std::vector<IdleGpu> list_idle_gpus(const Machine& machine, const std::vector<LeaseListing>& jobs,
+                                    const GpuUsers& found) {
+  std::vector<IdleGpu> idle;
+  for (const Gpu& gpu : machine.gpus) {
+    const bool leased = std::ranges::any_of(jobs, [&](const LeaseListing& job) {
+      return job.entry.holds() && std::ranges::count(job.gpus, &gpu, &GrantedGpu::gpu) > 0;
+    });
+    const bool used =
+        !gpu.mig && std::ranges::count(found.users, gpu.pci.address, &GpuUser::gpu) > 0;
+    const auto free = gpu.mig ? found.free_bytes.end() : found.free_bytes.find(gpu.pci.address);
+    if (gpu.usable && !gpu.auxiliary && !leased && !used)
+      idle.push_back(
+          {&gpu, free != found.free_bytes.end() ? std::optional(free->second) : std::nullopt});
+  }
+  return idle;
 }
 
 } // namespace gpubind

@@ -1,10 +1,11 @@
 #include "lease/names.hpp"
 
-#include <chrono>
 #include <cstring>
+#include <fcntl.h>
 #include <map>
 #include <set>
 #include <sys/socket.h>
+#include <sys/stat.h>
 
 namespace gpubind {
 namespace {
@@ -12,6 +13,7 @@ namespace {
 // A ticket is the steady clock's nanoseconds and a process id, in hexadecimal.
 constexpr size_t time_digits = 16;
 constexpr size_t pid_digits = 8;
+constexpr size_t tag_digits = 12;
 
 Descriptor open_socket(int type) {
   Descriptor handle(socket(AF_UNIX, type | SOCK_CLOEXEC, 0));
@@ -25,12 +27,32 @@ Descriptor claim(std::string_view name) {
   return SocketName(name).bind(SOCK_DGRAM);
 }
 
-bool is_claimed(std::string_view name) {
-  return static_cast<bool>(SocketName(name).connect(SOCK_DGRAM));
+std::string gate_name(const std::string& key) {
+  return cat("lease/", key, "/");
 }
 
-std::string holder_name(const std::string& key, JobTag tag) {
+std::string holder_name(const std::string& key, std::string_view tag) {
   return cat("lease/", key, "/by/", tag);
+}
+
+std::string seat_name(const std::string& key, int seat) {
+  return cat("lease/", key, "/seat/", seat);
+}
+
+std::string name_of(const Descriptor& claim) {
+  constexpr size_t skipped = offsetof(sockaddr_un, sun_path) + sizeof "gpubind/";
+  sockaddr_un address{};
+  socklen_t size = sizeof address;
+  getsockname(claim.get(), reinterpret_cast<sockaddr*>(&address), &size);
+  return size > skipped ? std::string(reinterpret_cast<char*>(&address) + skipped, size - skipped)
+                        : "";
+}
+
+// Process ids mean something only within one of these.
+uint64_t pid_namespace() {
+  struct stat status {};
+  stat("/proc/self/ns/pid", &status);
+  return status.st_ino;
 }
 
 // A key may have slashes of its own, so names are taken apart from the right.
@@ -42,10 +64,8 @@ std::string_view take_last(std::string_view& name) {
 }
 
 time_t time_of(std::string_view ticket) {
-  using namespace std::chrono;
-  const nanoseconds drawn(parse_number<int64_t>(ticket.substr(0, time_digits), 16).value_or(0));
-  return time(nullptr) -
-         duration_cast<seconds>(steady_clock::now().time_since_epoch() - drawn).count();
+  const int64_t drawn = parse_number<int64_t>(ticket.substr(0, time_digits), 16).value_or(0);
+  return time(nullptr) - (now() - drawn) / second;
 }
 
 class Reader {
@@ -84,7 +104,7 @@ public:
 private:
   LeaseEntry& job_of(std::string_view id) {
     LeaseEntry& job = jobs_[std::string(id)];
-    job.tag = parse_tag(id);
+    job.tag = id.size() == tag_digits ? id : "";
     return job;
   }
 
@@ -105,7 +125,7 @@ private:
     LeaseEntry& job = job_of(id);
     job.ticket = ticket;
     awaited_[std::string(id)].emplace(name);
-    if (job.pid == 0) {
+    if (!job.user) {
       job.state = LeaseState::waiting;
       job.pid = ticket_holder(ticket);
       job.since = time_of(ticket);
@@ -120,12 +140,15 @@ private:
     job.since = parse_number<uint32_t>(take_field(name, '/')).value_or(0);
     job.count = parse_number<uint16_t>(take_field(name, '/')).value_or(0);
     job.jobs_per_gpu = parse_number(take_field(name, '/')).value_or(1);
+    if (!name.empty() && parse_number<uint64_t>(take_field(name, '/')) != own_namespace_)
+      job.pid = 0;
   }
 
   std::map<std::string, LeaseEntry> jobs_;
   std::map<std::string, std::set<std::string>> held_;
   std::map<std::string, std::set<std::string>> awaited_;
   std::set<std::string> gates_;
+  uint64_t own_namespace_ = pid_namespace();
 };
 
 } // namespace
@@ -152,13 +175,29 @@ Descriptor SocketName::connect(int type) const {
   return Descriptor();
 }
 
+bool SocketName::exists() const {
+  static const Descriptor probe = open_socket(SOCK_DGRAM);
+  return ::connect(probe.get(), reinterpret_cast<const sockaddr*>(&address_), size_) == 0;
+}
+
+void for_each_name(std::string_view prefix, const std::function<void(std::string_view)>& visit) {
+  const std::string mark = cat(" @gpubind/", prefix);
+  const Descriptor list(open("/proc/net/unix", O_RDONLY | O_CLOEXEC));
+  std::string text;
+  std::array<char, 4096> block{};
+  for (ssize_t count = 0; (count = read(list.get(), block.data(), block.size())) > 0;) {
+    text.append(block.data(), count);
+    const size_t whole = text.rfind('\n') + 1;
+    for (std::string_view lines(text.data(), whole); !lines.empty();)
+      if (const std::string_view line = take_field(lines, '\n'); contains(line, mark))
+        visit(line.substr(line.find(mark) + mark.size()));
+    text.erase(0, whole);
+  }
+}
+
 std::vector<LeaseEntry> read_entries() {
-  constexpr std::string_view mark = " @gpubind/";
-  const std::string sockets = read_attribute("/proc/net/unix", 64 * mebibyte);
   Reader reader;
-  for (const std::string_view line : split(sockets, '\n'))
-    if (const size_t at = line.find(mark); at != std::string_view::npos)
-      reader.add(line.substr(at + mark.size()));
+  for_each_name("", [&](std::string_view name) { reader.add(name); });
   return reader.entries();
 }
 
@@ -168,9 +207,12 @@ std::string key_of(const GrantedGpu& granted) {
                                     : cat(gpu->pci.address, "-", gpu->partition);
 }
 
-std::string draw_ticket() {
-  return to_hex(std::chrono::steady_clock::now().time_since_epoch().count(), time_digits) +
-         to_hex(getpid(), pid_digits);
+std::string new_tag() {
+  return to_hex(fingerprint(draw_ticket()), 16).substr(0, tag_digits);
+}
+
+std::string draw_ticket(int64_t time) {
+  return to_hex(time, time_digits) + to_hex(getpid(), pid_digits);
 }
 
 pid_t ticket_holder(std::string_view ticket) {
@@ -180,41 +222,76 @@ pid_t ticket_holder(std::string_view ticket) {
 // A job that wants the GPU alone takes the gate and then looks for seats. One that shares takes a
 // seat and then looks at the gate. So of two that race, at least one sees the other.
 Claims claim_gpu(const std::string& key, const LeaseEntry& job, int load) {
-  const auto seat_name = [&](int seat) { return cat("lease/", key, "/seat/", seat); };
   const std::string open_name = cat("lease/", key, "/open/", job.jobs_per_gpu);
   const bool shares = job.jobs_per_gpu > 1;
-  Descriptor seat;
-  for (int number = 0; shares && !seat && number <= load; ++number)
-    seat = claim(seat_name(number));
-  if (shares && !seat)
+  Claims claims;
+  for (int seat = 0; shares && claims.empty() && seat <= load; ++seat)
+    if (Descriptor taken = claim(seat_name(key, seat))) {
+      claims.push_back(claim(cat(seat_name(key, seat), "/of/", job.jobs_per_gpu)));
+      claims.push_back(std::move(taken));
+    }
+  if (shares && claims.empty())
     return {};
-  Descriptor gate = SocketName(cat("lease/", key, "/")).bind(SOCK_STREAM);
+  Descriptor gate = SocketName(gate_name(key)).bind(SOCK_STREAM);
   if (!gate && !(shares && is_claimed(open_name)))
     return {};
-  for (int number = 0; !shares && number < max_jobs_per_gpu; ++number)
-    if (is_claimed(seat_name(number)))
+  for (int seat = 0; !shares && seat < max_jobs_per_gpu; ++seat)
+    if (is_claimed(seat_name(key, seat)))
       return {};
-  Claims claims;
   if (shares && gate)
     claims.push_back(claim(open_name)); // first, so that it is given up before the gate
   claims.push_back(std::move(gate));
-  claims.push_back(std::move(seat));
-  claims.push_back(claim(holder_name(key, job.tag.value_or(JobTag{}))));
+  claims.push_back(claim(holder_name(key, job.tag)));
+  std::erase_if(claims, [](const Descriptor& one) { return !one; });
   return claims;
 }
 
+Claims take_over(const Claims& earlier, const std::string& key, const LeaseEntry& job) {
+  Claims claims;
+  int jobs_per_gpu = 1;
+  for (const Descriptor& held : earlier) {
+    const std::string name = name_of(held);
+    if (!name.starts_with(gate_name(key)) || contains(name, "/by/"))
+      continue;
+    if (contains(name, "/of/"))
+      jobs_per_gpu = parse_number(base_name(name)).value_or(0);
+    claims.emplace_back(fcntl(held.get(), F_DUPFD_CLOEXEC, 0));
+  }
+  if (claims.empty() || jobs_per_gpu != job.jobs_per_gpu)
+    return {};
+  claims.push_back(claim(holder_name(key, job.tag)));
+  return claims;
+}
+
+int load_of(const std::string& key, int jobs_per_gpu) {
+  // The gate can be tested only by taking it for a moment. A job that it turns away tries again.
+  const bool gated = !SocketName(gate_name(key)).bind(SOCK_STREAM);
+  if (gated && !is_claimed(cat("lease/", key, "/open/", jobs_per_gpu)))
+    return jobs_per_gpu;
+  int load = 0;
+  for (int seat = 0; seat < max_jobs_per_gpu; ++seat)
+    if (is_claimed(seat_name(key, seat)))
+      load +=
+          gated || is_claimed(cat(seat_name(key, seat), "/of/", jobs_per_gpu)) ? 1 : jobs_per_gpu;
+  return std::min(load, jobs_per_gpu);
+}
+
 Descriptor claim_place(const std::string& key, const LeaseEntry& job) {
-  return claim(cat("queue/", key, "/", job.ticket, ".", job.tag.value_or(JobTag{})));
+  return claim(cat("queue/", key, "/", job.ticket, ".", job.tag));
 }
 
 Descriptor publish(const LeaseEntry& job) {
-  return claim(cat("job/", job.tag.value_or(JobTag{}), "/", word_for(job.state), "/",
-                   job.user.value_or(0), "/", job.pid, "/", job.since, "/", job.count, "/",
-                   job.jobs_per_gpu));
+  return claim(cat("job/", job.tag, "/", word_for(job.state), "/", job.user.value_or(0), "/",
+                   job.pid, "/", job.since, "/", job.count, "/", job.jobs_per_gpu, "/",
+                   pid_namespace()));
 }
 
-bool is_held_by(const std::string& key, JobTag tag) {
+bool is_held_by(const std::string& key, std::string_view tag) {
   return is_claimed(holder_name(key, tag));
+}
+
+bool is_claimed(std::string_view name) {
+  return SocketName(name).exists();
 }
 
 } // namespace gpubind

@@ -4,19 +4,21 @@
 // whoever its user, and frees it when the socket closes. No file is involved, so there is none to
 // go stale, to be cleaned away or to be turned against another user.
 //
-//   gpubind/lease/GPU/            the gate: who has it, has the GPU
-//   gpubind/lease/GPU/open/N      the gate's holder shares the GPU among N jobs
-//   gpubind/lease/GPU/seat/K      one of those jobs
-//   gpubind/lease/GPU/by/TAG      the job that holds the gate or a seat
-//   gpubind/queue/GPU/TICKET.TAG  a job that waits
-//   gpubind/job/TAG/...           the rest of an `LeaseEntry`
+//   gpubind/lease/GPU/             the gate: who has it, has the GPU
+//   gpubind/lease/GPU/open/N       the gate's holder shares the GPU among N jobs
+//   gpubind/lease/GPU/seat/K       one of those jobs
+//   gpubind/lease/GPU/seat/K/of/N  the N that this job has asked for
+//   gpubind/lease/GPU/by/TAG       the job that holds the gate or a seat
+//   gpubind/queue/GPU/TICKET.TAG   a job that waits
+//   gpubind/waiter/TICKET          where the job behind it listens for its leaving
+//   gpubind/job/TAG/...            the rest of a `LeaseEntry`
+//   gpubind/helper/UID/JOB/N       where a job's ranks find their helper
 //
-// Every version of gpubind must agree on the gate and the ticket. The first release knows no other
-// name, and takes any that starts like the gate for a lease.
+// Every version of gpubind must agree on these. The oldest know only the gate and the ticket, and
+// take any name that starts like the gate for a lease.
 #pragma once
 
-#include "common/modes.hpp"
-#include "lease/tag.hpp"
+#include "common/kernel.hpp"
 #include "options/request.hpp"
 #include "os/files.hpp"
 #include "planner/job.hpp"
@@ -38,10 +40,10 @@ constexpr std::string_view words_of(LeaseState /*unused*/) {
 
 // One job, as others see it.
 struct LeaseEntry {
-  std::optional<JobTag> tag = {}; // nothing: a job of the first release, which tells little
+  std::string tag = {}; // empty: a job of the oldest version, which tells little
   LeaseState state = LeaseState::running;
   std::optional<uid_t> user = {};
-  pid_t pid = 0;
+  pid_t pid = 0; // 0: not known, or in another PID namespace
   time_t since = 0;
   size_t count = 0;
   int jobs_per_gpu = 1;
@@ -52,14 +54,20 @@ struct LeaseEntry {
 };
 
 // The holders, oldest first, then the queue in its order. The kernel's list may miss a name while
-// others come and go, so this only guides a choice: the claims below decide.
+// others come and go, and takes long to read, so the claims below do not go by it.
 std::vector<LeaseEntry> read_entries();
 
 // What stands for the GPU in a name.
 std::string key_of(const GrantedGpu& granted);
 
-// A ticket for a job that begins to wait now, and the process that drew one.
-std::string draw_ticket();
+// Calls `visit` with what follows `gpubind/PREFIX` in each name of that list.
+void for_each_name(std::string_view prefix, const std::function<void(std::string_view)>& visit);
+
+// A new name for a job.
+std::string new_tag();
+
+// A ticket for a job that began to wait at `time`, and the process that drew one.
+std::string draw_ticket(int64_t time = now());
 pid_t ticket_holder(std::string_view ticket);
 
 // Names that are held for as long as the value lives.
@@ -71,7 +79,14 @@ Claims claim_gpu(const std::string& key, const LeaseEntry& job, int load);
 Descriptor claim_place(const std::string& key, const LeaseEntry& job);
 Descriptor publish(const LeaseEntry& job);
 
-bool is_held_by(const std::string& key, JobTag tag);
+// How many jobs have the GPU, to one that lets `jobs_per_gpu` share it. That number means "full".
+int load_of(const std::string& key, int jobs_per_gpu);
+
+bool is_held_by(const std::string& key, std::string_view tag);
+bool is_claimed(std::string_view name);
+
+// Copies of those of an earlier lease's claims that give `job` the GPU; empty if they do not.
+Claims take_over(const Claims& earlier, const std::string& key, const LeaseEntry& job);
 
 // A socket and an address in the namespace, under `gpubind/`.
 class SocketName {
@@ -81,6 +96,9 @@ public:
   // Each is invalid if the name is taken, or if it is not.
   [[nodiscard]] Descriptor bind(int type) const;
   [[nodiscard]] Descriptor connect(int type) const;
+
+  // Whether a datagram socket has the name.
+  [[nodiscard]] bool exists() const;
 
 private:
   sockaddr_un address_{};

@@ -1,41 +1,24 @@
-// What a job's ranks and their keeper say to each other.
+// What a job asks of its lease helper.
 #pragma once
 
-#include "lease/lease.hpp"
-
-#include <sys/socket.h>
+#include "lease/choice.hpp"
 
 namespace gpubind {
 
-// What a job asks of its keeper.
 struct Order {
   Wanted wanted;
   bool wait = false;
+  int wait_timeout = 0;  // seconds; 0: none
+  int grace = 0;         // seconds
+  size_t ranks = 1;      // how many will come for the answer; 0: not known
+  pid_t launcher = 0;    // starts them; 0: not known
+  int64_t asked_at = 0;  // if not 0, it has waited since then already
   std::string cure = {}; // for a job that does not wait and finds too few GPUs
-  std::chrono::seconds grace = {};
-  size_t ranks = 1;   // how many will come for the answer; 0: not known
-  pid_t launcher = 0; // starts them; 0: not known
 };
 
-// A rank sends `RANK PROCESS SENDER`, the last two being process ids. Each message back starts
-// with one of these.
-enum class Reply : char {
-  waiting = 'W',
-  note = 'N',      // why NVML could not be asked
-  granted = 'G',   // `TAG POSITION,POSITION`
-  refused = 'R',   // the error
-  other_job = 'O', // this keeper has such a rank already
-};
+std::string write_order(const Order& order);
 
-constexpr int keeper_socket_type = SOCK_SEQPACKET;
-void send_message(const Descriptor& line, std::string_view text);
-
-// Empty if the other end is gone or, with MSG_DONTWAIT, has sent nothing.
-std::string receive_message(const Descriptor& line, int flags = 0);
-
-ucred peer_of(const Descriptor& line);
-
-// The error for an attempt that found too few GPUs.
-std::string describe_shortage(const Order& order, const Attempt& attempt);
+// The order points into `machine`, which this fills in. Fails if the text is malformed.
+Order read_order(std::string_view text, Machine& machine);
 
 } // namespace gpubind

@@ -3,21 +3,79 @@
 #include "lease/gpu_users.hpp"
 #include "os/process.hpp"
 
+#include <dirent.h>
+#include <poll.h>
+
 namespace gpubind {
 
-pid_t Survivors::keep_lease() {
-  using namespace std::chrono_literals;
-  if (!is_alive(known_))
-    known_ = find_tagged(tag_);
-  const auto now = Clock::now();
+Survivors::Survivors(const Order& order, std::vector<size_t> leased, std::string tag)
+    : order_(order), leased_(std::move(leased)), tag_(std::move(tag)), older_(list_processes()) {}
+
+void Survivors::add_line(Descriptor line, uint64_t inode) {
+  lines_.emplace_back(std::move(line), cat("socket:[", inode, "]"));
+}
+
+bool Survivors::keep_lease() {
+  std::erase_if(lines_, [](const auto& line) {
+    pollfd hung_up{line.first.get(), 0, 0};
+    return poll(&hung_up, 1, 0) > 0;
+  });
+  // A process that has become another user keeps the line, though it cannot be seen to.
+  const int64_t time = now();
+  if (!read_process(known_).alive &&
+      (known_ != 0 || lines_.empty() || time - searched_ > 5 * second)) {
+    known_ = find_member();
+    searched_ = time;
+  }
+  if (known_ == 0 && lines_.empty())
+    return false;
   // Looking several times in each period lets a script pause between two programs.
-  const auto interval = std::max<Clock::duration>(Clock::duration(order_.grace) / 4, 250ms);
-  if (known_ == 0 || now - looked_ < interval)
-    return known_;
-  looked_ = now;
+  const int64_t grace = order_.grace * second;
+  if (time - looked_ < std::max(grace / 4, 250 * millisecond))
+    return true;
+  looked_ = time;
   if (use_gpu())
-    used_ = now;
-  return now - used_ <= order_.grace ? known_ : 0;
+    used_ = time;
+  return time - used_ <= grace;
+}
+
+std::vector<Survivors::Identity> Survivors::list_processes() {
+  std::vector<Identity> all;
+  const std::unique_ptr<DIR, int (*)(DIR*)> folder(opendir("/proc"), closedir);
+  while (const dirent* entry = folder ? readdir(folder.get()) : nullptr)
+    if (const auto pid = parse_number(entry->d_name))
+      all.emplace_back(*pid, entry->d_ino);
+  std::ranges::sort(all);
+  return all;
+}
+
+bool Survivors::is_member(pid_t pid) const {
+  const auto is_line = [&](const std::string& number) {
+    const std::string link = read_link(process_path(pid, "fd/" + number));
+    return std::ranges::any_of(lines_, [&](const auto& line) { return line.second == link; });
+  };
+  return lease_tag_of(pid) == tag_ ||
+         (!lines_.empty() && std::ranges::any_of(list_directory(process_path(pid, "fd")), is_line));
+}
+
+pid_t Survivors::find_member(bool (*also)(pid_t)) const {
+  // A daemon forks twice, and each time one scan may find the parent gone and the child not listed.
+  // A process that is just starting a program shows no variables.
+  constexpr int max_scans = 3;
+  bool unsure = true;
+  for (int scan = 0; unsure && scan < max_scans; ++scan) {
+    unsure = false;
+    for (const Identity& process : list_processes()) {
+      if (std::ranges::binary_search(older_, process))
+        continue;
+      const pid_t pid = process.first;
+      unsure = unsure || (owner_of(pid).value_or(geteuid()) == geteuid() &&
+                          !read_environment(pid) && (read_process(pid).alive || !owner_of(pid)));
+      if (is_member(pid) && (also == nullptr || also(pid)))
+        return pid;
+    }
+  }
+  return 0;
 }
 
 bool Survivors::use_gpu() const {
@@ -28,14 +86,12 @@ bool Survivors::use_gpu() const {
       return gpu != nullptr && gpu->pci.address == address;
     });
   };
-  // In a container, NVML gives ids from outside, which lead to no process.
-  bool knows_all = found.problem.empty();
-  for (const GpuUser& user : found.users) {
-    if (is_leased(user.gpu) && tag_of(user.pid) == tag_)
-      return true;
-    knows_all = knows_all && is_alive(user.pid);
-  }
-  return !knows_all && find_tagged(tag_, has_gpu_open) != 0;
+  // A user of the GPU is taken for the job's, unless it is known to be another's.
+  if (found.problem.empty())
+    return std::ranges::any_of(found.users, [&](const GpuUser& user) {
+      return is_leased(user.gpu) && lease_tag_of(user.pid).value_or(tag_) == tag_;
+    });
+  return find_member(has_gpu_open) != 0;
 }
 
 } // namespace gpubind

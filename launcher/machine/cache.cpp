@@ -1,6 +1,6 @@
 #include "machine/cache.hpp"
 
-#include "machine/serial.hpp"
+#include "common/kernel.hpp"
 #include "machine/sysfs.hpp"
 #include "os/files.hpp"
 #include "os/process.hpp"
@@ -21,10 +21,10 @@ constexpr std::string_view format = "gpubind-hardware 2";
 
 // The boot id covers reboots and other nodes; the rest covers hotplug.
 std::optional<uint64_t> hardware_key(const std::string& root) {
-  const std::string boot = read_attribute("/proc/sys/kernel/random/boot_id");
-  if (boot.empty())
+  const uint64_t boot = boot_fingerprint();
+  if (boot == 0)
     return std::nullopt;
-  uint64_t key = fingerprint(root, fingerprint(boot));
+  uint64_t key = fingerprint(root, boot);
   key = fingerprint(read_attribute("/sys/devices/system/cpu/online"), key);
   key = fingerprint(read_attribute("/sys/devices/system/node/has_memory"), key);
   for (const std::string& device : list_directory(pci_directory(root)))
@@ -34,68 +34,79 @@ std::optional<uint64_t> hardware_key(const std::string& root) {
 
 } // namespace
 
-HardwareCache::HardwareCache(const std::string& directory, const std::string& root)
-    : root_(root), path_(cat(directory, "/gpubind-", geteuid(), "-", host_name(), ".hardware")),
-      key_(hardware_key(root)) {}
+Cache::Cache(const MachineSource& source, std::string_view kind)
+    : root_(source.root),
+      path_(cat(source.cache_directory, "/gpubind-", geteuid(), "-", host_name(), ".", kind)),
+      key_(source.cache_directory.empty() ? std::nullopt : hardware_key(root_)) {}
 
-std::string HardwareCache::header(std::string_view body) const {
+std::string Cache::header(std::string_view body) const {
   return cat(format, " ", key_.value_or(0), " ", fingerprint(body));
 }
 
-// Ranks start together, and one search serves them all. The lock is only a hint: one that is not
-// the user's own is ignored, and nobody waits long.
-Machine HardwareCache::get(const std::function<Machine()>& discover) const {
+// The lock is only a hint: one that is not the user's own is ignored.
+Cache::Found Cache::get(const std::function<std::string()>& discover, std::chrono::seconds patience,
+                        const Check& check) const {
   constexpr int pause_microseconds = 4000;
-  constexpr int max_pauses = 500;
-  std::optional<Machine> machine = load();
-  if (machine)
-    return std::move(*machine);
+  if (!key_)
+    return {discover(), false};
+  std::optional<std::string> text = load(check);
+  if (text)
+    return {std::move(*text), true};
   const std::string lock_path = path_ + ".lock";
   const Descriptor lock(
       open(lock_path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0600));
   struct stat status {};
   const bool own_lock = lock && fstat(lock.get(), &status) == 0 && status.st_uid == geteuid();
-  for (int pauses = 0; own_lock && !machine && pauses < max_pauses; ++pauses) {
+  for (const int64_t end = now() + patience.count() * second; own_lock && !text && now() < end;) {
     const bool held = flock(lock.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
     if (held)
       usleep(pause_microseconds);
-    machine = load();
+    text = load(check);
     if (!held)
       break;
   }
-  if (!machine) {
-    machine = discover();
-    store(*machine);
-  }
+  Found found{text ? *text : discover(), true};
+  // A process that had lost patience with this one may have stored its own answer meanwhile.
+  if (const auto other = text ? std::nullopt : load(check))
+    found.text = *other;
+  else if (!text)
+    found.stored = store(found.text);
   if (own_lock)
     unlink(lock_path.c_str());
-  return std::move(*machine);
+  return found;
 }
 
-std::optional<Machine> HardwareCache::load() const {
+std::optional<std::string> Cache::load(const Check& check) const {
   // The directory may be anyone's to write, so the name may be a link or a FIFO.
   const Descriptor file(open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
   struct stat status {};
-  if (!key_ || !file || fstat(file.get(), &status) != 0 || !S_ISREG(status.st_mode) ||
+  if (!file || fstat(file.get(), &status) != 0 || !S_ISREG(status.st_mode) ||
       status.st_uid != geteuid() || (status.st_mode & (S_IWGRP | S_IWOTH)) != 0)
     return std::nullopt;
   const std::string text = read_all(file.get(), 4 * mebibyte).value_or("");
   std::string_view body = text;
   const std::string_view first_line = take_field(body, '\n');
-  return first_line == header(body) ? deserialise(body) : std::nullopt;
+  const std::chrono::seconds unused_for(time(nullptr) - status.st_mtime);
+  if (first_line != header(body) || !check(body, unused_for))
+    return std::nullopt;
+  if (unused_for.count() > 60)
+    futimens(file.get(), nullptr);
+  return std::string(body);
 }
 
-void HardwareCache::store(const Machine& machine) const {
-  const std::string body = serialise(machine);
+bool Cache::store(std::string_view body) const {
   const std::string text = cat(header(body), "\n", body);
   rlimit size_limit{}; // writing past it would raise SIGXFSZ
   getrlimit(RLIMIT_FSIZE, &size_limit);
-  if (!key_ || key_ != hardware_key(root_) || text.size() > size_limit.rlim_cur)
-    return;
+  if (key_ != hardware_key(root_) || text.size() > size_limit.rlim_cur)
+    return false;
   std::string temporary = path_ + ".XXXXXX";
   const Descriptor file(mkostemp(temporary.data(), O_CLOEXEC));
-  if (file && (!write_all(file.get(), text) || std::rename(temporary.c_str(), path_.c_str()) != 0))
+  const bool stored =
+      file && write_all(file.get(), text) && std::rename(temporary.c_str(), path_.c_str()) == 0;
+  if (file && !stored)
     unlink(temporary.c_str());
+  return stored;
 }
 
 } // namespace gpubind

@@ -12,11 +12,4 @@ void probe_driver(Machine& machine, const Vendor& vendor, const std::string& roo
 // The NVIDIA GPUs that work in a sandbox with no PCI devices in sysfs: gVisor or WSL2.
 int count_unlocated_gpus(const std::string& root);
 
-// Fills `machine.links` unless it has some, and changes nothing else: pointers into the machine
-// stay valid. Where no driver tells, there are none. `root` is put in front of every path.
-void load_links(Machine& machine, const std::string& root);
-
-// How many GPUs NVML counts; 0 if it is absent.
-int nvml_gpu_count();
-
 } // namespace gpubind

@@ -1,64 +1,38 @@
-#include "machine/drivers.hpp"
+#include "machine/load.hpp"
 
+#include "machine/cache.hpp"
 #include "machine/nvml.hpp"
-#include "os/child.hpp"
 #include "os/files.hpp"
-#include "os/library.hpp"
 #include "planner/links.hpp"
 
 namespace gpubind {
 namespace {
 
-using Device = void*;
-
-struct PciInfo { // nvmlPciInfo_t
-  std::array<char, 16> short_bus_id;
-  unsigned domain;
-  unsigned bus;
-  unsigned device;
-  unsigned pci_id;
-  unsigned subsystem_id;
-  std::array<char, 32> bus_id;
-};
-
-// What `ask` sent, or nothing if NVML is absent, fails, crashes or hangs.
-std::string ask_nvml(const std::function<void(const Library&, const Send&)>& ask) {
-  const ChildResult result = run_in_child(
-      [&](const Send& send) {
-        const Library nvml("libnvidia-ml.so.1", "install the NVIDIA driver's NVML library");
-        if (nvml.get<int()>("nvmlInit_v2")() == 0)
-          ask(nvml, send);
+// Every rank of a job must have the same answer, or two might take the same GPU. So what the first
+// has found is stored for the others, even if that is a failure.
+std::string read_lanes(const std::vector<PciAddress>& cards, const MachineSource& source) {
+  constexpr std::string_view failed = "failed";
+  constexpr std::chrono::seconds forget_failure_after{600};
+  bool in_doubt = false;
+  // NVML shows only the cards that the job's cgroup allows.
+  const Cache cache(source, cat(to_hex(fingerprint(join(cards, ",")), 16), ".links"));
+  const auto [text, stored] = cache.get(
+      [&] {
+        const NvmlAnswer answer = nvml_lanes(cards);
+        in_doubt = answer.broke_off;
+        return answer.problem.empty() ? answer.lines : std::string(failed);
       },
-      nvml_time_limit);
-  return result.end == ChildResult::End::finished && result.error.empty() ? result.output : "";
+      nvml_time_limit + std::chrono::seconds(10),
+      [&](std::string_view found, std::chrono::seconds unused_for) {
+        return found != failed || unused_for < forget_failure_after;
+      });
+  if (in_doubt && !stored)
+    fail("NVML hangs or crashes, so the ranks cannot agree on which GPUs are linked; run `gpubind ",
+         "doctor`, or give --cache a folder that can be written");
+  return text == failed ? "" : text;
 }
 
-// A line for each lane that is up: the card's address, then that of the other end or `switch`.
-void send_lanes(const Library& nvml, const PciAddress& card, const Send& send) {
-  constexpr unsigned max_lanes = 36;
-  constexpr int switch_type = 2;   // NVML_NVLINK_DEVICE_TYPE_SWITCH
-  constexpr unsigned ibm = 0x1014; // on POWER, some lanes lead to the CPU
-  Device device = nullptr;
-  if (nvml.get<int(const char*, Device*)>("nvmlDeviceGetHandleByPciBusId_v2")(cat(card).c_str(),
-                                                                              &device) != 0)
-    return;
-  const auto state = nvml.get<int(Device, unsigned, int*)>("nvmlDeviceGetNvLinkState");
-  const auto peer =
-      nvml.get<int(Device, unsigned, PciInfo*)>("nvmlDeviceGetNvLinkRemotePciInfo_v2");
-  const auto type = nvml.find<int(Device, unsigned, int*)>("nvmlDeviceGetNvLinkRemoteDeviceType");
-  for (unsigned lane = 0; lane < max_lanes; ++lane) {
-    int answer = 0;
-    PciInfo other{};
-    if (state(device, lane, &answer) != 0 || answer != 1)
-      continue;
-    if (type != nullptr && type(device, lane, &answer) == 0 && answer == switch_type)
-      send(cat(card, " switch\n"));
-    else if (peer(device, lane, &other) == 0 && (other.pci_id & 0xffff) != ibm)
-      send(cat(card, " ", PciAddress{other.domain, other.bus, other.device, 0}, "\n"));
-  }
-}
-
-void add_nvlinks(Machine& machine) {
+void add_nvlinks(Machine& machine, const MachineSource& source) {
   constexpr int lane_bandwidth = 25000;
   std::vector<PciAddress> cards;
   for (const Gpu& gpu : machine.gpus)
@@ -66,10 +40,7 @@ void add_nvlinks(Machine& machine) {
       cards.push_back(gpu.pci.address);
   if (cards.size() < 2)
     return;
-  const std::string lines = ask_nvml([&](const Library& nvml, const Send& send) {
-    for (const PciAddress& card : cards)
-      send_lanes(nvml, card, send);
-  });
+  const std::string lines = read_lanes(cards, source);
   // The ends in a switch have no address, and count as the same.
   const auto address = [](auto text) { return PciAddress::parse(text).value_or(PciAddress{}); };
   Wires wires;
@@ -104,19 +75,11 @@ void add_xgmi(Machine& machine, const std::string& root) {
 
 } // namespace
 
-void load_links(Machine& machine, const std::string& root) {
+void load_links(Machine& machine, const MachineSource& source) {
   if (!machine.links.empty())
     return;
-  add_nvlinks(machine);
-  add_xgmi(machine, root);
-}
-
-int nvml_gpu_count() {
-  const std::string answer = ask_nvml([](const Library& nvml, const Send& send) {
-    if (unsigned count = 0; nvml.get<int(unsigned*)>("nvmlDeviceGetCount_v2")(&count) == 0)
-      send(cat(count));
-  });
-  return std::clamp(parse_number(answer).value_or(0), 0, max_gpus);
+  add_nvlinks(machine, source);
+  add_xgmi(machine, source.root);
 }
 
 } // namespace gpubind

@@ -4,6 +4,7 @@
 #include "machine/drivers.hpp"
 #include "machine/hwloc.hpp"
 #include "machine/kinds.hpp"
+#include "machine/serial.hpp"
 #include "machine/sysfs.hpp"
 #include "os/files.hpp"
 
@@ -27,10 +28,18 @@ Machine load_hardware(const MachineSource& source) {
                       source.topology);
   if (source.cache_directory.empty())
     return discover(source.root);
-  Machine machine =
-      HardwareCache(source.cache_directory, source.root).get([&] { return discover(source.root); });
-  refresh_locality(machine, source.root, source.with_nic_ports);
-  return machine;
+  std::optional<Machine> machine;
+  Cache(source, "hardware")
+      .get([&] { return serialise(machine.emplace(discover(source.root))); },
+           std::chrono::seconds(2),
+           [&](std::string_view text, auto /*unused_for*/) {
+             auto stored = deserialise(text);
+             if (stored)
+               machine = std::move(*stored);
+             return stored.has_value();
+           });
+  refresh_locality(*machine, source.root, source.with_nic_ports);
+  return std::move(*machine);
 }
 
 } // namespace

@@ -17,4 +17,9 @@ struct MachineSource {
 
 Machine load_machine(const MachineSource& source);
 
+// Fills `machine.links` from the running drivers unless it has some, and changes nothing else:
+// pointers into the machine stay valid. NVIDIA's are known only to NVML, which can take a second to
+// start, so they are cached, and a launch asks only if its plan depends on them.
+void load_links(Machine& machine, const MachineSource& source);
+
 } // namespace gpubind

@@ -18,21 +18,76 @@ struct ProcessInfo { // nvmlProcessInfo_v2_t
 constexpr unsigned long long value_not_available = ~0ULL;
 constexpr int function_not_found = 13;
 
-// Calls `ask` for each card and returns its lines, as `address answer`.
-ChildResult ask_each(const std::vector<PciAddress>& cards, std::chrono::seconds limit,
-                     std::vector<std::string> (*ask)(const Library&, Device)) {
-  return run_in_child(
+struct MemoryInfo { // nvmlMemory_t
+  unsigned long long total;
+  unsigned long long free;
+  unsigned long long used;
+};
+
+struct PciInfo { // nvmlPciInfo_t
+  std::array<char, 16> short_bus_id;
+  unsigned domain;
+  unsigned bus;
+  unsigned device;
+  unsigned pci_id;
+  unsigned subsystem_id;
+  std::array<char, 32> bus_id;
+};
+
+NvmlAnswer ask_nvml(std::chrono::seconds limit,
+                    const std::function<void(const Library&, const Send&)>& ask) {
+  const ChildResult result = run_in_child(
       [&](const Send& send) {
         const Library nvml("libnvidia-ml.so.1", "install the NVIDIA driver's NVML library");
         if (const int error = nvml.get<int()>("nvmlInit_v2")())
           fail("NVML does not start (error ", error, "); run `gpubind doctor`");
-        const auto find = nvml.get<int(const char*, Device*)>("nvmlDeviceGetHandleByPciBusId_v2");
-        for (const PciAddress& card : cards)
-          if (Device device = nullptr; find(cat(card).c_str(), &device) == 0)
-            for (const std::string& answer : ask(nvml, device))
-              send(cat(card, " ", answer, "\n"));
+        ask(nvml, send);
       },
       limit);
+  if (result.end != ChildResult::End::finished)
+    return {"", "NVML hangs or crashes; run `gpubind doctor`", true};
+  return {result.output, result.error};
+}
+
+// The lines read `address answer`.
+NvmlAnswer ask_each(const std::vector<PciAddress>& cards, std::chrono::seconds limit,
+                    std::vector<std::string> (*ask)(const Library&, Device)) {
+  return ask_nvml(limit, [&](const Library& nvml, const Send& send) {
+    const auto find = nvml.get<int(const char*, Device*)>("nvmlDeviceGetHandleByPciBusId_v2");
+    for (const PciAddress& card : cards)
+      if (Device device = nullptr; find(cat(card).c_str(), &device) == 0)
+        for (const std::string& answer : ask(nvml, device))
+          send(cat(card, " ", answer, "\n"));
+  });
+}
+
+// A rank that went on without an answer would plan for other GPUs than the rest of its job.
+std::string lines_for_plan(const NvmlAnswer& answer) {
+  if (answer.broke_off)
+    fail(answer.problem);
+  return answer.lines;
+}
+
+std::vector<std::string> ask_lanes(const Library& nvml, Device card) {
+  constexpr unsigned max_lanes = 36;
+  constexpr int switch_type = 2;   // NVML_NVLINK_DEVICE_TYPE_SWITCH
+  constexpr unsigned ibm = 0x1014; // on POWER, some lanes lead to the CPU
+  const auto state = nvml.get<int(Device, unsigned, int*)>("nvmlDeviceGetNvLinkState");
+  const auto peer =
+      nvml.get<int(Device, unsigned, PciInfo*)>("nvmlDeviceGetNvLinkRemotePciInfo_v2");
+  const auto type = nvml.find<int(Device, unsigned, int*)>("nvmlDeviceGetNvLinkRemoteDeviceType");
+  std::vector<std::string> ends;
+  for (unsigned lane = 0; lane < max_lanes; ++lane) {
+    int answer = 0;
+    PciInfo other{};
+    if (state(card, lane, &answer) != 0 || answer != 1)
+      continue;
+    if (type != nullptr && type(card, lane, &answer) == 0 && answer == switch_type)
+      ends.emplace_back("switch");
+    else if (peer(card, lane, &other) == 0 && (other.pci_id & 0xffff) != ibm)
+      ends.push_back(cat(PciAddress{other.domain, other.bus, other.device, 0}));
+  }
+  return ends;
 }
 
 std::vector<std::string> ask_instances(const Library& nvml, Device card) {
@@ -50,7 +105,7 @@ std::vector<std::string> ask_instances(const Library& nvml, Device card) {
   return uuids;
 }
 
-// Lines of `kind pid bytes`, where `kind` is Compute or Graphics.
+// Lines of `kind pid bytes`, where `kind` is Compute or Graphics, and one of `Free 0 bytes`.
 std::vector<std::string> ask_users(const Library& nvml, Device card) {
   using List = int(Device, unsigned*, ProcessInfo*);
   std::vector<std::string> lines;
@@ -69,6 +124,9 @@ std::vector<std::string> ask_users(const Library& nvml, Device card) {
       lines.push_back(cat(kind, " ", process.pid, " ",
                           process.bytes == value_not_available ? 0 : process.bytes));
   }
+  const auto memory = nvml.find<int(Device, MemoryInfo*)>("nvmlDeviceGetMemoryInfo");
+  if (MemoryInfo info{}; memory != nullptr && memory(card, &info) == 0)
+    lines.push_back(cat("Free 0 ", info.free));
   return lines;
 }
 
@@ -78,10 +136,22 @@ PciAddress take_address(std::string_view& line) {
 
 } // namespace
 
+NvmlAnswer nvml_lanes(const std::vector<PciAddress>& cards) {
+  return ask_each(cards, nvml_time_limit, ask_lanes);
+}
+
+int nvml_gpu_count() {
+  const NvmlAnswer answer = ask_nvml(nvml_time_limit, [](const Library& nvml, const Send& send) {
+    if (unsigned count = 0; nvml.get<int(unsigned*)>("nvmlDeviceGetCount_v2")(&count) == 0)
+      send(cat(count));
+  });
+  return std::clamp(parse_number(lines_for_plan(answer)).value_or(0), 0, max_gpus);
+}
+
 std::multimap<PciAddress, std::string> nvml_mig_instances(const std::vector<PciAddress>& cards) {
-  const ChildResult result = ask_each(cards, nvml_time_limit, ask_instances);
+  const std::string lines = lines_for_plan(ask_each(cards, nvml_time_limit, ask_instances));
   std::multimap<PciAddress, std::string> instances;
-  for (std::string_view line : split(result.output, '\n')) {
+  for (std::string_view line : split(lines, '\n')) {
     const PciAddress card = take_address(line);
     instances.emplace(card, line);
   }
@@ -95,16 +165,17 @@ GpuUsers nvml_users(const Machine& machine, std::chrono::seconds limit, Uses use
       cards.push_back(gpu.pci.address);
   if (cards.empty())
     return {{}, "there is no NVIDIA GPU to ask NVML about"};
-  const ChildResult result = ask_each(cards, limit, ask_users);
-  if (result.end != ChildResult::End::finished)
-    return {{}, "NVML hangs or crashes; run `gpubind doctor`"};
-  GpuUsers found{{}, result.error};
-  for (std::string_view line : split(result.output, '\n')) {
+  const NvmlAnswer answer = ask_each(cards, limit, ask_users);
+  GpuUsers found{{}, answer.problem};
+  for (std::string_view line : split(answer.lines, '\n')) {
     const PciAddress card = take_address(line);
-    const bool renders = take_field(line, ' ') == "Graphics";
+    const std::string_view kind = take_field(line, ' ');
     const pid_t pid = parse_number(take_field(line, ' ')).value_or(0);
-    if (!renders || uses == Uses::all)
-      found.users.push_back({card, pid, parse_number<uint64_t>(line).value_or(0), renders});
+    const uint64_t bytes = parse_number<uint64_t>(line).value_or(0);
+    if (kind == "Free")
+      found.free_bytes[card] = bytes;
+    else if (kind == "Compute" || uses == Uses::all)
+      found.users.push_back({card, pid, bytes, kind == "Graphics"});
   }
   return found;
 }

@@ -11,6 +11,18 @@ namespace gpubind {
 
 constexpr std::chrono::seconds nvml_time_limit{30};
 
+struct NvmlAnswer {
+  std::string lines;      // each starts with the address of a card
+  std::string problem;    // if not empty, why NVML could not tell
+  bool broke_off = false; // it hung or crashed, which it may not do for the next process
+};
+
+// A line for each NVLink lane that is up: the card's address, then the other end's or `switch`.
+NvmlAnswer nvml_lanes(const std::vector<PciAddress>& cards);
+
+// How many GPUs NVML counts; 0 if it is absent.
+int nvml_gpu_count();
+
 // The UUIDs of the MIG instances that this process may use; empty without NVML.
 std::multimap<PciAddress, std::string> nvml_mig_instances(const std::vector<PciAddress>& cards);
 
@@ -24,6 +36,7 @@ struct GpuUser {
 struct GpuUsers {
   std::vector<GpuUser> users;
   std::string problem; // if not empty, why NVML could not tell
+  std::map<PciAddress, uint64_t> free_bytes = {};
 };
 
 enum class Uses { compute, all };

@@ -94,18 +94,6 @@ const Option* option_in(std::string_view word) {
   return word == "-v" ? find_option("verbose") : find_option(without_dashes(take_field(word, '=')));
 }
 
-// getopt keeps its place in globals, which belong to the program that calls the library.
-struct GetoptState {
-  int index = optind;
-  int errors = opterr;
-  int unknown = optopt;
-  char* argument = optarg;
-
-  ~GetoptState() {
-    std::tie(optind, opterr, optopt, optarg) = std::tie(index, errors, unknown, argument);
-  }
-};
-
 } // namespace
 
 Arguments parse_arguments(std::span<char* const> argv) {
@@ -202,9 +190,7 @@ std::vector<std::string> split_options(std::string_view text) {
 }
 
 Arguments parse_options(const std::vector<std::string>& words, Command command) {
-  std::vector<std::string> line{"gpubind"};
-  if (command != Command::run)
-    line.emplace_back(name_of(command));
+  Arguments arguments{command, {}, {}};
   for (const std::string& word : words) {
     const Option* option = option_in(word);
     const size_t equals = std::min(word.find('='), word.size());
@@ -213,12 +199,10 @@ Arguments parse_options(const std::vector<std::string>& words, Command command) 
            suggest_option(to_lower(without_dashes(word.substr(0, equals))), ""));
     if (equals == word.size() && !option->value.empty())
       fail(option->name, " needs a value; write ", option->name, "=", option->value);
-    line.push_back(cat("--", option->name, word.substr(equals)));
+    add_flag(arguments.flags, *option, equals < word.size() ? &word[equals + 1] : nullptr);
   }
-  std::vector<char*> argv(line.size() + 1);
-  std::ranges::transform(line, argv.begin(), [](std::string& word) { return word.data(); });
-  const GetoptState callers;
-  return parse_arguments(std::span(argv).first(line.size()));
+  check(arguments);
+  return arguments;
 }
 
 } // namespace gpubind

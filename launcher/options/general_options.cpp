@@ -58,6 +58,8 @@ constexpr std::array job{
          "this process's rank on its node"},
   Option{"local-size", "N", placing, Reach::spent, number<&Request::local_size, max_ranks>,
          "the number of ranks on this node"},
+  Option{"unbind", "", "run", Reach::command, toggle<&Request::unbind>,
+         "inside a rank: give the command all that the job has"},
   Option{"programs", "NAME=FACT", placing, Reach::inherited, parse_programs,
          "teach gpubind a program, as in solver=sets-threads", ","},
   Option{"topology", "FILE", every, Reach::inherited, path<&Request::topology>,

@@ -28,6 +28,8 @@ constexpr std::array picking{
          "indexes, UUIDs or PCI addresses; free[:N] leases idle GPUs"},
   Option{"wait", "", "run", Reach::inherited, toggle<&Request::wait>,
          "queue until --gpus free finds enough idle GPUs"},
+  Option{"wait-timeout", "SECONDS", "run", Reach::inherited,
+         number<&Request::wait_timeout, 365 * seconds_in_a_day>, "queue, but give up after so long"},
   Option{"jobs-per-gpu", "N", placing, Reach::inherited,
          number<&Request::jobs_per_gpu, max_jobs_per_gpu>,
          "let up to N jobs with --gpus free share a GPU"},

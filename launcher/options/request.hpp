@@ -30,6 +30,7 @@ struct Request : Policy {
   int jobs_per_gpu = 1;
   int lease_grace = 60; // seconds
   bool wait = false;
+  int wait_timeout = 0; // seconds
 
   bool no_shim = false;
   PeerMode peer = PeerMode::lazy;
@@ -44,6 +45,7 @@ struct Request : Policy {
   std::string config;
   std::string cache = "/tmp";
   bool strict = false;
+  bool unbind = false;
   bool dry_run = false;
   bool verbose = false;
 

@@ -1,6 +1,7 @@
 #include "os/cgroup.hpp"
 
 #include "os/files.hpp"
+#include "os/process.hpp"
 #include "planner/text.hpp"
 
 namespace gpubind {
@@ -21,20 +22,53 @@ int64_t quota_in(const std::string& directory, bool version_1) {
   return length > 0 ? std::max<int64_t>(1, time / length) : unlimited;
 }
 
-} // namespace
-
-int read_cpu_quota(const std::string& root) {
-  const std::string groups = read_attribute(root + "/proc/self/cgroup");
-  std::string_view path;
+struct Group {
+  std::string path;
   bool version_1 = false;
+};
+
+// From a process's `cgroup` file: its group in the hierarchy that has the controller.
+Group find_group(const std::string& file, std::string_view controller) {
+  const std::string groups = read_attribute(file);
+  Group group;
   for (std::string_view line : split(groups, '\n')) {
     take_field(line, ':');
     const std::string_view controllers = take_field(line, ':');
-    if (has_field(controllers, "cpu") || (controllers.empty() && !version_1)) {
-      version_1 = !controllers.empty();
-      path = line;
-    }
+    if (has_field(controllers, controller) || (controllers.empty() && !group.version_1))
+      group = {std::string(line), !controllers.empty()};
   }
+  return group;
+}
+
+std::string cpuset_directory(const Group& group) {
+  const std::string mounts = read_attribute("/proc/self/mountinfo", 16 * mebibyte);
+  for (const std::string_view line : split(mounts, '\n')) {
+    // `id parent device root directory ... - type source options`
+    const std::vector<std::string_view> fields = split(line, ' ');
+    const bool wanted = group.version_1
+                            ? contains(line, " - cgroup ") && has_field(fields.back(), "cpuset")
+                            : contains(line, " - cgroup2 ");
+    if (wanted && group.path.starts_with(fields[3]))
+      return cat(fields[4], "/", group.path.substr(fields[3].size()));
+  }
+  return "";
+}
+
+} // namespace
+
+std::optional<CpuSet> read_cpuset(pid_t pid) {
+  // In version 2, only the groups that have the controller have the file.
+  for (std::string directory = cpuset_directory(find_group(process_path(pid, "cgroup"), "cpuset"));
+       directory.size() > 1; directory = directory_of(directory))
+    for (const char* file : {"/cpuset.cpus.effective", "/cpuset.effective_cpus"})
+      if (const std::string list = read_attribute(directory + file); !list.empty())
+        return CpuSet::parse(list);
+  return std::nullopt;
+}
+
+int read_cpu_quota(const std::string& root) {
+  const auto [group, version_1] = find_group(root + "/proc/self/cgroup", "cpu");
+  std::string_view path = group;
   // A container may be told its path on the host while its own cgroup is mounted as the top.
   const std::string top = cat(root, "/sys/fs/cgroup", version_1 ? "/cpu" : "");
   int64_t quota = quota_in(top, version_1);

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <fcntl.h>
 #include <poll.h>
+#include <spawn.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 
@@ -65,6 +66,31 @@ void detach_descriptors(const std::vector<int>& keep) {
       close(number);
 }
 
+pid_t spawn(const std::string& path, const std::vector<std::string>& command,
+            const Environment& environment, int input) {
+  // The caller may have closed its own standard descriptors, so that `input` is one of them.
+  const Descriptor copy(fcntl(input, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_adddup2(&actions, copy.get(), STDIN_FILENO);
+  for (const int output : {STDOUT_FILENO, STDERR_FILENO})
+    posix_spawn_file_actions_addopen(&actions, output, "/dev/null", O_WRONLY, 0);
+  pid_t child = 0;
+  const int error = !copy ? errno
+                          : posix_spawn(&child, path.c_str(), &actions, nullptr,
+                                        argv_of(command).data(), environment.array());
+  posix_spawn_file_actions_destroy(&actions);
+  errno = error;
+  return error == 0 ? child : 0;
+}
+
+int wait_for(pid_t child) {
+  int status = 0;
+  while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
+  }
+  return status;
+}
+
 ChildResult run_in_child(const std::function<void(const Send&)>& work,
                          std::chrono::milliseconds limit) {
   std::array<int, 2> ends{-1, -1};
@@ -84,9 +110,7 @@ ChildResult run_in_child(const std::function<void(const Send&)>& work,
     result.end = ChildResult::End::timed_out;
     return result;
   }
-  int status = 0;
-  while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
-  }
+  const int status = wait_for(child);
   result.signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
   if (result.output.ends_with(end_mark)) {
     result.end = ChildResult::End::finished;
@@ -97,33 +121,6 @@ ChildResult run_in_child(const std::function<void(const Send&)>& work,
     }
   }
   return result;
-}
-
-std::string read_output(std::vector<std::string> words, const Environment& environment,
-                        std::chrono::milliseconds limit) {
-  std::vector<char*> argv(words.size() + 1);
-  std::ranges::transform(words, argv.begin(), [](std::string& word) { return word.data(); });
-  std::array<int, 2> ends{-1, -1};
-  if (pipe2(ends.data(), O_CLOEXEC) != 0)
-    return "";
-  const Descriptor pipe(ends[0]);
-  const pid_t child = fork();
-  if (child == 0) {
-    dup2(ends[1], STDOUT_FILENO);
-    fcntl(STDOUT_FILENO, F_SETFD, 0);
-    detach_descriptors({STDOUT_FILENO});
-    execve(argv[0], argv.data(), environment.array());
-    _exit(exit_not_found);
-  }
-  close(ends[1]);
-  std::string output;
-  if (child > 0 && !collect(pipe.get(), limit, output)) {
-    kill(child, SIGKILL);
-    output.clear();
-  }
-  while (child > 0 && waitpid(child, nullptr, 0) < 0 && errno == EINTR) {
-  }
-  return output;
 }
 
 } // namespace gpubind

@@ -4,26 +4,26 @@
 #include "os/files.hpp"
 #include "planner/text.hpp"
 
-#include <dlfcn.h>
-#include <link.h>
+#include <sys/auxv.h>
 
 namespace gpubind {
-namespace {
 
-// This code is in the command and in the C API's library. The loader has no name for the former.
-std::string library_directory() {
-  Dl_info unused{};
-  void* map = nullptr;
-  dladdr1(reinterpret_cast<void*>(&private_file), &unused, &map, RTLD_DL_LINKMAP);
-  if (map != nullptr && *static_cast<link_map*>(map)->l_name != '\0')
-    return directory_of(real_path(static_cast<link_map*>(map)->l_name));
-  return cat(directory_of(read_link("/proc/self/exe")), "/", libdir_from_bindir);
+// Not from /proc/self/exe: /proc may be missing, and an upgrade may have replaced that file.
+std::string own_program() {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  return real_path(reinterpret_cast<const char*>(getauxval(AT_EXECFN)));
 }
 
-} // namespace
+std::string shim_file() {
+  const std::string directory = directory_of(own_program());
+  for (const char* place : {libdir_from_bindir, "../shim", "."}) // installed, built, or copied
+    if (std::string path = real_path(cat(directory, "/", place, "/", shim_name)); !path.empty())
+      return path;
+  return "";
+}
 
 std::string private_file(std::string_view name) {
-  return real_path(cat(library_directory(), "/gpubind/", name));
+  return real_path(cat(directory_of(own_program()), "/", libdir_from_bindir, "/gpubind/", name));
 }
 
 } // namespace gpubind

@@ -1,4 +1,5 @@
-// The files that are installed with gpubind, in a tree that may have been moved.
+// The files of gpubind itself. They are found from the running program, so a tree can be moved.
+// Each path is empty if this installation has no such file.
 #pragma once
 
 #include <string>
@@ -6,7 +7,10 @@
 
 namespace gpubind {
 
-// The path of a file in lib/gpubind; empty if this installation has no such file.
+std::string own_program();
+std::string shim_file();
+
+// A file in lib/gpubind.
 std::string private_file(std::string_view name);
 
 } // namespace gpubind

@@ -85,6 +85,7 @@ Json lease_json(const LeaseListing& job) {
           {"uid", or_null(entry.user)},
           {"pid", if_known(entry.pid, entry.pid > 0)},
           {"name", if_known(job.name, !job.name.empty())},
+          {"command", job.command.empty() ? Json() : Json(job.command)},
           {"count", if_known(entry.count, entry.count > 0)},
           {"gpus", array_of(job.gpus, [](const GrantedGpu& one) { return gpu_json(one.gpu); })},
           {"jobs_per_gpu", entry.jobs_per_gpu},
@@ -120,7 +121,7 @@ std::string doctor_json(const std::vector<Check>& checks, bool healthy) {
 }
 
 std::string status_json(const Survey& survey, const std::vector<Verdicts>& verdicts,
-                        const std::vector<LeaseListing>& leases) {
+                        const std::vector<LeaseListing>& leases, const std::vector<IdleGpu>& idle) {
   Json held = Json::array();
   Json queue = Json::array();
   for (const LeaseListing& job : leases)
@@ -133,7 +134,12 @@ std::string status_json(const Survey& survey, const std::vector<Verdicts>& verdi
                {"processes", processes},
                {"warnings", survey.notes},
                {"leases", held},
-               {"queue", queue}});
+               {"queue", queue},
+               {"idle", array_of(idle, [](const IdleGpu& one) {
+                  Json gpu = gpu_json(one.gpu);
+                  gpu["free_bytes"] = or_null(one.free_bytes);
+                  return gpu;
+                })}});
 }
 
 std::string fix_json(const Repair& repair, bool dry_run) {

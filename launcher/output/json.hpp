@@ -13,7 +13,7 @@ std::string doctor_json(const std::vector<Check>& checks, bool healthy);
 
 // The JSON documents of `gpubind status` and `gpubind fix`.
 std::string status_json(const Survey& survey, const std::vector<Verdicts>& verdicts,
-                        const std::vector<LeaseListing>& leases);
+                        const std::vector<LeaseListing>& leases, const std::vector<IdleGpu>& idle);
 
 std::string fix_json(const Repair& repair, bool dry_run);
 

@@ -65,10 +65,6 @@ std::string to_hex(uint64_t number, size_t width);
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
 std::vector<std::string_view> split(std::string_view text, char separator);
 
-inline bool contains(std::string_view text, std::string_view part) {
-  return text.find(part) != std::string_view::npos;
-}
-
 // The value in the first line of `text` that starts with `key`, as in /proc's `Key: value` files.
 std::string_view value_after(std::string_view text, std::string_view key);
 

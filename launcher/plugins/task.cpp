@@ -42,19 +42,11 @@ Choice read_choice(std::string_view text) {
   return choice;
 }
 
-// The tasks of an srun inherit the preload of their batch script.
-void drop_shim(Environment& environment) {
-  const std::string preloads = replace_all(environment.text("LD_PRELOAD"), " ", ":");
-  std::vector<std::string_view> others = split(preloads, ':');
-  if (std::erase_if(others, [](auto path) { return base_name(path) == "libgpubind.so"; }) > 0)
-    environment.set("LD_PRELOAD", join(others, ":"));
-}
-
 Environment prepare(std::string_view scheduler, Choice site, const Choice& user,
                     std::span<char* const> operands, Environment environment) {
   environment.unset("GPUBIND_TASKS");
   if (!user.on.value_or(!user.flags.empty() || site.on.value_or(true))) {
-    if (user.on)
+    if (user.on) // the tasks of an srun inherit the preload of their batch script
       drop_shim(environment);
     return environment;
   }

@@ -17,11 +17,11 @@ constexpr size_t max_table_size = size_t{100} * 1024;
 class Rows {
 public:
   explicit Rows(const Environment& environment)
-      : call_({}, environment), machine_(load_machine(call_, {})) {}
+      : call_({}, environment), machine_(load_machine(call_.machine_source({}))) {}
 
   // A visible list counts within the task's cgroup, and the table counts on the node.
   [[nodiscard]] std::string row(const Environment& environment) const {
-    const GpuList gpus = read_job(machine_, environment, call_.request, {}, {}).gpus.devices();
+    const GpuList gpus = read_job(machine_, environment, call_.request).gpus.devices();
     const bool known = std::ranges::count(gpus, nullptr) == 0;
     return cat(known ? join(gpus, ",", &Gpu::index) : "?", "=", get_affinity());
   }

@@ -2,10 +2,12 @@
 // command, and compares what they saw with what was planned.
 #pragma once
 
+#include "os/child.hpp"
 #include "planner/error.hpp"
-#include "selftest/program.hpp"
 
 namespace gpubind::selftest {
+
+using Words = std::vector<std::string>;
 
 enum class Status { ok, skipped, fail };
 

@@ -1,7 +1,6 @@
 #include "selftest/driver.hpp"
 
-#include "planner/pci.hpp"
-
+#include <dlfcn.h>
 #include <numeric>
 
 namespace gpubind::selftest {
@@ -42,6 +41,8 @@ std::vector<uint32_t> counting_from(uint32_t first) {
   return words;
 }
 
+} // namespace
+
 // The shim replaces dlsym, but not dlvsym.
 void* find_past_shim(const char* function) {
   void* loader = dlopen("libdl.so.2", RTLD_LAZY);
@@ -51,95 +52,42 @@ void* find_past_shim(const char* function) {
   fail("cannot find libc's dlsym; run the selftest on glibc");
 }
 
-} // namespace
-
-bool Driver::has(const char* function) const {
-  return library_.find<int()>(function) != nullptr;
+void use_lookups() {
+  if (api.look_up.address == nullptr)
+    return;
+  static const auto look_up = api.look_up.get();
+  driver::resolve([](const char* symbol) {
+    // A lookup names no version of a function: the version of CUDA picks it.
+    constexpr int cuda_12 = 12000;
+    void* found = nullptr;
+    look_up(replace_all(symbol, "_v2", "").c_str(), &found, cuda_12, 0, nullptr);
+    return found;
+  });
 }
 
-void* Driver::find(const char* function) const {
-  if (road == Road::past_shim)
-    return find_past_shim(function);
-  if (road == Road::dlsym || !has("cuGetProcAddress_v2"))
-    return library_.get<void>(function);
-  // A lookup names no version of a function: the version of CUDA picks it.
-  constexpr int cuda_12 = 12000;
-  const std::string plain = replace_all(function, "_v2", "");
-  void* found = nullptr;
-  library_.get<int(const char*, void**, int, uint64_t, int*)>("cuGetProcAddress_v2")(
-      plain.c_str(), &found, cuda_12, 0, nullptr);
-  if (found == nullptr)
-    fail("cuGetProcAddress does not find ", plain);
-  return found;
-}
-
-int Driver::count() const {
-  int devices = 0;
-  call("cuDeviceGetCount", &devices);
-  return devices;
-}
-
-std::string Driver::address_of(int device) const {
-  std::array<char, 32> text{};
-  call("cuDeviceGetPCIBusId", text.data(), static_cast<int>(text.size()), device);
-  return cat(PciAddress::parse(text.data()).value_or(PciAddress{}));
-}
-
-int Driver::ordinal_of(std::string_view address) const {
-  for (int ordinal = 0; ordinal < count(); ++ordinal)
-    if (address_of(ordinal) == address)
-      return ordinal;
-  fail("CUDA does not show GPU ", address);
-}
-
-Driver::Handle Driver::open(int ordinal) const {
-  int device = 0;
-  Handle context = nullptr;
-  call("cuDeviceGet", &device, ordinal);
-  call("cuDevicePrimaryCtxRetain", &context, device);
-  call("cuCtxSetCurrent", context);
-  return context;
-}
-
-Driver::Pointer Driver::upload(const std::vector<uint32_t>& words) const {
-  Pointer buffer = 0;
-  call("cuMemAlloc_v2", &buffer, byte_count);
-  call("cuMemcpyHtoD_v2", buffer, words.data(), byte_count);
-  call("cuCtxSynchronize");
-  return buffer;
-}
-
-std::vector<uint32_t> Driver::download(Pointer buffer) const {
-  std::vector<uint32_t> words(word_count);
-  call("cuCtxSynchronize");
-  call("cuMemcpyDtoH_v2", words.data(), buffer, byte_count);
-  return words;
-}
-
-bool Driver::run_kernel() const {
+bool run_kernel() {
   constexpr unsigned width = 256;
   std::vector<uint32_t> words = counting_from(7);
-  Pointer buffer = upload(words);
+  cuda::Pointer buffer = upload(words);
   unsigned size = word_count;
   std::array<void*, 2> parameters{&buffer, &size};
-  Handle code = nullptr;
-  Handle kernel = nullptr;
-  call("cuModuleLoadData", &code, kernel_text);
-  call("cuModuleGetFunction", &kernel, code, "gpubind_selftest");
-  call("cuLaunchKernel", kernel, size / width, 1U, 1U, width, 1U, 1U, 0U, nullptr,
-       parameters.data(), nullptr);
+  void* code = nullptr;
+  void* kernel = nullptr;
+  call(api.load_module, &code, kernel_text);
+  call(api.find_kernel, &kernel, code, "gpubind_selftest");
+  call(api.launch, kernel, size / width, 1, 1, width, 1, 1, 0, nullptr, parameters.data(), nullptr);
   for (unsigned i = 0; i < size; ++i)
     words[i] = words[i] * 3 + i;
-  return download(buffer) == words;
+  return download(buffer, size) == words;
 }
 
-bool Driver::copy(Handle from, Handle to) const {
+bool copy_between(cuda::Context from, cuda::Context to) {
   const std::vector<uint32_t> words = counting_from(1);
-  call("cuCtxSetCurrent", to);
-  const Pointer target = upload(std::vector<uint32_t>(word_count));
-  call("cuCtxSetCurrent", from);
-  call("cuMemcpyPeer", target, to, upload(words), from, byte_count);
-  return download(target) == words;
+  call(api.set_current, to);
+  const cuda::Pointer target = upload(std::vector<uint32_t>(word_count));
+  call(api.set_current, from);
+  call(api.copy_peer_now, target, to, upload(words), from, byte_count);
+  return download(target, word_count) == words;
 }
 
 } // namespace gpubind::selftest

@@ -1,53 +1,18 @@
-// The CUDA driver as the probe calls it: by the roads that real programs take.
+// What the probe does with the CUDA driver, by the roads that real programs take to it.
 #pragma once
 
-#include "os/library.hpp"
-#include "planner/error.hpp"
+#include "inspect/cuda.hpp"
 
 namespace gpubind::selftest {
 
-class Driver {
-public:
-  using Handle = void*;
-  using Pointer = unsigned long long;
+// From now on `api` holds what cuGetProcAddress gives, as in cudart.
+void use_lookups();
 
-  enum class Road {
-    dlsym,
-    lookup,   // cuGetProcAddress, as cudart does
-    past_shim // libc's own dlsym, to see what the driver really has
-  };
-  Road road = Road::dlsym;
+// The driver's own function, through libc's dlsym and so past the shim.
+void* find_past_shim(const char* function);
 
-  // The arguments must have the function's exact types.
-  template <class... Arguments>
-  int attempt(const char* function, Arguments... arguments) const {
-    return reinterpret_cast<int (*)(Arguments...)>(find(function))(arguments...);
-  }
-
-  template <class... Arguments>
-  void call(const char* function, Arguments... arguments) const {
-    if (const int error = attempt(function, arguments...))
-      fail(function, " gives error ", error);
-  }
-
-  [[nodiscard]] bool has(const char* function) const;
-  [[nodiscard]] int count() const;
-  [[nodiscard]] std::string address_of(int device) const;
-  [[nodiscard]] int ordinal_of(std::string_view address) const;
-
-  // Makes the device's primary context current.
-  Handle open(int ordinal) const; // NOLINT(modernize-use-nodiscard)
-
-  // Each says whether the right numbers came back.
-  [[nodiscard]] bool run_kernel() const;
-  [[nodiscard]] bool copy(Handle from, Handle to) const;
-
-private:
-  [[nodiscard]] void* find(const char* function) const;
-  [[nodiscard]] Pointer upload(const std::vector<uint32_t>& words) const;
-  [[nodiscard]] std::vector<uint32_t> download(Pointer buffer) const;
-
-  Library library_{"libcuda.so.1", "install the NVIDIA driver's libraries"};
-};
+// Each says whether the right numbers came back.
+bool run_kernel();
+bool copy_between(cuda::Context from, cuda::Context to);
 
 } // namespace gpubind::selftest

@@ -1,4 +1,4 @@
-selftest_sources = files('checks.cpp', 'driver.cpp', 'main.cpp', 'node.cpp', 'probe.cpp', 'program.cpp', 'render.cpp')
+selftest_sources = files('checks.cpp', 'driver.cpp', 'main.cpp', 'node.cpp', 'probe.cpp', 'render.cpp')
 selftest = [
   executable(
     'selftest',

@@ -1,6 +1,7 @@
 // Starts the selftest's jobs, in an environment that is free of the user's job and options.
 
 #include "common/rank.hpp"
+#include "launch/exec.hpp"
 #include "os/files.hpp"
 #include "selftest/check.hpp"
 
@@ -22,10 +23,7 @@ Environment plain_environment() {
     plain.unset(launcher.rank_variable);
   plain.set("GPUBIND_CONFIG", "/dev/null");
   plain.set("GPUBIND_SITE_CONFIG", "/dev/null");
-  const std::string preloads = replace_all(inherited.text("LD_PRELOAD"), " ", ":");
-  std::vector<std::string_view> others = split(preloads, ':');
-  std::erase_if(others, [](std::string_view path) { return contains(path, "libgpubind.so"); });
-  plain.set("LD_PRELOAD", join(others, ":"));
+  drop_shim(plain);
   return plain;
 }
 

@@ -1,11 +1,13 @@
 #include "selftest/probe.hpp"
 
-#include "common/kernel.hpp"
+#include "common/move.hpp"
+#include "common/peer_proof.hpp"
+#include "os/child.hpp"
 #include "os/files.hpp"
+#include "os/library.hpp"
 #include "planner/environment.hpp"
 #include "planner/pci.hpp"
 #include "selftest/driver.hpp"
-#include "selftest/program.hpp"
 #include "selftest/render.hpp"
 
 #include <map>
@@ -17,13 +19,13 @@ namespace {
 
 using Argument = const std::string&;
 
-Driver& driver() {
-  static Driver instance;
-  return instance;
-}
-
 std::optional<Library> runtime;
-std::array<Driver::Handle, 2> pair;
+std::array<cuda::Context, 2> pair;
+
+void load_once() {
+  if (api.init.address == nullptr)
+    load_cuda();
+}
 
 std::string variable(Argument name) {
   return std::string(Environment(environ).text(name));
@@ -35,57 +37,57 @@ std::string planned_gpu() {
 }
 
 std::string addresses_where(const std::function<bool(int)>& holds) {
-  Words found;
-  for (int device = 0; device < driver().count(); ++device)
+  load_once();
+  std::vector<PciAddress> found;
+  for (const cuda::Device device : cuda_devices())
     if (holds(device))
-      found.push_back(driver().address_of(device));
+      found.push_back(address_of(device));
   return join(found, ",");
 }
 
 bool has_context(int device) {
   unsigned flags = 0;
   int active = 0;
-  driver().call("cuDevicePrimaryCtxGetState", device, &flags, &active);
+  call(api.primary_state, device, &flags, &active);
   return active != 0;
 }
 
 bool is_exclusive(int device) {
-  constexpr int compute_mode_attribute = 20;
   int mode = 0;
-  driver().call("cuDeviceGetAttribute", &mode, compute_mode_attribute, device);
+  call(api.device_attribute, &mode, cuda::attribute_compute_mode, device);
   return mode != 0;
 }
 
 std::string describe() {
   std::array<char, 128> name{};
   int version = 0;
-  driver().call("cuDeviceGetName", name.data(), static_cast<int>(name.size()), 0);
-  driver().call("cuDriverGetVersion", &version);
+  call(api.device_name, name.data(), static_cast<int>(name.size()), 0);
+  call(api.version, &version);
   return cat(name.data(), ", CUDA ", version / 1000, ".", version % 1000 / 10);
 }
 
 std::string where() {
+  load_once();
   int device = 0;
-  driver().call("cuCtxGetDevice", &device);
-  return driver().address_of(device);
+  call(api.current_device, &device);
+  return cat(address_of(device));
 }
 
 std::string cpus_of_threads() {
   std::set<std::string> masks;
-  for (const std::string& thread : list_directory("/proc/self/task"))
-    if (const CpuSet cpus = get_affinity(parse_number(thread).value_or(0)); !cpus.empty())
-      masks.insert(cat(cpus));
+  for_each_thread(0, [&](pid_t /*id*/, const CpuSet& cpus) { masks.insert(cat(cpus)); });
   return join(masks, " and ");
 }
 
 std::string cpus_of_child() {
-  const Words command{read_link("/proc/self/exe"), "probe", "cpus"};
+  const std::vector<std::string> command{read_link("/proc/self/exe"), "probe", "cpus"};
   return join(run_program(command, Environment(environ), std::chrono::seconds(60)).lines, "");
 }
 
 // The status, and whether there is a pointer, for hooked, unhooked and unknown names.
 std::string lookups() {
-  if (!driver().has("cuGetProcAddress_v2"))
+  load_once();
+  if (api.look_up.address == nullptr)
     return "";
   std::string answers;
   for (const char* name : {"cuInit", "cuGetProcAddress", "cuDeviceGet", "cuCtxCreate", "cuMemcpy",
@@ -94,50 +96,49 @@ std::string lookups() {
       for (const uint64_t stream : {0, 2}) {
         void* found = nullptr;
         int status = 0;
-        const int error =
-            driver().attempt("cuGetProcAddress_v2", name, &found, version, stream, &status);
+        const int error = api.look_up(name, &found, version, stream, &status);
         answers += cat(error, " ", status, found != nullptr ? "+" : "-");
       }
   return to_hex(fingerprint(answers), 16);
 }
 
-// The shim leaves a pair alone if its copies cross PCIe behind a translating IOMMU. Of the two
-// kinds of link, only NVLink has native atomics.
-bool is_safe_pair(int first, int second) {
-  constexpr int native_atomics_attribute = 3;
-  int can = 0;
-  int atomics = 0;
-  driver().attempt("cuDeviceCanAccessPeer", &can, first, second);
-  driver().attempt("cuDeviceGetP2PAttribute", &atomics, native_atomics_attribute, first, second);
-  const auto is_translated = [](int device) {
-    return has_translating_iommu(variable("GPUBIND_SYSROOT"), driver().address_of(device));
-  };
-  return can != 0 && (atomics != 0 || (!is_translated(first) && !is_translated(second)));
+std::string linked_pair() {
+  const std::vector<cuda::Device> devices = cuda_devices();
+  for (const cuda::Device first : devices)
+    for (const cuda::Device other : devices)
+      if (first < other && can_reach(first, other) && !risks_hang(first, other))
+        return cat(address_of(first), "+", address_of(other));
+  return "";
 }
 
-std::string linked_pair() {
-  for (int first = 0; first < driver().count(); ++first)
-    for (int second = first + 1; second < driver().count(); ++second)
-      if (is_safe_pair(first, second))
-        return cat(driver().address_of(first), "+", driver().address_of(second));
-  return "";
+cuda::Context open_ordinal(int ordinal) {
+  cuda::Device device = 0;
+  call(api.device_at, &device, ordinal);
+  return enter(device);
+}
+
+cuda::Context open_address(std::string_view address) {
+  for (const cuda::Device device : cuda_devices())
+    if (cat(address_of(device)) == address)
+      return enter(device);
+  fail("CUDA does not show GPU ", address);
 }
 
 void open_pair(std::string_view addresses) {
   const std::string_view first = take_field(addresses, '+');
-  pair[1] = driver().open(driver().ordinal_of(addresses));
-  pair[0] = driver().open(driver().ordinal_of(first));
+  pair[1] = open_address(addresses);
+  pair[0] = open_address(first);
 }
 
 // The driver has no call that only asks, so the pair is enabled, and disabled again if it was off.
 std::string is_direct() {
-  constexpr int already_enabled = 704;
-  Driver real = driver();
-  real.road = Driver::Road::past_shim;
-  const int error = real.attempt("cuCtxEnablePeerAccess", pair[1], 0U);
+  const auto past_shim = [](const auto& function) {
+    return reinterpret_cast<decltype(function.get())>(find_past_shim(function.name));
+  };
+  const int error = past_shim(api.enable_peer)(pair[1], 0);
   if (error == 0)
-    real.call("cuCtxDisablePeerAccess", pair[1]);
-  return error == 0 ? "off" : error == already_enabled ? "on" : cat("error ", error);
+    past_shim(api.disable_peer)(pair[1]);
+  return error == 0 ? "off" : error == cuda::peer_already_enabled ? "on" : cat("error ", error);
 }
 
 template <class Value>
@@ -172,19 +173,19 @@ const std::map<std::string_view, std::string (*)(Argument)> questions{
   {"cpus", [](Argument) { return cpus_of_threads(); }},
   {"child", [](Argument) { return cpus_of_child(); }},
   {"has-driver", [](Argument) { return cat(dlopen("libcuda.so.1", RTLD_LAZY) ? "yes" : "no"); }},
-  {"try-init", [](Argument) { return cat(driver().attempt("cuInit", 0U)); }},
+  {"try-init", [](Argument) { load_once(); return cat(api.init(0)); }},
   {"describe", [](Argument) { return describe(); }},
   {"gpus", [](Argument) { return addresses_where([](int) { return true; }); }},
   {"exclusive", [](Argument) { return cat(addresses_where(is_exclusive).empty() ? "no" : "yes"); }},
   {"contexts", [](Argument) { return addresses_where(has_context); }},
   {"where", [](Argument) { return where(); }},
-  {"kernel", [](Argument) { return cat(driver().run_kernel() ? "right" : "wrong"); }},
+  {"kernel", [](Argument) { return cat(run_kernel() ? "right" : "wrong"); }},
   {"lookups", [](Argument) { return lookups(); }},
   {"linked-pair", [](Argument) { return linked_pair(); }},
-  {"copy", [](Argument) { return cat(driver().copy(pair[0], pair[1]) ? "right" : "wrong"); }},
+  {"copy", [](Argument) { return cat(copy_between(pair[0], pair[1]) ? "right" : "wrong"); }},
   {"direct", [](Argument) { return is_direct(); }},
-  {"enable", [](Argument) { return cat(driver().attempt("cuCtxEnablePeerAccess", pair[1], 0U)); }},
-  {"disable", [](Argument) { return cat(driver().attempt("cuCtxDisablePeerAccess", pair[1])); }},
+  {"enable", [](Argument) { return cat(api.enable_peer(pair[1], 0U)); }},
+  {"disable", [](Argument) { return cat(api.disable_peer(pair[1])); }},
   {"try-runtime", try_runtime},
   {"engine", open_engine},
   {"renderers", list_renderers},
@@ -192,10 +193,10 @@ const std::map<std::string_view, std::string (*)(Argument)> questions{
 };
 
 const std::map<std::string_view, void (*)(Argument)> actions{
-  {"road", [](Argument to) { driver().road = to == "lookup" ? Driver::Road::lookup : Driver::Road::dlsym; }},
-  {"init", [](Argument) { driver().call("cuInit", 0U); }},
-  {"open", [](Argument ordinal) { driver().open(number(ordinal)); }},
-  {"open-planned", [](Argument) { driver().open(driver().ordinal_of(planned_gpu())); }},
+  {"road", [](Argument to) { load_cuda(); to == "lookup" ? use_lookups() : void(); }},
+  {"init", [](Argument) { load_once(); call(api.init, 0); }},
+  {"open", [](Argument ordinal) { open_ordinal(number(ordinal)); }},
+  {"open-planned", [](Argument) { open_address(planned_gpu()); }},
   {"pair", [](Argument addresses) { open_pair(addresses); }},
   {"thread", [](Argument) { std::thread(pause).detach(); }},
   {"runtime", [](Argument path) { runtime.emplace(path.c_str(), "install the CUDA toolkit"); }},

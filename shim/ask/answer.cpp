@@ -3,6 +3,7 @@
 #include "ask/child.hpp"
 #include "common/build_config.hpp"
 #include "interpose/loader.hpp"
+#include "process/state.hpp"
 
 #include <climits>
 #include <cstdlib>
@@ -31,8 +32,25 @@ const char* find_launcher(const Paths& paths) {
   return nullptr;
 }
 
+// `gpubind VERB -- PATH ARGUMENT...`
+struct LauncherCall {
+  LauncherCall(const char* verb, const char* path, Words arguments) : words(arguments.size() + 5) {
+    if (!words)
+      return;
+    launcher = find_launcher(paths);
+    const std::array front{"gpubind", verb, "--", path};
+    std::ranges::copy(arguments, std::ranges::copy(front, words.items().data()).out);
+  }
+
+  Paths paths{2};
+  Pages<const char*> words;
+  const char* launcher = nullptr;
+};
+
+constexpr std::string_view end_of_changes{"\0\0", 2};
+
 bool is_whole_answer(std::string_view text) {
-  return text.ends_with(std::string_view("\0\0", 2)) || text == stop_answer;
+  return text.ends_with(end_of_changes) || text == stop_answer || text == resume_answer;
 }
 
 } // namespace
@@ -44,41 +62,48 @@ size_t count_entries(const char* const* environment) {
   return count;
 }
 
-void resume_in_launcher(const char* path, std::span<const char* const> arguments,
-                        const char* const* environment) {
-  const Paths paths(2);
-  const char* launcher = find_launcher(paths);
-  const Pages<const char*> words(arguments.size() + 5);
+void resume_in_launcher(const char* path, Words arguments, const char* const* environment) {
   // In the launcher, such a path would name the launcher.
-  if (arguments.empty() || !words || launcher == nullptr ||
-      std::string_view(path).starts_with("/proc/"))
-    return;
-  const char** argv = words.items().data();
-  std::ranges::copy(arguments,
-                    std::ranges::copy(std::array{"gpubind", "resume", "--", path}, argv).out);
-  execve(launcher, const_cast<char* const*>(argv), const_cast<char* const*>(environment));
+  if (const LauncherCall call("resume", path, arguments);
+      call.launcher != nullptr && !std::string_view(path).starts_with("/proc/"))
+    execve(call.launcher, const_cast<char* const*>(call.words.items().data()),
+           const_cast<char* const*>(environment));
 }
 
-Answer::Answer(std::span<const char* const> command, const char* const* environment)
+Answer::Answer(const char* path, Words command, const char* const* environment)
     : text_(max_answer_size, MAP_SHARED) {
-  const Paths paths(2);
-  const char* launcher = find_launcher(paths);
-  if (launcher == nullptr) {
+  const LauncherCall call("record", path, command);
+  const Pages<const char*> variables(count_entries(environment) + 1);
+  if (call.launcher == nullptr)
     problem_ = "the gpubind program is not beside libgpubind.so (install the two together)";
+  if (call.launcher == nullptr || !text_ || !variables)
     return;
-  }
-  const Pages<const char*> words(command.size() + count_entries(environment) + 5);
-  if (!text_ || !words)
-    return;
-  const char** argv = words.items().data();
-  const char** end = std::ranges::copy(std::array{"gpubind", "record", "--"}, argv).out;
-  const char** envp = std::ranges::copy(command, end).out + 1;
-  copy_environment(environment, envp,
+  copy_environment(environment, variables.items().data(),
                    [](const char* entry) { return !Variables::defines(entry, "LD_PRELOAD"); });
-  const std::string_view text = run_child({launcher, argv, envp, text_.items(), is_whole_answer});
-  stop_ = text == stop_answer;
-  if (!stop_ && is_whole_answer(text))
-    changes_ = {text.data(), text.size() - 1};
+  whole_ = run_child({call.launcher, call.words.items().data(), variables.items().data(),
+                      text_.items(), is_whole_answer});
+  if (whole_.ends_with(end_of_changes))
+    changes_ = {whole_.data(), whole_.size() - 1};
+}
+
+const Record& current_record() {
+  if (const Record* record = known_record())
+    return *record;
+  const Answer answer(nullptr, {}, environ);
+  if (const Record* record = adopt_record(answer.record_text()))
+    return *record;
+
+  static constinit std::atomic<bool> warned;
+  if (!warned.exchange(true))
+    say("warning", answer.problem(), ", so this process does not follow its GPU");
+  std::array<char, 32> buffer{};
+  Writer bare(buffer);
+  bare << "v1;peer="
+       << word_for(parse_mode<PeerMode>(Variables(environ).text("GPUBIND_PEER"))
+                       .value_or(PeerMode::lazy));
+  static constinit const Record none{};
+  const Record* record = adopt_record(bare.text());
+  return record != nullptr ? *record : none;
 }
 
 std::string_view Answer::record_text() const {

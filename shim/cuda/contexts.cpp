@@ -4,9 +4,9 @@
 
 #include "cuda/contexts.hpp"
 
-#include "cuda/driver.hpp"
+#include "common/cuda_driver.hpp"
+#include "common/lock.hpp"
 #include "cuda/peers.hpp"
-#include "process/lock.hpp"
 
 namespace gpubind {
 namespace {

@@ -4,7 +4,7 @@
 // `real` is what the program's call would have reached.
 #pragma once
 
-#include "cuda/api.hpp"
+#include "common/cuda_types.hpp"
 
 namespace gpubind {
 

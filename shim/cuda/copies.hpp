@@ -1,7 +1,7 @@
 // Finds the two contexts of each kind of copy, and has their pair prepared.
 #pragma once
 
-#include "cuda/api.hpp"
+#include "common/cuda_types.hpp"
 
 namespace gpubind {
 

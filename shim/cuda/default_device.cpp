@@ -1,8 +1,8 @@
 #include "cuda/default_device.hpp"
 
+#include "common/cuda_driver.hpp"
 #include "cuda/contexts.hpp"
 #include "cuda/devices.hpp"
-#include "cuda/driver.hpp"
 #include "gpu/usage.hpp"
 #include "process/state.hpp"
 

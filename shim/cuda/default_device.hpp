@@ -5,7 +5,7 @@
 // anything has been made in ours, the reference is given back, and the context ends with it.
 #pragma once
 
-#include "cuda/api.hpp"
+#include "common/cuda_types.hpp"
 
 namespace gpubind {
 

@@ -1,16 +1,17 @@
 #include "cuda/devices.hpp"
 
+#include "ask/answer.hpp"
+#include "common/cuda_driver.hpp"
 #include "cuda/contexts.hpp"
 #include "cuda/copies.hpp"
 #include "cuda/default_device.hpp"
-#include "cuda/driver.hpp"
+#include "cuda/hooks.hpp"
 #include "cuda/peers.hpp"
 #include "follow/follow.hpp"
 #include "gpu/choice.hpp"
 #include "gpu/usage.hpp"
 #include "process/state.hpp"
 
-#include <pthread.h>
 #include <unistd.h>
 
 namespace gpubind {
@@ -87,16 +88,10 @@ void check_view(const Record& record) {
       explain("the rank's GPU is now device ", ordinal);
       return;
     }
-  drift(record, expected.text());
+  if (is_leased(record, expected.text())) // or else there is worse to tell
+    drift(record, expected.text());
   if (count == 1)
     follow_gpu(record, expected.text());
-}
-
-void after_fork() {
-  leave_domain_after_fork();
-  forget_usage_after_fork();
-  forget_contexts_after_fork();
-  forget_peers_after_fork();
 }
 
 } // namespace
@@ -113,11 +108,10 @@ cuda::Result after_init(cuda::Result result) {
   if (result != cuda::success || is_disabled() || started)
     return result;
   // Threads that race here all do the work, so that none goes on before it is done.
-  driver::resolve();
+  driver::resolve(driver_symbol);
   if (const Record* record = rank_record())
     check_view(*record);
-  if (!started.exchange(true))
-    pthread_atfork(nullptr, nullptr, after_fork);
+  started = true;
   return result;
 }
 
@@ -167,8 +161,10 @@ void note_use(cuda::Device device) {
     watch_copies();
   const driver::BusId pci(device);
   explain("first context on device ", device, " (", pci.text(), ")");
-  if (first && rewritten && !record.gpus.empty() && !has_field(record.gpus, pci.text()))
+  if (first && rewritten && is_leased(record, pci.text()) && !record.gpus.empty() &&
+      !has_field(record.gpus, pci.text()))
     drift(record, pci.text());
+  check_lease(record, pci.text());
   note_gpu(record, pci.text());
 }
 

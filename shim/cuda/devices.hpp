@@ -2,7 +2,7 @@
 // up elsewhere.
 #pragma once
 
-#include "cuda/api.hpp"
+#include "common/cuda_types.hpp"
 
 #include <optional>
 

@@ -1,7 +1,7 @@
 // The hooks as data, for the code that hands them out.
 #pragma once
 
-#include "cuda/api.hpp"
+#include "common/cuda_types.hpp"
 
 #include <atomic>
 #include <span>
@@ -27,6 +27,9 @@ struct Hook {
 };
 
 std::span<const Hook> hooks();
+
+// The symbol in libcuda itself, past every interposer; null if libcuda is not loaded.
+void* driver_symbol(const char* name);
 
 // Replaces what cuGetProcAddress found by its hook, if it has one.
 cuda::Result after_lookup(cuda::Result result, const char* name, void** found, bool steered);

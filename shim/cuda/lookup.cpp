@@ -2,12 +2,13 @@
 // these, so exporting cuInit alone would catch no real program.
 
 #include "cuda/default_device.hpp"
-#include "cuda/driver.hpp"
 #include "cuda/hooks.hpp"
 #include "gpu/choice.hpp"
 #include "interpose/backend.hpp"
 #include "interpose/loader.hpp"
 #include "process/state.hpp"
+
+#include <dlfcn.h>
 
 namespace gpubind {
 namespace {
@@ -33,12 +34,25 @@ void* substitute(const Hook& hook, void* real, bool steered) {
 
 void* offer(const char* name, void* real, const void* caller) {
   const Hook& hook = *find_hook(name);
-  if (hook.when != When::runtime && real != driver::symbol(name))
+  if (hook.when != When::runtime && real != driver_symbol(name))
     return real;
   return substitute(hook, real, is_steered(caller));
 }
 
 } // namespace
+
+void* driver_symbol(const char* name) {
+  static constinit std::atomic<void*> known;
+  void* handle = known.load();
+  if (handle == nullptr) {
+    const char* path = library_named("libcuda.so");
+    handle = path != nullptr ? dlopen(path, RTLD_LAZY | RTLD_NOLOAD) : nullptr;
+    if (handle == nullptr)
+      return nullptr;
+    known.store(handle); // never closed, so the pointers into it stay good
+  }
+  return quiet_lookup(handle, name);
+}
 
 constinit const Backend cuda_backend{
     "cu", "libcuda.so,libcudart", [](std::string_view name) { return find_hook(name) != nullptr; },
@@ -50,7 +64,7 @@ cuda::Result after_lookup(cuda::Result result, const char* name, void** found, b
   // One name has several signatures, by version and by stream. The driver answers with the address
   // of an exported symbol, which tells which; a version that is newer than the shim matches none.
   for (const Hook& hook : hooks())
-    if (std::string_view(hook.name).starts_with(name) && *found == driver::symbol(hook.name)) {
+    if (std::string_view(hook.name).starts_with(name) && *found == driver_symbol(hook.name)) {
       *found = substitute(hook, *found, steered);
       break;
     }

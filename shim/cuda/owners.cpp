@@ -3,7 +3,7 @@
 
 #include "cuda/copies.hpp"
 
-#include "cuda/driver.hpp"
+#include "common/cuda_driver.hpp"
 
 namespace gpubind {
 namespace {

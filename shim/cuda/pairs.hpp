@@ -1,7 +1,7 @@
 // The tables in which lazy peer access keeps its pairs of contexts.
 #pragma once
 
-#include "cuda/driver.hpp"
+#include "common/cuda_driver.hpp"
 
 #include <algorithm>
 #include <span>

@@ -1,9 +1,10 @@
 #include "cuda/peers.hpp"
 
+#include "ask/answer.hpp"
+#include "common/lock.hpp"
+#include "common/peer_proof.hpp"
 #include "cuda/copies.hpp"
 #include "cuda/pairs.hpp"
-#include "cuda/proof.hpp"
-#include "process/lock.hpp"
 #include "process/state.hpp"
 
 #include <bit>
@@ -132,7 +133,7 @@ void drop_lazy(const End& a, const End& b) {
 
 // Returns false if the pair cannot be proved now. It is tried again at ever longer intervals.
 bool prove(Route& route, const End& a, const End& b) {
-  if (route.copies == 0 && risks_hang(a, b)) {
+  if (route.copies == 0 && risks_hang(a.device, b.device)) {
     route.verdict = Route::Verdict::refused;
     explain("copies between devices ", a.device, " and ", b.device,
             " stay staged: they cross PCIe behind a translating IOMMU");

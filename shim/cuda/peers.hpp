@@ -3,7 +3,7 @@
 // program cannot tell lazy from off. No pair becomes lazy unless its devices pass a test copy.
 #pragma once
 
-#include "cuda/api.hpp"
+#include "common/cuda_types.hpp"
 
 namespace gpubind {
 

@@ -1,17 +1,16 @@
 #include "follow/follow.hpp"
 
 #include "ask/answer.hpp"
-#include "common/kernel.hpp"
+#include "common/lock.hpp"
+#include "common/move.hpp"
 #include "common/programs.hpp"
 #include "common/rank.hpp"
-#include "common/start.hpp"
+#include "common/undo_record.hpp"
 #include "follow/memory.hpp"
 #include "follow/origin.hpp"
-#include "process/lock.hpp"
 #include "process/state.hpp"
 
 #include <cerrno>
-#include <dirent.h>
 #include <unistd.h>
 
 namespace gpubind {
@@ -27,7 +26,7 @@ struct LateRank {
 
 // Masks are large and the caller's stack may be small, so they are kept here, under the mutex.
 constinit Mutex mutex;
-constinit Loan loan;
+constinit Origin origin;
 constinit CpuSet followed; // for the GPUs that this very process has used
 constinit CpuSet from;
 constinit CpuSet near;
@@ -40,26 +39,14 @@ bool is_worker_command(std::span<const char* const> command) {
   });
 }
 
-// A thread with another mask was pinned by the program, and stays. Threads started meanwhile have
-// the old mask, so the list is read until it holds no more such.
+// A thread with another mask was pinned by the program, and stays.
 __attribute__((noinline)) void move_threads(const CpuSet& old, const CpuSet& to) {
-  constexpr int max_passes = 8;
-  bool moved = old != to;
-  for (int pass = 0; moved && pass < max_passes; ++pass) {
-    moved = false;
-    DIR* tasks = opendir("/proc/self/task");
-    if (tasks == nullptr)
-      return;
-    while (const dirent* entry = readdir(tasks))
-      if (const auto thread = parse_number(entry->d_name); thread && get_affinity(*thread) == old)
-        moved = set_affinity(to, *thread) == 0 || moved;
-    closedir(tasks);
-  }
+  move_threads(0, to, [&](const CpuSet& cpus) { return cpus == old; });
 }
 
 __attribute__((noinline)) void note_origin() {
-  if (loan.current.empty())
-    loan.origin = get_affinity(getpid());
+  if (origin.current.empty())
+    origin.cpus = get_affinity(getpid());
 }
 
 __attribute__((noinline)) bool has_users_policy(const Record& record) {
@@ -69,15 +56,15 @@ __attribute__((noinline)) bool has_users_policy(const Record& record) {
 
 // Returns false if the process has to stay.
 bool move_to(const CpuSet& cpus, const Record& record) {
-  from = loan.current.empty() ? loan.origin : loan.current;
+  from = origin.current.empty() ? origin.cpus : origin.current;
   if (cpus == from)
     return true;
-  loan.current = cpus;
-  loan.children_stay = is_worker || record.rank >= 0 || !late.cpus.empty();
+  origin.current = cpus;
+  origin.children_stay = is_worker || record.rank >= 0 || !late.cpus.empty();
   // The children of a process that started as a rank keep its CPUs, and need no note.
-  if ((record.rank < 0 || late.asked) && !publish_loan(loan, record.pool)) {
+  if ((record.rank < 0 || late.asked) && !publish_origin(origin, record.pool)) {
     explain("its children could not be told to leave CPUs ", cpus, ", so this process stays");
-    loan.current = from;
+    origin.current = from;
     return false;
   }
   move_threads(from, cpus);
@@ -93,7 +80,7 @@ __attribute__((noinline)) void bind_as(std::string_view text) {
     return;
   late.cpus = record->cpus;
   Writer(late.gpus) << record->gpus;
-  loan.has_our_policy = record->memory != MemoryMode::none;
+  origin.has_our_policy = record->memory != MemoryMode::none;
   if (!move_to(late.cpus, *record))
     return;
   set_memory_policy(record->memory, record->nodes);
@@ -102,18 +89,20 @@ __attribute__((noinline)) void bind_as(std::string_view text) {
 
 __attribute__((noinline)) void bind_if_late_rank() {
   const Record* known = known_record();
+  const Variables variables(environ);
   if (late.asked || !followed.empty() || (known != nullptr && known->rank >= 0) ||
-      decide_start(Variables(environ), std::array{"program"}, known) != Start::bind)
+      !find_rank(variables, known != nullptr ? known->seen : "",
+                 read_undo_record(variables).value_or(UndoRecord{}).seen))
     return;
   late.asked = true;
   note_origin();
   // The launcher divides the mask that it inherits.
-  if (!loan.current.empty()) {
-    move_threads(loan.current, loan.origin);
-    loan.current = loan.origin;
+  if (!origin.current.empty()) {
+    move_threads(origin.current, origin.cpus);
+    origin.current = origin.cpus;
   }
-  const Answer answer({}, environ);
-  if (answer.says_stop())
+  const Answer answer(nullptr, {}, environ);
+  if (answer.says(stop_answer))
     _exit(exit_failure);
   bind_as(answer.record_text());
 }
@@ -137,7 +126,7 @@ bool can_spare_far_cpus(const Record& record, int domain_size) {
   static constinit CpuSet covered;
   for (std::string_view gpus = record.gpus; !gpus.empty();)
     add_near(record, take_field(gpus, ','), covered);
-  return std::ranges::all_of(loan.origin, [](int cpu) { return covered.has(cpu); });
+  return std::ranges::all_of(origin.cpus, [](int cpu) { return covered.has(cpu); });
 }
 
 // Leaves in `near` the CPUs that the process is to have for this GPU.
@@ -151,9 +140,9 @@ bool find_near(const Record& record, std::string_view pci) {
   const int domain_size = near.count();
   const bool as_rank = record.rank >= 0 && !late.asked;
   if (!as_rank)
-    near &= loan.origin;
+    near &= origin.cpus;
   // A record that was asked for on borrowed CPUs has only those for its pool.
-  if (as_rank || record.pool != loan.current)
+  if (as_rank || record.pool != origin.current)
     near &= record.pool;
   if (near.empty())
     explain("no CPU of this process is known to be next to GPU ", pci);
@@ -171,43 +160,42 @@ void follow(const Record& record, std::string_view pci) {
   if (find_near(record, pci))
     followed |= near;
   else if (record.rank < 0 && followed.empty())
-    followed = loan.origin;
-  if (followed.empty() || followed == (loan.current.empty() ? loan.origin : loan.current))
+    followed = origin.cpus;
+  if (followed.empty() || followed == (origin.current.empty() ? origin.cpus : origin.current))
     return;
   // The policy names the node of the GPU that was planned.
-  if (loan.has_our_policy || (record.rank >= 0 && record.memory == MemoryMode::prefer))
+  if (origin.has_our_policy || (record.rank >= 0 && record.memory == MemoryMode::prefer))
     clear_memory_policy();
-  loan.has_our_policy = false;
+  origin.has_our_policy = false;
   if (move_to(followed, record))
     explain("following GPU ", pci, " to CPUs ", followed);
 }
 
-void return_loan() {
-  set_affinity(loan.origin);
-  if (loan.has_our_policy)
+void return_to_origin() {
+  set_affinity(origin.cpus);
+  if (origin.has_our_policy)
     clear_memory_policy();
 }
 
-void forget_loan() {
-  end_loan();
-  std::ranges::fill(loan.current.words(), 0);
-  loan.has_our_policy = false;
+void forget_origin() {
+  forget_published_origin();
+  std::ranges::fill(origin.current.words(), 0);
+  origin.has_our_policy = false;
 }
 
-__attribute__((noinline)) void settle_loan(Variables variables,
-                                           std::span<const char* const> command) {
-  const bool borrowed = read_loan(loan, variables);
+__attribute__((noinline)) void start_from_origin(Variables variables,
+                                                 std::span<const char* const> command) {
+  const bool borrowed = read_origin(origin, variables);
   // Ranks, and whatever starts them, divide all that the job has.
-  const bool divides = find_rank(variables) ||
-                       (!command.empty() && base_name(command[0]) == "gpubind") ||
+  const bool divides = find_rank(variables) || (!command.empty() && is_gpubind(command[0])) ||
                        facts_of_command(command, "").has(Fact::starts_ranks);
-  if (borrowed && loan.children_stay && !divides)
+  if (borrowed && origin.children_stay && !divides)
     return;
   if (borrowed) {
-    return_loan();
-    explain("the parent has followed its GPU; this process starts again on CPUs ", loan.origin);
+    return_to_origin();
+    explain("the parent has followed its GPU; this process starts again on CPUs ", origin.cpus);
   }
-  forget_loan();
+  forget_origin();
 }
 
 } // namespace
@@ -229,7 +217,7 @@ void follow_gpu(const Record& record, std::string_view pci) {
 void stop_following(const Record& record) {
   const int saved_errno = errno;
   const Lock lock(mutex);
-  if (!followed.empty() && move_to(late.cpus.empty() ? loan.origin : late.cpus, record) &&
+  if (!followed.empty() && move_to(late.cpus.empty() ? origin.cpus : late.cpus, record) &&
       record.memory == MemoryMode::prefer)
     set_memory_policy(record.memory, record.nodes);
   std::ranges::fill(followed.words(), 0);
@@ -238,25 +226,25 @@ void stop_following(const Record& record) {
 
 void leave_parents_domain(Variables variables, std::span<const char* const> command) {
   is_worker = is_worker_command(command);
-  if (has_loan())
-    settle_loan(variables, command);
+  if (has_origin())
+    start_from_origin(variables, command);
 }
 
 void leave_domain_after_fork() {
   mutex.reset_after_fork();
   std::ranges::fill(followed.words(), 0);
-  if (loan.current.empty())
+  if (origin.current.empty())
     return;
   const CpuSet inherited = get_affinity();
-  if (loan.children_stay) {
+  if (origin.children_stay) {
     // After a fork, the OpenMP of LLVM and Intel restores the mask that it saw at its start.
-    if (inherited == loan.origin)
-      set_affinity(loan.current);
+    if (inherited == origin.cpus)
+      set_affinity(origin.current);
     return;
   }
-  if (inherited == loan.current)
-    return_loan();
-  forget_loan();
+  if (inherited == origin.current)
+    return_to_origin();
+  forget_origin();
 }
 
 } // namespace gpubind

@@ -112,13 +112,13 @@ std::optional<Note> find_note() {
 
 } // namespace
 
-bool publish_loan(const Loan& loan, const CpuSet& pool) {
+bool publish_origin(const Origin& origin, const CpuSet& pool) {
   Note note{};
-  note.current = short_fingerprint(loan.current, current_bits);
-  note.children_stay = loan.children_stay;
-  note.has_our_policy = loan.has_our_policy;
+  note.current = short_fingerprint(origin.current, current_bits);
+  note.children_stay = origin.children_stay;
+  note.has_our_policy = origin.has_our_policy;
   note.mark = note_mark;
-  if (!describe(loan.origin, pool, note))
+  if (!describe(origin.cpus, pool, note))
     return false;
   for (const auto resource : limits) {
     rlimit limit{};
@@ -131,22 +131,22 @@ bool publish_loan(const Loan& loan, const CpuSet& pool) {
   return false;
 }
 
-bool has_loan() {
+bool has_origin() {
   return find_note().has_value();
 }
 
-bool read_loan(Loan& loan, Variables variables) {
+bool read_origin(Origin& origin, Variables variables) {
   const Note note = find_note().value_or(Note{});
-  loan.current = get_affinity();
-  if (note.current != short_fingerprint(loan.current, current_bits))
+  origin.current = get_affinity();
+  if (note.current != short_fingerprint(origin.current, current_bits))
     return false;
-  restore(note, variables, loan.origin);
-  loan.children_stay = note.children_stay;
-  loan.has_our_policy = note.has_our_policy;
-  return loan.origin.meets(loan.current);
+  restore(note, variables, origin.cpus);
+  origin.children_stay = note.children_stay;
+  origin.has_our_policy = note.has_our_policy;
+  return origin.cpus.meets(origin.current);
 }
 
-void end_loan() {
+void forget_published_origin() {
   for (const auto resource : limits)
     if (rlimit limit{}; getrlimit(resource, &limit) == 0 && is_note(limit)) {
       limit.rlim_cur = limit.rlim_max;

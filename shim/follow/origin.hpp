@@ -10,8 +10,8 @@
 
 namespace gpubind {
 
-struct Loan {
-  CpuSet origin;               // the mask before the process moved
+struct Origin {
+  CpuSet cpus;                 // the mask before the process moved
   CpuSet current;              // empty: it has not moved
   bool children_stay = false;  // it is a worker or a rank
   bool has_our_policy = false; // its memory policy goes with `current`
@@ -19,14 +19,14 @@ struct Loan {
 
 // `pool` is that of the process's record. Returns false if no limit is free, or if the origin has
 // no short description: the process must then stay where it is.
-bool publish_loan(const Loan& loan, const CpuSet& pool);
+bool publish_origin(const Origin& origin, const CpuSet& pool);
 
 // Whether a parent has left a note. This is all that most processes pay.
-bool has_loan();
+bool has_origin();
 
 // Returns false if somebody has chosen another mask since the note was written.
-bool read_loan(Loan& loan, Variables variables);
+bool read_origin(Origin& origin, Variables variables);
 
-void end_loan();
+void forget_published_origin();
 
 } // namespace gpubind

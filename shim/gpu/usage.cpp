@@ -1,9 +1,8 @@
 #include "gpu/usage.hpp"
 
 #include "common/kernel.hpp"
+#include "common/lock.hpp"
 #include "follow/follow.hpp"
-#include "process/clock.hpp"
-#include "process/lock.hpp"
 #include "process/state.hpp"
 
 #include <atomic>
@@ -71,6 +70,17 @@ void note_gpu(const Record& record, std::string_view pci) {
     Writer(crowded) << pci;
   if (first || warning_due != 0)
     warning_due = now() + patience;
+}
+
+bool is_leased(const Record& record, std::string_view pci) {
+  // A GPU that the launcher did not see proves nothing.
+  return record.leased.empty() || has_field(record.leased, pci) || !contains(record.near, pci);
+}
+
+void check_lease(const Record& record, std::string_view pci) {
+  if (!is_leased(record, pci))
+    warn_or_stop("this process has opened GPU ", pci, ", which may be another job's: its lease is ",
+                 "for ", record.leased, "; leave CUDA_VISIBLE_DEVICES as gpubind has set it");
 }
 
 void note_drift(const Record& record, std::string_view pci, std::string_view cure) {

@@ -9,6 +9,10 @@ namespace gpubind {
 // The process has begun to use the GPU at this PCI address.
 void note_gpu(const Record& record, std::string_view pci);
 
+// False if the job has a lease, and that is for other GPUs. `check_lease` warns of it.
+bool is_leased(const Record& record, std::string_view pci);
+void check_lease(const Record& record, std::string_view pci);
+
 // A rank can no longer reach its own GPU. It gets one warning, and from now on its cores follow.
 void note_drift(const Record& record, std::string_view pci, std::string_view cure);
 

@@ -1,7 +1,9 @@
 #include "interpose/elf.hpp"
 
-#include "common/chars.hpp"
+#include "common/kernel.hpp"
 
+#include <atomic>
+#include <sched.h>
 #include <sys/auxv.h>
 
 namespace gpubind {
@@ -33,7 +35,47 @@ uint32_t search_sysv_table(const uint32_t* table, IsIt is_it) {
   return 0;
 }
 
+// Searches do not exclude each other: a program may come here from a search of its own.
+constinit std::atomic<int> searches;
+constinit std::atomic<int> forks;
+// A thread that is searching or forking already is never held up.
+__attribute__((tls_model("initial-exec"))) thread_local int own_searches = 0;
+__attribute__((tls_model("initial-exec"))) thread_local int own_forks = 0;
+
 } // namespace
+
+SearchGuard::SearchGuard() {
+  for (++searches; forks > 0 && own_searches == 0 && own_forks == 0; ++searches) {
+    --searches;
+    while (forks > 0)
+      sched_yield();
+  }
+  ++own_searches;
+}
+
+SearchGuard::~SearchGuard() {
+  --own_searches;
+  --searches;
+}
+
+// The limit is for a search that itself waits for a thread which this fork holds up.
+void hold_searches() {
+  ++own_forks;
+  ++forks;
+  if (searches > own_searches)
+    for (const int64_t end = now() + second; searches > own_searches && now() < end;)
+      sched_yield();
+}
+
+void resume_searches() {
+  --own_forks;
+  --forks;
+}
+
+void resume_searches_in_child() {
+  forks = --own_forks;
+  searches = own_searches;
+}
 
 bool Object::is_program() const {
   return reinterpret_cast<uintptr_t>(segments_.data()) == getauxval(AT_PHDR) || *path_ == '\0';

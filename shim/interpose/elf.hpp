@@ -59,6 +59,22 @@ private:
   std::span<const ElfW(Phdr)> segments_;
 };
 
+// A search of the loaded objects holds a lock of the loader's that glibc does not reset in the
+// child of a fork, where the next dlopen would then hang. So a fork waits until no search is under
+// way.
+class SearchGuard {
+public:
+  SearchGuard();
+  SearchGuard(const SearchGuard&) = delete;
+  SearchGuard& operator=(const SearchGuard&) = delete;
+  ~SearchGuard();
+};
+
+// Before and after a fork.
+void hold_searches();
+void resume_searches();
+void resume_searches_in_child();
+
 // The first object, in the order of loading, for which `matches` holds.
 template <class Matches>
 std::optional<Object> find_object(Matches matches) {
@@ -66,6 +82,7 @@ std::optional<Object> find_object(Matches matches) {
     Matches& matches;
     std::optional<Object> found;
   } search{matches, std::nullopt};
+  const SearchGuard guard;
   dl_iterate_phdr(
       [](dl_phdr_info* info, size_t, void* data) {
         Search& state = *static_cast<Search*>(data);

@@ -29,8 +29,11 @@ char* dlerror() noexcept {
   return forward<char*>("dlerror", nullptr);
 }
 
+// NOLINTNEXTLINE(bugprone-reserved-identifier)
+__attribute__((weak)) int __register_atfork(void (*)(), void (*)(), void (*)(), void*);
+
 int pthread_atfork(void (*prepare)(), void (*parent)(), void (*child)()) noexcept {
-  const int error = forward("__register_atfork", ENOSYS, prepare, parent, child, nullptr);
-  return error != ENOSYS ? error : forward("pthread_atfork", ENOSYS, prepare, parent, child);
+  return __register_atfork != nullptr ? __register_atfork(prepare, parent, child, nullptr)
+                                      : forward("pthread_atfork", ENOSYS, prepare, parent, child);
 }
 }

@@ -1,6 +1,5 @@
 #include "process/state.hpp"
 
-#include "ask/answer.hpp"
 #include "process/pages.hpp"
 
 #include <atomic>
@@ -58,26 +57,6 @@ const Record* adopt_record(std::string_view text) {
 
 const Record* known_record() {
   return published.load(std::memory_order_acquire);
-}
-
-const Record& current_record() {
-  if (const Record* record = known_record())
-    return *record;
-  const Answer answer({}, environ);
-  if (const Record* record = adopt_record(answer.record_text()))
-    return *record;
-
-  static constinit std::atomic<bool> warned;
-  if (!warned.exchange(true))
-    say("warning", answer.problem(), ", so this process does not follow its GPU");
-  std::array<char, 32> buffer{};
-  Writer bare(buffer);
-  bare << "v1;peer="
-       << word_for(parse_mode<PeerMode>(Variables(environ).text("GPUBIND_PEER"))
-                       .value_or(PeerMode::lazy));
-  static constinit const Record none{};
-  const Record* record = adopt_record(bare.text());
-  return record != nullptr ? *record : none;
 }
 
 } // namespace gpubind

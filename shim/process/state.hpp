@@ -25,9 +25,6 @@ const Record* adopt_record(std::string_view text);
 // Null until there is one.
 const Record* known_record();
 
-// A process that came with no record is no rank. It asks the launcher for one, once it uses a GPU.
-const Record& current_record();
-
 template <class... Parts>
 __attribute__((cold, noinline)) void say(std::string_view level, const Parts&... parts) {
   std::array<char, 1024> buffer{};

@@ -32,7 +32,7 @@ __attribute__((noinline)) void take_visible_gpu(Record& record, std::span<char> 
     if (const std::string_view name = take_field(names, ',');
         const auto value = Variables(environ).get(name))
       entries[count++] = value->data() - name.size() - 1;
-  const Answer answer({}, entries.data());
+  const Answer answer(nullptr, {}, entries.data());
   const std::optional<Record> answered = parse_record(answer.record_text());
   Writer text(room);
   if (answered)

@@ -35,9 +35,8 @@ bool has_our_preference(const Record& record) {
 }
 
 __attribute__((noinline)) CpuSet jobs_cpus(const Record& record, Variables variables) {
-  const UndoRecord grant =
-      parse_undo_record(variables.get(undo_variable).value_or("")).value_or(UndoRecord{});
-  return record.cpus | record.pool | CpuSet::parse(grant.cpus).value_or(CpuSet{});
+  const UndoRecord undo = read_undo_record(variables).value_or(UndoRecord{});
+  return record.cpus | record.pool | CpuSet::parse(undo.cpus).value_or(CpuSet{});
 }
 
 } // namespace

@@ -10,9 +10,14 @@
 
 #include "ask/answer.hpp"
 #include "common/kernel.hpp"
+#include "common/lock.hpp"
+#include "common/program_file.hpp"
 #include "common/rank.hpp"
-#include "common/start.hpp"
+#include "common/undo_record.hpp"
+#include "cuda/contexts.hpp"
+#include "cuda/peers.hpp"
 #include "follow/follow.hpp"
+#include "gpu/usage.hpp"
 #include "interpose/loader.hpp"
 #include "interpose/references.hpp"
 #include "process/state.hpp"
@@ -20,6 +25,7 @@
 
 #include <cerrno>
 #include <fcntl.h>
+#include <pthread.h>
 #include <sys/auxv.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -30,8 +36,6 @@ extern "C" __attribute__((weak)) const char* gnu_get_libc_version();
 
 namespace gpubind {
 namespace {
-
-using Words = std::span<const char* const>;
 
 const char* executed_path() {
   return reinterpret_cast<const char*>(getauxval(AT_EXECFN)); // NOLINT(performance-no-int-to-ptr)
@@ -99,16 +103,21 @@ void restart_unbound(Words arguments, const char* const* environment, const Rank
   restart(arguments, environment, {change.c_str(), change.text().size() + 1});
 }
 
-__attribute__((noinline)) void bind_rank(const Rank& rank, Words command,
-                                         const char* const* environment) {
+// `rank` is nothing for a process that has a plan already, and may need another. It is always the
+// launcher's answer that says to resume: one that cannot run here, as in a container with an older
+// libc, must not be executed in the program's place.
+__attribute__((noinline)) void ask_for_plan(const Rank& rank, Words command,
+                                            const char* const* environment) {
   const Words arguments = restart_arguments(command);
   std::string_view problem = "this process cannot be started again (use `gpubind --` for it)";
-  bool stop = Variables(environment).is_on("GPUBIND_STRICT");
+  const bool stop = Variables(environment).is_on("GPUBIND_STRICT");
   if (!arguments.empty()) {
     const CpuSet inherited = get_affinity();
-    const Answer answer(command, environment);
-    if (answer.says_stop()) // the launcher has said why
+    const Answer answer(executed_path(), command, environment);
+    if (answer.says(stop_answer)) // the launcher has said why
       _exit(exit_failure);
+    if (answer.says(resume_answer))
+      resume_in_launcher(executed_path(), arguments, environment);
     if (const auto record = parse_record(answer.record_text())) {
       const bool refused =
           (set_affinity(record->cpus) | set_memory_policy(record->memory, record->nodes)) != 0;
@@ -128,6 +137,8 @@ __attribute__((noinline)) void bind_rank(const Rank& rank, Words command,
       problem = answer.problem();
     }
   }
+  if (!rank)
+    return;
   std::array<char, 256> buffer{};
   Writer text(buffer);
   text << problem << (stop ? "" : ", so this rank runs unbound");
@@ -152,6 +163,15 @@ Words arguments_before_environ() {
   return {end - count, count};
 }
 
+// Whether the plan that this process has inherited was made elsewhere, or for another program.
+__attribute__((noinline)) bool is_outdated(const UndoRecord& undo, Words command,
+                                           Variables variables) {
+  const Facts facts = undo.awaited.has(Fact::counts_devices)
+                          ? ProgramFile(command, executed_path()).facts(undo.programs)
+                          : facts_of_command(command, undo.programs);
+  return !holds_here(undo, variables) || !(facts & undo.awaited).empty();
+}
+
 void start(Words command, char** envp) {
   const Variables variables(envp);
   // A setuid program must not take orders from its caller's environment.
@@ -162,21 +182,37 @@ void start(Words command, char** envp) {
   leave_parents_domain(variables, command);
   const std::string_view text = variables.text(record_variable);
   const Record* record = text.empty() ? nullptr : adopt_record(text);
-  const Start action = decide_start(variables, command, record);
-  if ((action == Start::as_it_is && record == nullptr) || !is_preloaded())
+  if (is_gpubind(command[0])) // it has flags of its own to apply
     return;
-  if (action == Start::bind)
-    bind_rank(find_rank(variables, record != nullptr ? record->seen : ""), command, envp);
-  else if (action == Start::resume)
-    resume_in_launcher(executed_path(), restart_arguments(command), envp);
-  else if (record != nullptr)
+  const std::optional<UndoRecord> undo = read_undo_record(variables);
+  const Rank rank =
+      find_rank(variables, record != nullptr ? record->seen : "", undo ? undo->seen : "");
+  const bool needs_plan = rank || (undo && is_outdated(*undo, command, variables));
+  if ((!needs_plan && record == nullptr) || !is_preloaded())
+    return;
+  if (needs_plan)
+    ask_for_plan(rank, command, envp);
+  else
     make_way_for_binders(*record, command, envp);
+}
+
+// Only the forking thread lives on, so the locks of the others are made afresh.
+void after_fork_in_child() {
+  resume_searches_in_child();
+  if (!Mutex::any_was_locked())
+    return;
+  leave_domain_after_fork();
+  forget_usage_after_fork();
+  forget_contexts_after_fork();
+  forget_peers_after_fork();
 }
 
 void start_once(Words command, char** envp) {
   static constinit bool begun = false;
   if (!command.empty() && !std::exchange(begun, true)) {
     start(command, envp);
+    // A handler that came later could miss a fork that is under way.
+    pthread_atfork(hold_searches, resume_searches, after_fork_in_child);
     end_start();
   }
 }

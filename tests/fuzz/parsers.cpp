@@ -32,6 +32,12 @@ void plan_and_check(const Machine& machine, const Job& job, const Request& reque
   draw_node(machine, job, plan, Style());
 }
 
+Job imagine_job(const Machine& machine, const Environment& environment, const Request& request,
+                int ranks) {
+  Ancestors none({}, false);
+  return read_job(machine, environment, request, {{}, {}, read_given_state(), none, ranks});
+}
+
 void plan_with(const Machine& machine, Request request) {
   request.topology = "fuzzed";
   plan_and_check(machine, imagine_job(machine, {}, request, std::min(request.ranks, 16)), request);
@@ -45,7 +51,9 @@ void fuzz_arguments(std::string_view text) {
   for (std::string& word : words)
     argv.push_back(word.data());
   const Arguments arguments = parse_arguments(argv);
-  facts_of_words(arguments.operands, "");
+  read_program(arguments.operands, "", {}, "", false);
+  const std::string script(text);
+  read_program(std::array{"sh", "-c", script.c_str()}, "", {}, "", true);
   plan_with(example_machine(), make_request(arguments.flags));
 }
 

@@ -9,8 +9,9 @@ import pytest
 SOURCE = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("TEST_BUILD", SOURCE / "build")).resolve()
 TOOLS = BUILD / "tools"
-GPUBIND = BUILD / "launcher/gpubind"
-SHIM = BUILD / "shim/libgpubind.so"
+INSTALLED = BUILD / "installed"  # as `meson install` lays it out; tests/run makes it
+GPUBIND = INSTALLED / "bin/gpubind"
+SHIM = INSTALLED / "lib/libgpubind.so"
 FIXTURES = BUILD / "tests/fixtures"
 SIMULATED = FIXTURES / "driver"
 PROBE = FIXTURES / "probe"

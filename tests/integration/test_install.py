@@ -32,20 +32,13 @@ def test_a_link_to_the_launcher_finds_the_shim(prefix, node, tmp_path):
     )
 
 
-def test_the_static_command_binds_alone_once_the_hardware_is_cached(prefix, node, tmp_path):
-    tree = shutil.copytree(prefix, tmp_path / "tree")
-    if not (tree / "libexec/gpubind").exists():
-        pytest.skip("the build found no static libc")
-    launch = [tree / "bin/gpubind", "--", PROBE]
-    env = node.live | rank(1, 2)
-    first = placements(out(*launch, env=env))
-    (tree / "libexec/gpubind").unlink()
-    assert placements(out(*launch, env=env)) == first == [("1", f"{A}")]
-    assert "install the whole" in refusal(*launch, env=env | {"GPUBIND_CACHE": "off"})
+def test_the_command_is_also_found_in_libexec(prefix, node):
+    launch = [prefix / "libexec/gpubind", "--", PROBE]
+    assert placements(out(*launch, env=node.live | rank(1, 2))) == [("1", f"{A}")]
 
 
 @pytest.mark.parametrize("path", ["/dev/stdin", "/dev/fd/0", "/proc/self/fd/0"])
-def test_a_config_from_a_pipe_survives_the_hand_over_to_the_dynamic_command(prefix, node, path):
+def test_a_config_may_come_from_a_pipe(prefix, node, path):
     launch = [prefix / "bin/gpubind", "--config", path, "--", PROBE]
     text = out(*launch, env=node.live | rank(1, 2), stdin_text='view = "own-first"\n')
     assert placements(text) == [("1,0", f"{A}")]

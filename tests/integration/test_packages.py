@@ -115,7 +115,7 @@ def test_the_tarball_for_aarch64_plans_alike_with_its_own_hwloc(node, tmp_path):
     check_portable(tree)
     (root,) = TOOLS.glob("portable-aarch64/compiler/aarch64*/sysroot")
     arguments = ["plan", "--topology", node.topology, "--json"]
-    emulated = [program("qemu-aarch64"), "-L", root, tree / "libexec/gpubind"]
+    emulated = [program("qemu-aarch64"), "-L", root, tree / "bin/gpubind"]
     assert json.loads(out(*emulated, *arguments)) == json.loads(out(GPUBIND, *arguments))
 
 

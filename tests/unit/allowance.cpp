@@ -9,7 +9,7 @@ namespace {
 
 Plan slurm_task(const Machine& machine, int task, int tasks, std::string_view mask,
                 std::string_view variables) {
-  Job job = imagine_job(machine, environment_of(variables), request_of(""), tasks);
+  Job job = job_for(machine, environment_of(variables), tasks);
   job.rank = LocalRank{task};
   job.cpus = parse_set<CpuSet>(mask);
   read_slurm_step(job, machine);

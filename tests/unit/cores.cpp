@@ -56,7 +56,7 @@ TEST_CASE("separate jobs stay apart on a node that withholds a CPU from all") {
   CHECK(cpus_of(plan_for(machine, {1, "", "CUDA_VISIBLE_DEVICES=0", "1-15"})) == Texts{"1-7"});
   CHECK(cpus_of(plan_for(machine, {1, "", "CUDA_VISIBLE_DEVICES=1", "1-15"})) == Texts{"8-15"});
   CHECK(cpus_of(plan_for(machine, {1, "", "CUDA_VISIBLE_DEVICES=1", "4-15"})) == Texts{"4-15"});
-  Job granted = imagine_job(machine, environment_of("CUDA_VISIBLE_DEVICES=1"), request_of(""), 1);
+  Job granted = job_for(machine, environment_of("CUDA_VISIBLE_DEVICES=1"), 1);
   granted.cpus = parse_set<CpuSet>("1-15");
   granted.cpus_granted = true;
   CHECK(cpus_of(place(machine, granted, {})) == Texts{"1-15"});

@@ -50,7 +50,7 @@ TEST_CASE("links are asked for only where they could change the plan") {
   const Machine machine = make_machine();
   const auto asks = [&](const Ask& ask) {
     const Request request = request_of(ask.flags);
-    return needs_links(imagine_job(machine, environment_of(ask.variables), request, ask.ranks),
+    return needs_links(job_for(machine, environment_of(ask.variables), ask.ranks, ask.flags),
                        request);
   };
   constexpr std::string_view listed = "CUDA_VISIBLE_DEVICES=0,1,2,3";
@@ -140,7 +140,7 @@ TEST_CASE("a tile is named as card.tile in both hierarchies") {
 
 TEST_CASE("ranks that crowd a GPU beside an idle one of the job are warned") {
   const Machine machine = make_machine();
-  Job job = imagine_job(machine, environment_of("CUDA_VISIBLE_DEVICES=0"), request_of(""), 3);
+  Job job = job_for(machine, environment_of("CUDA_VISIBLE_DEVICES=0"), 3);
   job.list_tasks()[2].gpus = GpuList{&machine.gpus[2], &machine.gpus[3]};
   CHECK_THAT(warnings_of(place(machine, job, request_of("view=all"))),
              Contains("share GPU 0000:10:00.0 while the job's GPU 0000:13:00.0 has none"));

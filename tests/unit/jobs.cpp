@@ -103,7 +103,7 @@ private:
   [[nodiscard]] Job job_of(int task) const {
     const std::string variables =
         cat("CUDA_VISIBLE_DEVICES=", join(lists[task], ","), slurm_variables(), table());
-    Job job = imagine_job(machine, environment_of(variables), request_of(""), size);
+    Job job = job_for(machine, environment_of(variables), size);
     job.rank = LocalRank{task};
     job.launcher = "srun";
     job.cpus = masks[task];

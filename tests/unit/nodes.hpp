@@ -3,6 +3,7 @@
 
 #include "job/read.hpp"
 #include "job/visible.hpp"
+#include "launch/decision.hpp"
 #include "options/settings.hpp"
 #include "planner/lists.hpp"
 #include "planner/plan.hpp"
@@ -61,17 +62,25 @@ inline Environment environment_of(std::string_view text) {
   return environment;
 }
 
-// From `name=value name`, as the flags would have it.
-inline Request request_of(std::string_view text) {
-  Request request;
-  for (std::string_view flag : split(text, ' ')) {
-    const Option* option = find_option(take_field(flag, '='));
-    REQUIRE(option != nullptr);
-    Setting{option, flag.empty() ? "1" : cat(flag), Setting::Source::flag, option->name}.apply(
-        request);
-  }
-  request.topology = "made-up";
-  return request;
+// `gpubind plan` on a saved machine, with flags written as `name=value name`.
+inline Invocation plan_call(std::string_view flags, Environment environment = {}, int ranks = 0) {
+  const std::vector<std::string_view> given = split(flags, ' ');
+  std::vector<std::string> words{given.begin(), given.end()};
+  words.emplace_back("topology=made-up");
+  if (ranks > 0)
+    words.push_back(cat("ranks=", ranks));
+  environment.set("GPUBIND_SITE_CONFIG", "/dev/null");
+  return {parse_options(words, Command::plan), std::move(environment)};
+}
+
+inline Request request_of(std::string_view flags) {
+  return plan_call(flags).request;
+}
+
+// The job that `gpubind plan` reads.
+inline Job job_for(const Machine& machine, Environment environment, int ranks,
+                   std::string_view flags = "") {
+  return read_planned_job(plan_call(flags, std::move(environment), ranks), machine).job;
 }
 
 struct Ask {
@@ -83,7 +92,7 @@ struct Ask {
 
 inline Plan plan_for(const Machine& machine, const Ask& ask) {
   const Request request = request_of(ask.flags);
-  Job job = imagine_job(machine, environment_of(ask.variables), request, ask.ranks);
+  Job job = job_for(machine, environment_of(ask.variables), ask.ranks, ask.flags);
   if (!ask.cpus.empty())
     job.cpus = parse_set<CpuSet>(ask.cpus);
   return place(machine, job, request);

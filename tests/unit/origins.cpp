@@ -13,15 +13,15 @@ namespace {
 
 // The origin that a child finds, or why it finds none. The parent's record has `pool`.
 std::string origin_found(const CpuSet& origin, const CpuSet& pool, const CpuSet& childs_pool) {
-  if (!publish_loan({origin, get_affinity(), true, false}, pool))
+  if (!publish_origin({origin, get_affinity(), true, false}, pool))
     return "not published";
   const std::string record = cat(record_variable, "=v1;pool=", childs_pool);
   const std::array<const char*, 2> environment{record.c_str(), nullptr};
-  Loan found;
-  const bool read = read_loan(found, Variables(environment.data()));
-  end_loan();
-  CHECK(!has_loan());
-  return read && found.children_stay ? cat(found.origin) : "not read";
+  Origin found;
+  const bool read = read_origin(found, Variables(environment.data()));
+  forget_published_origin();
+  CHECK(!has_origin());
+  return read && found.children_stay ? cat(found.cpus) : "not read";
 }
 
 // The CPUs up to this process's last, and those of the list.

@@ -80,7 +80,7 @@ TEST_CASE("with no allowed core next to its GPU a rank takes the nearest and is 
 
 TEST_CASE("memory stays within the cpuset's nodes") {
   const Machine machine = make_machine({.nodes = 4, .gpu_nodes = {3}});
-  Job job = imagine_job(machine, {}, request_of(""), 1);
+  Job job = job_for(machine, {}, 1);
   job.memory.nodes = NodeSet{0, 2};
   const Plan plan = place(machine, job, request_of("cpu-scope=slice"));
   CHECK(cat(plan.own().memory_nodes) == "2");

@@ -26,10 +26,11 @@ public:
     std::shuffle(allowed.begin(), allowed.end(), random_);
     if (pick(0, 1) == 0)
       allowed.resize(pick(0, static_cast<int>(allowed.size())));
-    request = request_of(cat("view=", std::array{"own", "own-first", "all"}[pick(0, 2)],
-                             pick(0, 4) == 0 ? " cpu-only-ranks=0" : "", " nic"));
-    job = imagine_job(machine, environment_of("CUDA_VISIBLE_DEVICES=" + join(allowed, ",")),
-                      request, pick(1, 12));
+    const std::string flags = cat("view=", std::array{"own", "own-first", "all"}[pick(0, 2)],
+                                  pick(0, 4) == 0 ? " cpu-only-ranks=0" : "", " nic");
+    request = request_of(flags);
+    job = job_for(machine, environment_of("CUDA_VISIBLE_DEVICES=" + join(allowed, ",")),
+                  pick(1, 12), flags);
     if (pick(0, 1) == 0)
       restrict_allowance();
     job.cpu_quota = pick(0, 1) * pick(1, 20);

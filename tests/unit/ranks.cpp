@@ -1,5 +1,5 @@
+#include "common/program_file.hpp"
 #include "common/programs.hpp"
-#include "common/wrappers.hpp"
 #include "nodes.hpp"
 
 using namespace gpubind;
@@ -99,7 +99,7 @@ TEST_CASE("a lone LOCAL_RANK or LOCAL_SIZE that is no number is another program'
 
 TEST_CASE("with an unknown size each rank takes the next GPU and its whole slice") {
   const Machine machine = make_machine();
-  Job job = imagine_job(machine, {}, request_of(""), 0);
+  Job job = job_for(machine, {}, 0);
   job.rank = LocalRank{6};
   const Plan plan = place(machine, job, {});
   CHECK(plan.own().gpus[0].name == "2");
@@ -119,6 +119,13 @@ TEST_CASE("programs that start ranks are known however they are called") {
 }
 
 TEST_CASE("a wrapper that assigns a list of GPUs is told from one that mentions it") {
+  const auto assigns_gpu_list = [](const char* text) {
+    return ProgramFile(std::array{"sh", "-c", text}, nullptr).facts("").has(Fact::counts_devices);
+  };
+  for (const char* text : {"setenv CUDA_VISIBLE_DEVICES $r", "$ENV{'CUDA_VISIBLE_DEVICES'} = $r;",
+                           "export \"CUDA_VISIBLE_DEVICES=$r\""})
+    CHECK(assigns_gpu_list(text));
+  CHECK_FALSE(assigns_gpu_list("export CUDA_VISIBLE_DEVICES=${CUDA_VISIBLE_DEVICES:-0}"));
   for (const char* text : {"export CUDA_VISIBLE_DEVICES=$rank", "a; HIP_VISIBLE_DEVICES=1 exec b",
                            "echo hello\r\ncase $r in 0) ZE_AFFINITY_MASK=0.1;; esac"})
     CHECK(assigns_gpu_list(text));

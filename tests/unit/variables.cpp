@@ -56,7 +56,7 @@ TEST_CASE("an AMD rank keeps the user's variable and never gets one that Ray ref
     CHECK(lists_of(plan_for(machine, {2, "", name + "_VISIBLE_DEVICES=1,3"})) ==
           name + "_VISIBLE_DEVICES=3 ");
   CHECK(lists_of(plan_for(machine, {4})) == "ROCR_VISIBLE_DEVICES=3 HIP_VISIBLE_DEVICES=0 ");
-  Job python = imagine_job(machine, {}, request_of(""), 2);
+  Job python = job_for(machine, {}, 2);
   python.program.counts_devices = true;
   CHECK(lists_of(place(machine, python, request_of("gpus=1,3"))) == "HIP_VISIBLE_DEVICES=1,3 ");
   CHECK(lists_of(place(machine, python, request_of("cpu-only-ranks=1"))) ==
@@ -72,7 +72,7 @@ TEST_CASE("Cambricon's CN list comes before its MLU list") {
 
 TEST_CASE("the thread count fits a quota and may be left alone") {
   const Machine machine = make_machine();
-  Job job = imagine_job(machine, {}, request_of(""), 2);
+  Job job = job_for(machine, {}, 2);
   const auto threads = [&](int quota, std::string_view flags) {
     job.cpu_quota = quota;
     return variable_of(place(machine, job, request_of(flags)), "OMP_NUM_THREADS")[0];
@@ -141,7 +141,7 @@ TEST_CASE("Slingshot ports go to Cray MPICH or else to libfabric") {
   CHECK(told("CRAY_MPICH_VERSION=8.1.31") ==
         "MPICH_OFI_NIC_POLICY=USER MPICH_OFI_NIC_MAPPING=0:2-3;1:0-1 ");
   CHECK(told("CRAY_MPICH_VERSION=8.1.31 MPICH_OFI_NIC_POLICY=GPU").empty());
-  Job python = imagine_job(machine, {}, request_of(""), 4);
+  Job python = job_for(machine, {}, 4);
   python.program.counts_devices = true; // and so likely to use NCCL
   CHECK(variable_of(place(machine, python, request_of("nic")), "FI_CXI_DEVICE_NAME") ==
         Texts(4, "cxi0,cxi1"));

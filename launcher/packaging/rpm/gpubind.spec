@@ -13,7 +13,7 @@ Source0:        gpubind-%{version}.tar.xz
 BuildRequires:  gcc-c++ meson >= 1.0 python3 scdoc
 BuildRequires:  pkgconfig(hwloc) pkgconfig(nlohmann_json) pkgconfig(tomlplusplus)
 %if 0%{?rhel} || 0%{?fedora}
-BuildRequires:  glibc-static libstdc++-static
+BuildRequires:  libstdc++-static
 %endif
 %if %{with slurm}
 BuildRequires:  slurm-devel

@@ -18,7 +18,7 @@ from typing import Any, Union
 
 from . import _library
 
-__all__ = ["Error", "Gpu", "NeedsShimWarning", "Placement", "Plan", "TooLateError", "bind", "plan"]
+__all__ = ["Error", "Gpu", "NeedsShimWarning", "Placement", "Plan", "TooLateError", "bind", "plan", "unbind"]
 __version__: str = _library.version()
 
 Value = Union[bool, int, str, "os.PathLike[str]", "Iterable[int | str]", None]
@@ -74,24 +74,43 @@ def bind(**options: Value) -> Placement:
     """Binds this process and all its threads. Call it before anything uses CUDA.
 
     A rank of torchrun, MPI or Slurm knows its place. Under `mp.spawn`, pass `local_rank` and
-    `local_size`.
+    `local_size`. A second call takes the place of the first.
     """
-    before = _library.environment()
-    answer = _ask("bind", options)
-    after = _library.environment()
-    # os.environ is a copy that Python made when it started.
-    for name in before.keys() - after.keys():
-        os.environ.pop(name, None)
-    changed = dict(after.items() - before.items())
-    os.environ.update(changed)
-    # torch has counted the CPUs when it was imported.
-    if "OMP_NUM_THREADS" in changed and "torch" in sys.modules:
-        sys.modules["torch"].set_num_threads(int(changed["OMP_NUM_THREADS"]))
+    answer = _change("bind", options)
     found = _plan_in(answer)
     for line in answer.message.splitlines():
         kind = RuntimeWarning if line in found.warnings else NeedsShimWarning
         warnings.warn(f"gpubind: {line}", kind, stacklevel=2)
     return found.ranks[0]
+
+
+def unbind() -> None:
+    """Takes `bind` back, and gives its leased GPUs up.
+
+    In a rank, or in a process that a rank has started, it gives the process all the CPUs and GPUs
+    of the job, as for tokenizing or compiling.
+    """
+    _change("unbind", {})
+
+
+def _change(function: str, options: dict[str, Value]) -> _library.Answer:
+    before = _library.environment()
+    try:
+        return _ask(function, options)
+    finally:
+        _follow_environment(before, _library.environment())
+
+
+def _follow_environment(before: dict[str, str], after: dict[str, str]) -> None:
+    # os.environ is a copy that Python made when it started.
+    for name in before.keys() - after.keys():
+        os.environ.pop(name, None)
+    os.environ.update(after.items() - before.items())
+    # torch has counted the CPUs when it was imported.
+    threads = after.get("OMP_NUM_THREADS")
+    if threads != before.get("OMP_NUM_THREADS") and "torch" in sys.modules:
+        count = int(threads) if threads and threads.isdigit() else len(os.sched_getaffinity(0))
+        sys.modules["torch"].set_num_threads(count)
 
 
 def _words(name: str, value: Value) -> list[str]:
@@ -111,6 +130,9 @@ def _ask(function: str, options: dict[str, Value]) -> _library.Answer:
     if any("\0" in word for word in words):
         raise Error("an option holds a NUL character; remove it")
     answer = _library.ask(function, words)
+    # The signal's handler has run by now. If it has raised nothing, the wait goes on.
+    while answer.status == _library.INTERRUPTED:
+        answer = _library.ask(function, words)
     if answer.status < 0:
         raise (TooLateError if answer.status == _library.TOO_LATE else Error)(answer.message)
     return answer

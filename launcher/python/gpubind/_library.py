@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 NAME = "libgpubind-api.so.0"
 TOO_LATE = -1
+INTERRUPTED = -3
 
 
 def _find() -> str:
@@ -20,7 +21,7 @@ def _find() -> str:
 
 
 _c = ctypes.CDLL(_find())
-_c.gpubind_bind.restype = _c.gpubind_plan.restype = ctypes.c_void_p
+_c.gpubind_bind.restype = _c.gpubind_plan.restype = _c.gpubind_unbind.restype = ctypes.c_void_p
 _c.gpubind_message.restype = _c.gpubind_json.restype = _c.gpubind_version.restype = ctypes.c_char_p
 _c.gpubind_rank_at.restype = ctypes.POINTER(ctypes.c_int)  # local_rank and device come first
 _c.gpubind_free.restype = None
@@ -35,7 +36,8 @@ class Answer(NamedTuple):
 
 def ask(function: str, words: list[str]) -> Answer:
     options = (ctypes.c_char_p * (len(words) + 1))(*map(os.fsencode, words))
-    result = ctypes.c_void_p(getattr(_c, "gpubind_" + function)(options))
+    arguments = [] if function == "unbind" else [options]
+    result = ctypes.c_void_p(getattr(_c, "gpubind_" + function)(*arguments))
     ranks = itertools.takewhile(bool, (_c.gpubind_rank_at(result, i) for i in itertools.count()))
     try:
         return Answer(

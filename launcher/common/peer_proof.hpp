@@ -2,10 +2,10 @@
 //
 // It runs on streams and buffers of its own, and waits by polling, for a bounded time. It never
 // frees them, since that would wait for the whole device: they end with their context.
-// The caller holds one lock over all of these calls, and has relaxed the thread's capture mode.
+// The shim holds one lock over all of these calls, and has relaxed the thread's capture mode.
 #pragma once
 
-#include "cuda/driver.hpp"
+#include "common/cuda_driver.hpp"
 
 namespace gpubind {
 
@@ -15,8 +15,10 @@ bool prepare_proof(const driver::End& a, const driver::End& b);
 // After it. Returns what went wrong, or nothing.
 std::string_view finish_proof(const driver::End& a, const driver::End& b);
 
-// Whether even a test copy could hang the GPUs.
-bool risks_hang(const driver::End& a, const driver::End& b);
+// Whether even a test copy could hang the GPUs. NVIDIA does not support peer copies over PCIe
+// behind an IOMMU that translates: they may lose data or hang, although the driver says that they
+// work.
+bool risks_hang(cuda::Device a, cuda::Device b);
 
 void forget_proof_buffers(cuda::Context context);
 

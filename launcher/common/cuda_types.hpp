@@ -1,4 +1,4 @@
-// The little of the CUDA Driver API that the shim touches, so that it builds with no toolkit.
+// The little of the CUDA Driver API that gpubind touches, so that it builds with no toolkit.
 // tests/fixtures/abi_check.cpp holds these against the real cuda.h.
 #pragma once
 
@@ -28,6 +28,7 @@ constexpr int memory_unified = 4;
 constexpr int attribute_context = 1;
 constexpr int attribute_memory_type = 2;
 constexpr int capture_mode_relaxed = 2;
+constexpr int attribute_compute_mode = 20;
 constexpr int link_native_atomics = 3;
 constexpr unsigned non_blocking = 1;
 constexpr int operand_pointer = 1;

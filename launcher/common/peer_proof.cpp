@@ -1,8 +1,7 @@
-#include "cuda/proof.hpp"
+#include "common/peer_proof.hpp"
 
 #include "common/chars.hpp"
 #include "common/kernel.hpp"
-#include "process/clock.hpp"
 
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -115,6 +114,17 @@ bool has_received(const Bench& bench, cuda::Device from) {
   return true;
 }
 
+// An IOMMU whose mode the kernel does not tell counts as one that translates.
+bool has_translating_iommu(cuda::Device device) {
+  std::array<char, 512> buffer{};
+  std::array<char, 32> type{};
+  Writer path(buffer);
+  path << Variables(environ).text("GPUBIND_SYSROOT") << "/sys/bus/pci/devices/"
+       << driver::BusId(device).text() << "/iommu_group";
+  return access(path.c_str(), F_OK) == 0 &&
+         read_kernel_file((path << "/type").c_str(), type) != "identity";
+}
+
 } // namespace
 
 bool prepare_proof(const End& a, const End& b) {
@@ -140,12 +150,10 @@ std::string_view finish_proof(const End& a, const End& b) {
 }
 
 // Of the two kinds of link, only NVLink has native atomics, and its copies pass no IOMMU.
-bool risks_hang(const End& a, const End& b) {
+bool risks_hang(cuda::Device a, cuda::Device b) {
   int atomics = 0;
-  api.link_attribute(&atomics, cuda::link_native_atomics, a.device, b.device);
-  const std::string_view root = Variables(environ).text("GPUBIND_SYSROOT");
-  return atomics == 0 && (has_translating_iommu(root, driver::BusId(a.device).text()) ||
-                          has_translating_iommu(root, driver::BusId(b.device).text()));
+  api.link_attribute(&atomics, cuda::link_native_atomics, a, b);
+  return atomics == 0 && (has_translating_iommu(a) || has_translating_iommu(b));
 }
 
 void forget_proof_buffers(cuda::Context context) {

@@ -1,4 +1,4 @@
-#include "selftest/program.hpp"
+#include "os/child.hpp"
 
 #include "os/files.hpp"
 #include "planner/error.hpp"
@@ -11,7 +11,7 @@
 #include <sys/resource.h>
 #include <sys/wait.h>
 
-namespace gpubind::selftest {
+namespace gpubind {
 namespace {
 
 using std::chrono::steady_clock;
@@ -63,9 +63,9 @@ std::string last_line(std::string_view text) {
 
 } // namespace
 
-Ending run_program(Words command, const Environment& environment, std::chrono::seconds limit) {
-  std::vector<char*> argv(command.size() + 1);
-  std::ranges::transform(command, argv.begin(), [](std::string& word) { return word.data(); });
+Ending run_program(const std::vector<std::string>& command, const Environment& environment,
+                   std::chrono::seconds limit) {
+  const std::vector<char*> argv = argv_of(command);
   Capture out;
   Capture errors;
   const pid_t child = fork();
@@ -102,4 +102,4 @@ Ending run_program(Words command, const Environment& environment, std::chrono::s
   return ending;
 }
 
-} // namespace gpubind::selftest
+} // namespace gpubind

@@ -1,7 +1,7 @@
-// The shim's own calls into libcuda. They pass no hook and no other interposer.
+// The functions of libcuda that the shim, `doctor`, `bandwidth` and the selftest call.
 #pragma once
 
-#include "cuda/api.hpp"
+#include "common/cuda_types.hpp"
 
 #include <array>
 #include <atomic>
@@ -11,6 +11,11 @@
 // A row is X(member, symbol, parameters...).
 // clang-format off
 #define GPUBIND_DRIVER_CALLS(X) \
+  X(init, cuInit, unsigned) \
+  X(version, cuDriverGetVersion, int*) \
+  X(look_up, cuGetProcAddress_v2, const char*, void**, int, uint64_t, int*) \
+  X(device_name, cuDeviceGetName, char*, int, cuda::Device) \
+  X(device_attribute, cuDeviceGetAttribute, int*, int, cuda::Device) \
   X(device_count, cuDeviceGetCount, int*) \
   X(device_at, cuDeviceGet, cuda::Device*, int) \
   X(bus_id, cuDeviceGetPCIBusId, char*, int, cuda::Device) \
@@ -34,6 +39,15 @@
   X(query_stream, cuStreamQuery, cuda::Stream) \
   X(allocate, cuMemAlloc_v2, cuda::Pointer*, size_t) \
   X(allocate_host, cuMemHostAlloc, void**, size_t, unsigned) \
+  X(free, cuMemFree_v2, cuda::Pointer) \
+  X(synchronize, cuCtxSynchronize) \
+  X(load_module, cuModuleLoadData, void**, const void*) \
+  X(find_kernel, cuModuleGetFunction, void**, void*, const char*) \
+  X(launch, cuLaunchKernel, void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
+    unsigned, cuda::Stream, void**, void**) \
+  X(upload_now, cuMemcpyHtoD_v2, cuda::Pointer, const void*, size_t) \
+  X(download_now, cuMemcpyDtoH_v2, void*, cuda::Pointer, size_t) \
+  X(copy_peer_now, cuMemcpyPeer, cuda::Pointer, cuda::Context, cuda::Pointer, cuda::Context, size_t) \
   X(upload, cuMemcpyHtoDAsync_v2, cuda::Pointer, const void*, size_t, cuda::Stream) \
   X(download, cuMemcpyDtoHAsync_v2, void*, cuda::Pointer, size_t, cuda::Stream) \
   X(copy_peer, cuMemcpyPeerAsync, cuda::Pointer, cuda::Context, cuda::Pointer, cuda::Context, size_t, \
@@ -41,9 +55,6 @@
 // clang-format on
 
 namespace gpubind::driver {
-
-// The symbol in libcuda itself; null if libcuda is not loaded.
-void* symbol(const char* name);
 
 template <class... Arguments>
 class Function {
@@ -54,6 +65,7 @@ public:
   }
   cuda::Result operator()(Arguments... arguments) const { return get()(arguments...); }
   std::atomic<void*> address;
+  std::atomic<const char*> name;
 
 private:
   static cuda::Result absent(Arguments... /*unused*/) { return cuda::not_found; }
@@ -64,9 +76,9 @@ struct Api {
   GPUBIND_DRIVER_CALLS(GPUBIND_MEMBER)
 };
 
-// Filled in by `resolve`, before any lock is taken. A function that the driver lacks fails.
+// Filled in by `resolve`, with what `find` gives for each symbol. A function that is missing fails.
 extern Api api;
-void resolve();
+void resolve(void* (*find)(const char* symbol));
 
 template <class Work>
 cuda::Result in_context(cuda::Context context, Work work) {

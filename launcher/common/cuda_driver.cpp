@@ -1,29 +1,13 @@
-#include "cuda/driver.hpp"
+#include "common/cuda_driver.hpp"
 
 #include "common/chars.hpp"
-#include "interpose/loader.hpp"
-
-#include <dlfcn.h>
 
 namespace gpubind::driver {
 
 constinit Api api{};
 
-void* symbol(const char* name) {
-  static constinit std::atomic<void*> known;
-  void* handle = known.load();
-  if (handle == nullptr) {
-    const char* path = library_named("libcuda.so");
-    handle = path != nullptr ? dlopen(path, RTLD_LAZY | RTLD_NOLOAD) : nullptr;
-    if (handle == nullptr)
-      return nullptr;
-    known.store(handle); // never closed, so the pointers into it stay good
-  }
-  return quiet_lookup(handle, name);
-}
-
-void resolve() {
-#define GPUBIND_RESOLVE(member, name, ...) api.member.address = symbol(#name);
+void resolve(void* (*find)(const char* symbol)) {
+#define GPUBIND_RESOLVE(member, symbol, ...) api.member.address = find(api.member.name = #symbol);
   GPUBIND_DRIVER_CALLS(GPUBIND_RESOLVE)
 }
 

@@ -7,24 +7,27 @@
 
 namespace gpubind {
 
-enum class Standing {
-  first,   // nothing that gpubind did before holds here
-  same,    // the rank, or the head, that was bound before: it is planned anew
-  of_head, // a rank beneath a head: it divides what the head was given
-  inner,   // a rank beneath another rank: it divides that rank's share
+enum class Nesting {
+  none,       // nothing that gpubind did before holds here
+  same,       // the rank, or the head, that was bound before: it is planned anew
+  under_head, // a rank beneath a head: it divides what the head was given
+  under_rank, // a rank beneath another rank: it divides that rank's share
 };
 
-struct Heritage {
-  Standing standing = Standing::first;
+struct Earlier {
+  Nesting nesting = Nesting::none;
   Environment given; // the inherited environment, with the binding undone if it is to be
   std::optional<UndoRecord> undone; // that binding
   std::string_view undone_text;
   std::optional<Record> record; // the inherited one
   std::optional<Record> outer;  // of the ancestor whose share this process stays within
-  std::optional<UndoRecord> outer_grant;
-  std::string seen;       // see `find_rank`
+  std::optional<UndoRecord> outer_undo;
+  std::optional<UndoRecord> leased; // whichever of the two says that the job has a lease
+  std::string seen;                 // see `find_rank`
   bool moved = false;     // the binding was made on another node, or in another allocation
   bool commanded = false; // see `UndoRecord::commanded`
+
+  [[nodiscard]] bool has_own_lease() const { return undone && undone->leased; }
 
   // The options that the outer rank has applied, as `collect_settings` takes them.
   [[nodiscard]] std::string_view spent() const;
@@ -35,7 +38,7 @@ struct Heritage {
 
 // The views point into `inherited`. With `rebinds` false nothing is undone: the command only
 // looks at the process as it is. `names_rank`: a flag gives this process a rank.
-Heritage read_heritage(const Environment& inherited, bool rebinds, bool names_rank);
+Earlier read_earlier(const Environment& inherited, bool rebinds, bool names_rank);
 
 // Removes what was set for the outer rank alone, so that an inner rank starts afresh.
 void drop_defaults(Environment& environment, const Record& outer);

@@ -1,4 +1,4 @@
-#include "launch/inherited.hpp"
+#include "launch/earlier.hpp"
 
 #include "common/kernel.hpp"
 #include "job/adapter.hpp"
@@ -16,42 +16,34 @@ std::optional<Record> read_record(const Environment& environment) {
   return record && !record->cpus.empty() ? record : std::nullopt;
 }
 
-std::optional<UndoRecord> read_grant(const Environment& environment) {
-  return parse_undo_record(environment.get(undo_variable).value_or(""));
-}
-
 bool is_gpu_list(std::string_view name) {
   return std::ranges::any_of(vendors(), [&](const Vendor& vendor) {
     return std::ranges::count(list_variables(vendor), name) > 0;
   });
 }
 
-// A scheduler's list is a grant, even where it happens to read as ours did.
-bool scheduler_lists_gpus(const Environment& environment) {
-  return std::ranges::any_of(
-      std::array{"SLURM_STEP_GPUS", "SLURM_JOB_GPUS", "FLUX_JOB_ID", "PBS_JOBID", "LSB_JOBID"},
-      [&](const char* name) { return environment.has(name); });
-}
-
 bool is_rank_variable(std::string_view name) {
   return std::ranges::count(job_launchers(), name, &JobLauncher::rank_variable) > 0;
 }
 
-// `standing` is `first` for a grant from another node or allocation.
-void undo(Environment& environment, const UndoRecord& grant, Standing standing) {
-  const bool moved = standing == Standing::first;
-  const bool keeps_lists = moved && scheduler_lists_gpus(environment);
+// `nesting` is `none` for a record from another node or allocation.
+void undo(Environment& environment, const UndoRecord& undo_record, Nesting nesting) {
+  const bool moved = nesting == Nesting::none;
+  // Say that we set CUDA_VISIBLE_DEVICES=0 on the login node, and Slurm then gives the job GPU 0.
+  // The value looks untouched, but it is Slurm's, and must stay.
+  const bool keeps_lists =
+      moved && scheduler_values(environment.variables(), &Scheduler::gpus) != 0;
   const Environment bound = environment;
   environment.unset(undo_variable);
-  const std::vector<UndoEntry> entries = parse_undo(grant.undo);
-  // A list that somebody has written since counts in the order that we set.
+  const std::vector<UndoEntry> entries = parse_undo(undo_record.undo);
+  // Whoever has written a list since has counted in the order that we set, so that order stays.
   const bool relisted = std::ranges::any_of(entries, [&](const UndoEntry& entry) {
     return is_gpu_list(entry.name) && !entry.is_untouched(bound);
   });
   for (const UndoEntry& entry : entries) {
     const bool orders = std::ranges::count(vendors(), entry.name, &Vendor::pci_order_variable) > 0;
     const bool stays = (keeps_lists && is_gpu_list(entry.name)) || (relisted && orders) ||
-                       (standing != Standing::same && is_rank_variable(entry.name));
+                       (nesting != Nesting::same && is_rank_variable(entry.name));
     if (entry.name == undo_variable || entry.name == record_variable ||
         (entry.is_untouched(bound) && !stays))
       entry.restore(environment);
@@ -60,44 +52,46 @@ void undo(Environment& environment, const UndoRecord& grant, Standing standing) 
 
 } // namespace
 
-Heritage read_heritage(const Environment& inherited, bool rebinds, bool names_rank) {
-  Heritage heritage;
-  heritage.given = inherited;
-  heritage.record = read_record(inherited);
-  std::optional<UndoRecord> grant = read_grant(inherited);
-  heritage.commanded = grant && grant->commanded;
-  for (; rebinds && grant && !holds_here(*grant, inherited.variables());
-       grant = read_grant(heritage.given)) {
-    undo(heritage.given, *grant, Standing::first);
-    heritage.moved = true;
+Earlier read_earlier(const Environment& inherited, bool rebinds, bool names_rank) {
+  Earlier earlier;
+  earlier.given = inherited;
+  earlier.record = read_record(inherited);
+  std::optional<UndoRecord> undo_record = read_undo_record(inherited.variables());
+  earlier.commanded = undo_record && undo_record->commanded;
+  for (; rebinds && undo_record && !holds_here(*undo_record, inherited.variables());
+       undo_record = read_undo_record(earlier.given.variables())) {
+    undo(earlier.given, *undo_record, Nesting::none);
+    earlier.moved = true;
   }
-  if (heritage.moved)
-    heritage.record = read_record(heritage.given);
-  const std::optional<Record>& record = heritage.record;
-  heritage.seen = cat(record ? record->seen : "", grant ? grant->seen : "");
+  if (earlier.moved)
+    earlier.record = read_record(earlier.given);
+  const std::optional<Record>& record = earlier.record;
+  earlier.seen = cat(record ? record->seen : "", undo_record ? undo_record->seen : "");
 
-  const bool is_new = names_rank || find_rank(heritage.given.variables(), heritage.seen);
-  if (record || grant)
-    heritage.standing = !is_new                ? Standing::same
-                        : grant && grant->head ? Standing::of_head
-                                               : Standing::inner;
-  if (rebinds && grant && heritage.standing != Standing::inner) {
-    heritage.undone = grant;
-    heritage.undone_text = heritage.given.get(undo_variable).value_or("");
-    undo(heritage.given, *grant, heritage.standing);
+  const bool is_new = names_rank || find_rank(earlier.given.variables(), earlier.seen);
+  if (record || undo_record)
+    earlier.nesting = !is_new                            ? Nesting::same
+                      : undo_record && undo_record->head ? Nesting::under_head
+                                                         : Nesting::under_rank;
+  if (rebinds && undo_record && earlier.nesting != Nesting::under_rank) {
+    earlier.undone = undo_record;
+    earlier.undone_text = earlier.given.get(undo_variable).value_or("");
+    undo(earlier.given, *undo_record, earlier.nesting);
   }
-  heritage.outer = heritage.undone ? read_record(heritage.given) : record;
-  heritage.outer_grant = read_grant(heritage.given);
-  return heritage;
+  earlier.outer = earlier.undone ? read_record(earlier.given) : record;
+  earlier.outer_undo = read_undo_record(earlier.given.variables());
+  if (earlier.has_own_lease() || (earlier.outer_undo && earlier.outer_undo->leased))
+    earlier.leased = earlier.has_own_lease() ? earlier.undone : earlier.outer_undo;
+  return earlier;
 }
 
-std::string_view Heritage::spent() const {
-  if (outer_grant)
-    return outer_grant->spent;
+std::string_view Earlier::spent() const {
+  if (outer_undo)
+    return outer_undo->spent;
   return outer && outer->rank >= 0 ? all_spent : "";
 }
 
-Given Heritage::given_state() const {
+Given Earlier::given_state() const {
   Given state = read_given_state();
   const auto is_ours = [policy = get_memory_policy()](const std::optional<Record>& of) {
     return of && policy.mode != MemoryMode::none && of->memory == policy.mode &&
@@ -111,7 +105,7 @@ Given Heritage::given_state() const {
   const CpuSet bound = CpuSet::parse(undone->bound).value_or(CpuSet{});
   if (given_cpus.empty())
     return state;
-  if (state.cpus != bound && standing == Standing::same && record && record->rank >= 0)
+  if (state.cpus != bound && nesting == Nesting::same && record && record->rank >= 0)
     state.chosen_cpus = state.cpus;
   if (state.cpus == bound || state.chosen_cpus)
     state.cpus = given_cpus;

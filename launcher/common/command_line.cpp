@@ -1,0 +1,84 @@
+#include "common/command_line.hpp"
+
+namespace gpubind {
+namespace {
+
+struct Wrapper {
+  std::string_view names;
+  std::string_view switches = {}; // its options that take no value
+  size_t operands = 0;            // between the options and the command
+  std::string_view subcommand = {};
+};
+
+constexpr std::array<Wrapper, 11> wrappers{{
+    {"env", "-,-i,-0,-v,--ignore-environment,--debug"},
+    {"timeout", "-f,-p,-v,--foreground,--preserve-status,--verbose", 1},
+    {"time", "-a,-p,-q,-v,--append,--portability,--quiet,--verbose"},
+    {"nice,nohup,stdbuf,ionice", "-t"},
+    {"setsid", "-c,-f,-w,--ctty,--fork,--wait"},
+    {"taskset", "-a,-c,--all-tasks,--cpu-list", 1},
+    {"numactl", "-a,-b,-l,--all,--balancing,--localalloc"},
+    {"strace", "-c,-C,-f,-q,-r,-t,-T,-v,-y"},
+    {"nsys", "", 0, "profile"},
+    {"uv,pixi,poetry,pipenv,pdm",
+     "-m,-n,-q,-v,--module,--active,--all-extras,--all-groups,--frozen,--isolated,--locked,"
+     "--no-cache,--no-dev,--no-project,--no-sync,--offline,--quiet,--verbose",
+     0, "run"},
+    {"conda,mamba,micromamba", "-s,-v,--live-stream,--no-capture-output,--verbose", 0, "run"},
+}};
+
+// Empty if the command does not start with a wrapper.
+Words behind_wrapper(Words command) {
+  const std::string_view name = base_name(command[0]);
+  const auto* row = std::ranges::find_if(
+      wrappers, [&](const Wrapper& wrapper) { return has_field(wrapper.names, name); });
+  Words rest = command.subspan(1);
+  if (row == wrappers.end() || rest.empty() ||
+      (!row->subcommand.empty() && rest[0] != row->subcommand))
+    return {};
+  rest = rest.subspan(row->subcommand.empty() ? 0 : 1);
+  rest = rest.subspan(std::min(rest.size(), skip_options(rest, row->switches) + row->operands));
+  while (name == "env" && !rest.empty() && contains(rest[0], "="))
+    rest = rest.subspan(1);
+  return rest;
+}
+
+} // namespace
+
+size_t skip_options(Words words, std::string_view switches) {
+  for (size_t at = 0; at < words.size(); ++at) {
+    const std::string_view word = words[at];
+    if (!word.starts_with('-') || word == "--")
+      return word == "--" ? at + 1 : at;
+    const bool is_whole =
+        word.starts_with("--") ? contains(word, "=") : word.size() != 2 || is_digit(word[1]);
+    if (!is_whole && !has_field(switches, word))
+      ++at;
+  }
+  return words.size();
+}
+
+Words behind_wrappers(Words command) {
+  for (Words rest = command; !rest.empty(); rest = behind_wrapper(rest))
+    command = rest;
+  return command;
+}
+
+ShellCall read_shell_call(Words arguments) {
+  ShellCall call;
+  for (size_t at = 0; at < arguments.size() && call.operand == nullptr; ++at) {
+    const std::string_view word = arguments[at];
+    if (word.starts_with("--")) {
+      at += has_field("--rcfile,--init-file", word) ? 1 : 0;
+    } else if (word.starts_with('-') || word.starts_with('+')) {
+      call.is_text = call.is_text || contains(word, "c");
+      call.interactive = call.interactive || contains(word, "i");
+      at += lower(word.back()) == 'o' ? 1 : 0; // as in `-euo pipefail`
+    } else {
+      call.operand = arguments[at];
+    }
+  }
+  return call;
+}
+
+} // namespace gpubind

@@ -1,0 +1,164 @@
+#include "common/program_file.hpp"
+
+#include "common/command_line.hpp"
+
+#include <cstring>
+#include <elf.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+namespace gpubind {
+namespace {
+
+std::string_view without_quotes(std::string_view word) {
+  word.remove_prefix(std::min(word.find_first_not_of("\"'"), word.size()));
+  word.remove_suffix(word.size() - (word.find_last_not_of("\"'") + 1));
+  return word;
+}
+
+bool is_gpu_list(std::string_view name) {
+  const bool plain =
+      std::ranges::all_of(name, [](char c) { return c == '_' || (c >= 'A' && c <= 'Z'); });
+  return plain && (name.ends_with("_VISIBLE_DEVICES") || name == "ZE_AFFINITY_MASK");
+}
+
+// Many sites' wrappers hand out GPUs themselves, as with `export CUDA_VISIBLE_DEVICES=$rank`. Such
+// a wrapper must see the job's list: it may pick from it, and a value of ours could not be told
+// from its own. `NAME=${NAME:-0}` only fills in a default.
+bool assigns_gpu_list(const ScriptWord& word) {
+  std::string_view value = word.text;
+  std::string_view name = take_field(value, '=');
+  if (name.starts_with("$ENV{") && name.ends_with('}')) { // Perl
+    name = without_quotes({name.data() + 5, name.size() - 6});
+    return is_gpu_list(name) && (contains(word.text, "=") || trim(word.rest).starts_with("= "));
+  }
+  value = without_quotes(value);
+  const bool has_default =
+      take_field(value, '{') == "$" && take_field(value, ':') == name && value.starts_with('-');
+  const bool is_text = word.quoted && !has_field("export,env", word.before);
+  return is_gpu_list(name) && !has_default && !is_text &&
+         (contains(word.text, "=") || word.before == "setenv");
+}
+
+Facts facts_of_word(const ScriptWord& word, std::string_view added) {
+  Facts facts = facts_of_name(word.text, {}, added) & Facts{Fact::hides_shim};
+  if (assigns_gpu_list(word))
+    facts = facts | Facts{Fact::counts_devices};
+  return word.drops_shim() ? facts | Facts{Fact::hides_shim} : facts;
+}
+
+template <class T>
+bool read_at(int file, uint64_t offset, T& item) {
+  return pread(file, &item, sizeof item, static_cast<off_t>(offset)) > 0;
+}
+
+} // namespace
+
+bool ScriptWord::drops_shim() const {
+  const bool sets = text.starts_with("LD_PRELOAD=") ||
+                    (text == "LD_PRELOAD" && has_field("unset,-u,setenv,unsetenv", before));
+  return sets && std::ranges::none_of(std::array{text, rest}, [](std::string_view part) {
+           return contains(part, "$LD_PRELOAD") || contains(part, "${LD_PRELOAD") ||
+                  contains(part, "libgpubind");
+         });
+}
+
+bool take_word(std::string_view& script, ScriptWord& word) {
+  word.before = word.text;
+  for (bool printed = false; !script.empty();) {
+    const char first = script[0];
+    const size_t size = script.find_first_of(first == '#' ? "\n" : " \t\r\n;&|()`");
+    const std::string_view text(script.data(), std::min(size, script.size()));
+    script.remove_prefix(std::max<size_t>(text.size(), 1));
+    if (contains("\n;&|", {&first, 1})) {
+      word.before = {};
+      printed = false;
+    }
+    printed = printed || text == "echo" || text == "printf";
+    if (!printed && first != '#' && !text.empty()) {
+      std::string_view lines = script;
+      word.text = without_quotes(text);
+      word.quoted = first == '"' || first == '\'';
+      word.rest = take_field(lines, '\n');
+      return true;
+    }
+  }
+  return false;
+}
+
+ProgramFile::ProgramFile(Words command, const char* path) : command_(command) {
+  if (!command.empty() && facts_of_name(command[0], {}, "").has(Fact::shell)) {
+    const ShellCall call = read_shell_call(command.subspan(1));
+    script_ = true;
+    path = call.is_text ? nullptr : call.operand;
+    start_ = call.is_text && call.operand != nullptr ? call.operand : "";
+  }
+  // Before glibc 2.33, libc exports no stat.
+  struct stat status {};
+  if (path == nullptr || syscall(SYS_newfstatat, AT_FDCWD, path, &status, 0) != 0 ||
+      !S_ISREG(status.st_mode))
+    return;
+  file_ = open(path, O_RDONLY | O_CLOEXEC);
+  // Of a binary, only the headers are needed.
+  constexpr ssize_t headers = 2048;
+  ssize_t size = pread(file_, buffer_.data(), headers, 0);
+  script_ = script_ || (size > 1 && buffer_[0] == '#' && buffer_[1] == '!');
+  if (script_ && size == headers)
+    size = pread(file_, buffer_.data(), buffer_.size(), 0);
+  start_ = {buffer_.data(), static_cast<size_t>(std::max<ssize_t>(size, 0))};
+}
+
+ProgramFile::~ProgramFile() {
+  if (file_ >= 0)
+    close(file_);
+}
+
+Facts ProgramFile::facts(std::string_view added) const {
+  Facts facts = facts_of_command(command_, added);
+  if (command_.empty() || facts.has(Fact::starts_ranks)) // the rest is its ranks' business
+    return facts;
+  if (is_binary())
+    facts = facts | facts_of_libraries(added);
+  if (base_name(command_[0]) == "env")
+    for (size_t at = 1; at < command_.size() - behind_wrappers(command_).size(); ++at)
+      facts = facts | facts_of_word({command_[at - 1], command_[at], ""}, added);
+  std::string_view text = script();
+  if (text.starts_with("#!")) // the interpreter, perhaps behind `env`
+    for (std::string_view line = trim(take_field(text, '\n')); !line.empty();)
+      if (std::string_view name = take_field(line, ' '); name.find('-') != 0)
+        facts = facts | (facts_of_name(name, {}, added) & Facts{Fact::counts_devices});
+  for (ScriptWord word; take_word(text, word);)
+    facts = facts | facts_of_word(word, added);
+  return facts;
+}
+
+Facts ProgramFile::facts_of_libraries(std::string_view added) const {
+  Elf64_Ehdr header{};
+  std::array<Elf64_Phdr, 32> segments{};
+  std::memcpy(&header, start_.data(), std::min(sizeof header, start_.size()));
+  if (header.e_ident[EI_CLASS] != ELFCLASS64 || !read_at(file_, header.e_phoff, segments))
+    return {};
+  const auto used = std::span(segments).first(std::min<size_t>(header.e_phnum, segments.size()));
+  const auto dynamic = std::ranges::find(used, uint32_t{PT_DYNAMIC}, &Elf64_Phdr::p_type);
+  std::array<Elf64_Dyn, 256> table{};
+  if (dynamic == used.end() || !read_at(file_, dynamic->p_offset, table))
+    return {};
+  const std::span entries(table.begin(), std::ranges::find(table, DT_NULL, &Elf64_Dyn::d_tag));
+  const auto names = std::ranges::find(entries, DT_STRTAB, &Elf64_Dyn::d_tag);
+  Facts facts;
+  for (const Elf64_Phdr& segment : used) {
+    if (names == entries.end() || segment.p_type != PT_LOAD ||
+        names->d_un.d_ptr - segment.p_vaddr >= segment.p_filesz)
+      continue;
+    const uint64_t offset = names->d_un.d_ptr - segment.p_vaddr + segment.p_offset;
+    for (const Elf64_Dyn& entry : entries)
+      if (std::array<char, 256> name{};
+          entry.d_tag == DT_NEEDED && read_at(file_, offset + entry.d_un.d_val, name))
+        facts = facts | facts_of_name({name.data(), strnlen(name.data(), name.size())}, {}, added);
+  }
+  return facts & Facts{Fact::counts_devices, Fact::sets_threads};
+}
+
+} // namespace gpubind

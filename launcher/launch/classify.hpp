@@ -1,0 +1,56 @@
+// What a process is to gpubind. Nothing here reads or changes anything.
+#pragma once
+
+#include "common/programs.hpp"
+
+namespace gpubind {
+
+enum class Role {
+  rank,      // gets its share of the job
+  launcher,  // starts ranks, and keeps what all of them will need
+  program,   // no rank; it keeps all that it has, unless the options pick a share for it
+  bystander, // it only has the preload, and keeps all that it has
+};
+
+// All that is known of a process.
+struct Traits {
+  Facts facts = {};         // of its program, behind wrappers such as `timeout`
+  bool by_preload = false;  // nobody put gpubind in front of this very command
+  bool has_rank = false;    // its variables give it a rank that no ancestor has used
+  bool stale_rank = false;  // but no job launcher stands above it
+  bool interactive = false; // a shell that reads from a person
+  bool moved = false;       // it was started from a gpubind on another node or in another job
+  bool unbinds = false;     // --unbind
+  bool names_gpus = false;  // --gpus LIST
+  bool leases_gpus = false; // --gpus free
+};
+
+struct Classification {
+  Role role = Role::program;
+  bool is_rank = false;     // a launcher can be a rank too, as in `srun torchrun`
+  bool only_passes = false; // there is nothing to place here: its ranks will apply the options
+
+  bool operator==(const Classification&) const = default;
+};
+
+constexpr Classification classify(const Traits& process) {
+  if (process.unbinds) // it gets what the job's launcher had
+    return {Role::launcher};
+  const bool launches = process.facts.has(Fact::starts_ranks);
+  const bool is_rank = process.has_rank && !(launches && process.stale_rank);
+  // `srun --pty bash` and mpirun's daemons are started as tasks, but they serve the whole node.
+  const bool serves_node = process.facts.has(Fact::daemon) || process.interactive;
+  if (process.by_preload && (!is_rank || serves_node))
+    return {Role::bystander};
+  if (is_rank)
+    return {launches ? Role::launcher : Role::rank, true};
+  if (!launches && !process.moved)
+    return {Role::program};
+  // torchrun counts the GPUs that it sees, and a batch script may run programs itself.
+  const bool needs_gpus = launches ? process.facts.has(Fact::counts_devices) &&
+                                         (process.names_gpus || process.leases_gpus)
+                                   : process.names_gpus;
+  return {Role::launcher, false, !needs_gpus};
+}
+
+} // namespace gpubind
