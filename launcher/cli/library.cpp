@@ -38,12 +38,12 @@ std::vector<std::string> left_to_shim(const Invocation& call, const Decision& de
   for (const Setting& flag : call.arguments.flags)
     if (has_field("steer,peer,render", flag.option->name) && to_lower(flag.value) != "off")
       needs.push_back(cat(flag.option->name, " needs the shim; leave it out", or_command));
-  if (plan.follow && own.gpus.size() > 1)
+  if (plan.follow && !own.rank && own.gpus.size() > 1)
     needs.push_back(cat("this process has several GPUs, and only the shim can move it next to the ",
                         "one that it uses; name one with `gpus`", or_command));
   // Whoever names a view knows what the program will see.
   const bool first = own.rank.value_or(LocalRank{}) == LocalRank{};
-  if (call.request.view == View::automatic && !own.gpus.empty() && !first)
+  if (call.request.view == View::automatic && !plan.keeps_view && !own.gpus.empty() && !first)
     needs.push_back(cat("without the shim the program must choose device ",
                         static_cast<int>(own.home), " itself; give the view `", word_for(plan.view),
                         "` to say that it does", or_command));

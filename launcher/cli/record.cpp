@@ -11,7 +11,8 @@ namespace {
 // A running process asks only once it starts CUDA, which is too late to choose its GPUs.
 void warn_of_unmet_pick(const Invocation& call) {
   const auto pick = std::ranges::find(call.settings, find_option("gpus"), &Setting::option);
-  if (pick != call.settings.end() && !call.earlier.commanded)
+  if (pick != call.settings.end() && !call.earlier.commanded &&
+      call.request.mode != RunMode::observe)
     write_message(-1, "warning",
                   cat(pick->origin,
                       " picks GPUs for ranks, and this process did not start as one, ",
@@ -32,9 +33,16 @@ std::string answer(Invocation& call) {
   if (!starting && (!target.is_rank || std::exchange(call.request.free_gpus, false)))
     warn_of_unmet_pick(call);
   Remarks remarks;
-  const Decision decision = decide(call, target, remarks).value();
-  if (target.is_rank)
-    call.report(own_remarks(decision));
+  Decision decision = decide(call, target, remarks).value();
+  remarks = target.is_rank ? own_remarks(decision) : Remarks{};
+  // A program that has set LOCAL_RANK for itself passes it on to `echo` and `git` too. So such a
+  // rank hears nothing unless it starts CUDA.
+  if (starting && target.rank.lone && !call.request.strict && !call.request.verbose) {
+    const auto first = std::ranges::find(remarks, Severity::degraded, &Remark::severity);
+    decision.warning = first != remarks.end() ? first->text : "";
+  } else if (starting || decision.job.size > 0 || call.request.verbose) { // or the plan is a guess
+    call.report(remarks);
+  }
   return changes_between(call.inherited, bound_environment(call, target, decision));
 }
 

@@ -59,7 +59,7 @@ Remarks prepare(Launch& launch, const Invocation& call, const Target& target) {
     prepare_launcher(launch, call, target, remarks);
   else if (!request.no_shim)
     preload_shim(launch.environment, Severity::note, remarks);
-  if (!program.unbound_launcher.empty())
+  if (!program.unbound_launcher.empty() && request.mode != RunMode::observe)
     remarks.add(Severity::degraded, Code{"preload-replaced"}, name_of(program),
                 " replaces LD_PRELOAD before it starts ", program.unbound_launcher,
                 ", so nothing binds the ranks; add to it instead, as in ",
@@ -101,7 +101,7 @@ std::vector<const Setting*> new_flags(const Invocation& call) {
 bool stays_bound(const Invocation& call, Facts facts) {
   const Earlier& earlier = call.earlier;
   if (call.request.unbind || earlier.nesting != Nesting::same || !earlier.record ||
-      earlier.record->rank < 0)
+      earlier.record->rank < 0 || earlier.record->mode != call.request.mode)
     return false;
   if (!earlier.undone) // an older gpubind left no way back
     return !facts.has(Fact::starts_ranks);

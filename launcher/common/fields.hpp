@@ -47,14 +47,9 @@ template <class ForEachField>
 bool parse_fields(std::string_view text, ForEachField for_each_field) {
   bool valid = take_field(text, ';') == record_version && !text.empty();
   while (valid && !text.empty()) {
-    std::string_view rest = text;
-    std::string_view value = take_field(text, ';');
+    const bool is_last = text.starts_with(last_key) && text.find('=') == last_key.size();
+    std::string_view value = take_field(text, is_last ? '\0' : ';');
     const std::string_view key = take_field(value, '=');
-    if (key == last_key) {
-      take_field(rest, '=');
-      value = rest;
-      text = {};
-    }
     for_each_field([&]<class T>(std::string_view name, T& field) {
       if (name != key)
         return;

@@ -5,11 +5,15 @@
 
 namespace gpubind {
 
+enum class RunMode { normal, safe, observe };
 enum class View { automatic, own, own_first, all };
 enum class MemoryMode { prefer, bind, interleave, none };
 enum class PeerMode { lazy, defer, off };
 enum class RenderMode { automatic, off };
 
+constexpr std::string_view words_of(RunMode /*unused*/) {
+  return "normal|safe|observe";
+}
 constexpr std::string_view words_of(View /*unused*/) {
   return "auto|own|own-first|all";
 }

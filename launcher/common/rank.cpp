@@ -133,6 +133,9 @@ Rank read_rank(const JobLauncher& launcher, Variables variables) {
     rank.ignored_variable = launcher.rank_variable;
     return rank;
   }
+  // Scripts set these for a single process, so that torch.distributed will start.
+  if (rank.lone && text == "0" && variables.text("WORLD_SIZE") == "1")
+    return {};
   rank.launcher = &launcher;
   rank.job = fingerprint(launcher.name);
   for (std::string_view names = launcher.job_variables; !names.empty();)

@@ -37,6 +37,10 @@ void for_each_field(R& record, Visit visit) {
   visit("keep", record.keeps_cpus);
   visit("strict", record.strict);
   visit("verbose", record.verbose);
+  visit("mode", record.mode);
+  visit("order", record.order);
+  visit("workers-only", record.workers_only);
+  visit("warning", record.warning);
 }
 
 } // namespace

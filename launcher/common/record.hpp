@@ -19,6 +19,7 @@ constexpr std::string_view resume_answer = "resume"; // the process is to become
 // The views point into the text that the record was parsed from. Lists are separated by commas.
 struct Record {
   // Who was bound.
+  RunMode mode = RunMode::normal;
   std::string_view launcher;
   int rank = -1;         // -1: no rank
   int size = 0;          // 0: not known
@@ -39,11 +40,12 @@ struct Record {
 
   // What it sees.
   View view = View::own;
-  uint64_t visible = 0;  // `visible_fingerprint` as the launcher left it
-  int visible_count = 0; // 0: no CUDA device is this process's own
-  int hip_count = 0;     // the same for HIP
-  int home = 0;          // the ordinal of its first GPU
-  int fold_below = 0;    // the ordinals that a program may take for its own
+  uint64_t visible = 0;   // `visible_fingerprint` as the launcher left it
+  int visible_count = 0;  // 0: no CUDA device is this process's own
+  int hip_count = 0;      // the same for HIP
+  int home = 0;           // the ordinal of its first GPU
+  int fold_below = 0;     // the ordinals that a program may take for its own
+  std::string_view order; // the GPUs that it would count without gpubind, if it sees others now
 
   // What the shim is to do.
   std::string_view near; // `pci,pci=cpus/pci=cpus`: the CPUs next to each GPU
@@ -51,10 +53,12 @@ struct Record {
   PeerMode peer = PeerMode::lazy;
   RenderMode render = RenderMode::off;
   bool follow = false;
+  bool workers_only = false; // only a worker of Ray or multiprocessing follows
   bool follow_memory = true; // false under --memory none
   bool keeps_cpus = false;   // the user has named them
   bool strict = false;
   bool verbose = false;
+  std::string_view warning; // to give once the process starts CUDA; `|` stands for `;`
 };
 
 void write_record(Writer& out, const Record& record);

@@ -28,6 +28,23 @@ bool lacks(const Rank& rank, const Ancestor& ancestor) {
   return !own || own.local != rank.local || own.job != rank.job;
 }
 
+// sbatch copies the variables of whoever calls it, a rank's too, into the batch script. Slurm's
+// daemon says in its title that it runs such a script, and no task.
+bool came_with_batch_script(const Rank& rank, Variables variables, Ancestors& ancestors) {
+  if (!variables.get("SLURM_TASK_PID"))
+    return false;
+  for (size_t depth = 0; const Ancestor* ancestor = ancestors.at(depth); ++depth) {
+    if (ancestor->process.name == "slurmstepd") {
+      // The script's own process may have set them since, as `export LOCAL_RANK=0; exec ...` does.
+      const bool by_hand = depth == 0 && (rank.lone || rank.launcher->kind == LauncherKind::manual);
+      return !by_hand && contains(join(read_command(ancestor->process.pid), " "), ".batch]");
+    }
+    if (is_daemon_of(rank, *ancestor) || lacks(rank, *ancestor))
+      break;
+  }
+  return false;
+}
+
 } // namespace
 
 Ancestors::Ancestors(std::vector<Ancestor> ancestors, bool whole)
@@ -74,7 +91,8 @@ Rank choose_rank(const Environment& environment, std::string_view seen, Ancestor
   const Variables variables = environment.variables();
   std::vector<Rank> ranks;
   for (const JobLauncher& launcher : job_launchers())
-    if (const Rank rank = read_rank(launcher, variables); is_new_rank(rank, variables, seen))
+    if (const Rank rank = read_rank(launcher, variables);
+        is_new_rank(rank, variables, seen) && !came_with_batch_script(rank, variables, ancestors))
       ranks.push_back(rank);
   if (ranks.empty())
     return {};

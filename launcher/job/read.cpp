@@ -147,8 +147,8 @@ Job read_job(const Machine& machine, const Environment& environment, const Reque
   Job job;
   job.environment = environment;
   job.cpus = here ? source.given.cpus : machine.cpus();
-  job.cpus_granted = scheduler_values(environment.variables(), &Scheduler::allocation) != 0 &&
-                     !machine.cpus().within(job.cpus);
+  job.scheduled = scheduler_values(environment.variables(), &Scheduler::allocation) != 0;
+  job.cpus_granted = job.scheduled && !machine.cpus().within(job.cpus);
   if (here)
     job.memory = read_memory(request, source.given);
   note_ignored_variables(job);
@@ -170,10 +170,15 @@ Job read_job(const Machine& machine, const Environment& environment, const Reque
       read_slurm_step(job, machine);
     return job;
   }
+  if (request.mode == RunMode::observe)
+    return job;
   if (source.outer)
     keep_outer_share(job.gpus, *source.outer);
   if (rank)
     read_tasks(job, {machine, request, rank, source.ancestors, source.given.cpus_of});
+  if (rank && rank.launcher->kind == LauncherKind::slurm && request.mode == RunMode::safe &&
+      environment.text("SLURM_CPU_BIND_TYPE") == "none")
+    keep_cpus(job, "srun was given --cpu-bind=none");
   if (source.given.chosen_cpus) {
     job.cpus = *source.given.chosen_cpus;
     keep_cpus(job, "they were chosen after gpubind had bound it");

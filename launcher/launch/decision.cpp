@@ -10,6 +10,7 @@ namespace {
 // The options that shape one rank's share are left for the ranks.
 void leave_shares_to_ranks(Request& request, Role role) {
   Policy whole;
+  whole.mode = request.mode;
   whole.vendor = request.vendor;
   whole.cpu_scope = request.cpu_scope;
   whole.leaves_omp_threads = true;
@@ -84,19 +85,32 @@ void take_lease(Decision& decision, const Target& target, const Invocation& call
                   .load_links = [&] { load_links(*decision.machine, call.machine_source({})); }});
 }
 
+// A launcher that a rank starts sees what that rank saw, or the list that the rank has given it.
+void keep_ranks_view(Decision& decision, const Invocation& call) {
+  const std::optional<Record>& before = call.earlier.record;
+  if (call.earlier.nesting != Nesting::same || !before || before->view != View::all ||
+      decision.request.mode != RunMode::normal)
+    return;
+  decision.request.view = View::all;
+  if (visible_fingerprint(call.inherited.variables()) != before->visible)
+    decision.job.forget_other_gpus();
+}
+
 // Starts no process and changes nothing outside `decision`.
 void make_plan(Decision& decision, const Target& target, const Invocation& call) {
   const Machine& machine = *decision.machine;
   const Job& job = decision.job;
   Request& request = decision.request;
   // Each rank then finds a different GPU first, and none loses any.
-  if (job.gpus_may_be_own && request.view == View::automatic && !job.program.counts_devices &&
-      job.gpus.vendor != nullptr && job.gpus.vendor->keeps_order)
+  if (job.gpus_may_be_own && request.view == View::automatic && request.mode == RunMode::normal &&
+      !job.program.counts_devices && job.gpus.vendor != nullptr && job.gpus.vendor->keeps_order)
     request.view = View::own_first;
   decision.plan = place(machine, job, request);
-  if (target.role == Role::launcher && !target.is_rank) { // it may count the CPUs, too
-    decision.plan.ranks[0].cpus = job.cpus;
-    decision.plan.memory = MemoryMode::none;
+  // A launcher may count the CPUs, too. In `safe`, nothing tells which GPUs its ranks will use.
+  if (Plan& plan = decision.plan;
+      target.role == Role::launcher && (!target.is_rank || request.mode != RunMode::normal)) {
+    plan.ranks[plan.own_row].cpus = target.is_rank ? plan.pool : job.cpus;
+    plan.memory = MemoryMode::none;
   }
   if (target.role == Role::bystander)
     decision.picked_gpus = call.earlier.undone ? call.earlier.undone->gpus : "";
@@ -116,6 +130,8 @@ bool finish(Decision& decision, const Target& target, const Invocation& call,
   }
   if (target.role == Role::launcher || target.role == Role::bystander)
     leave_shares_to_ranks(request, target.role);
+  if (target.role == Role::launcher && target.is_rank)
+    keep_ranks_view(decision, call);
   if (needs.ask_drivers && (needs.links || needs_links(decision.job, request)))
     load_links(*decision.machine, call.machine_source(needs));
   make_plan(decision, target, call);
@@ -223,6 +239,12 @@ Remarks own_remarks(const Decision& decision) {
   if (plan.own_row == 0 || decision.request.strict || decision.request.verbose)
     remarks = plan.remarks;
   remarks.add_all(own.remarks);
+  // Whoever has not asked for gpubind hears of nothing but their own options.
+  if (const Request& request = decision.request; request.mode != RunMode::normal && !request.strict)
+    for (Remark remark : std::exchange(remarks, {})) {
+      remark.severity = remark.text.starts_with("--") ? remark.severity : Severity::reason;
+      remarks.add(std::move(remark));
+    }
   remarks.add(Severity::reason, Code{"placed"}, "GPUs ",
               own.gpus.empty() ? "none" : join(own.gpus, ",", identify), ", CPUs ", own.cpus,
               ", memory ", word_for(plan.memory), " ", own.memory_nodes);

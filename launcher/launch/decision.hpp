@@ -28,6 +28,7 @@ struct Decision {
   Lease lease;
   std::string picked_gpus; // see `UndoRecord::gpus`
   Plan plan;
+  std::string warning; // see `Record::warning`
 };
 
 // Nothing if there is no more to do here than to pass the options on to the ranks that the command

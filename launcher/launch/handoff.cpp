@@ -40,7 +40,7 @@ Facts awaited_by(const Target& target, const Decision& decision, const Invocatio
   Facts awaited{Fact::starts_ranks};
   const Job& job = decision.job;
   if (job.rank && call.request.view == View::automatic && !job.program.counts_devices &&
-      decision.plan.gpu_count > 1)
+      call.request.mode == RunMode::normal && decision.plan.gpu_count > 1)
     awaited = awaited | Facts{Fact::counts_devices, Fact::hides_shim};
   if (std::ranges::any_of(decision.plan.own().variables, [](const Assignment& variable) {
         return variable.is_default && variable.name == "OMP_NUM_THREADS";
@@ -134,7 +134,15 @@ std::string record_text(const Invocation& call, const Decision& decision,
                                                           : "";
   const bool hip = job.gpus.vendor != nullptr && job.gpus.vendor->name == "amd";
   const std::string near = near_table(machine);
+  const std::string order = job.rank && plan.view != View::all &&
+                                    call.request.view == View::automatic &&
+                                    request.gpus_per_rank == 0
+                                ? join(plan.gpus, ",", identify)
+                                : "";
+  const std::string warning = replace_all(decision.warning, ";", "|");
+  const int seen_count = job.rank && !plan.keeps_view ? own.visible_count : 0;
   const Record record{
+      .mode = request.mode,
       .launcher = job.launcher,
       .rank = job.rank ? static_cast<int>(*job.rank) : -1,
       .size = job.size,
@@ -152,20 +160,23 @@ std::string record_text(const Invocation& call, const Decision& decision,
       .defaults = defaults,
       .view = plan.view,
       .visible = visible_fingerprint(environment.variables()),
-      .visible_count = cuda && job.rank ? own.visible_count : 0,
-      .hip_count = hip && job.rank ? own.visible_count : 0,
+      .visible_count = cuda ? seen_count : 0,
+      .hip_count = hip ? seen_count : 0,
       .home = static_cast<int>(own.home),
       .fold_below =
           job.rank ? std::max({job.size, plan.gpu_count, static_cast<int>(*job.rank) + 1}) : 0,
+      .order = order,
       .near = near,
       .steer = request.steer,
       .peer = request.peer,
       .render = request.render,
       .follow = plan.follow,
+      .workers_only = plan.only_workers_follow,
       .follow_memory = request.memory != MemoryMode::none,
-      .keeps_cpus = !request.cpus.empty() || !request.map.empty(),
+      .keeps_cpus = plan.keeps_cpus || !request.cpus.empty() || !request.map.empty(),
       .strict = request.strict,
       .verbose = request.verbose,
+      .warning = warning,
   };
   return written(record_variable, [&](Writer& out) { write_record(out, record); });
 }

@@ -8,6 +8,9 @@
 
 namespace gpubind {
 
+// The mode of a scheduler's plugin.
+constexpr std::string_view site_mode_variable = "GPUBIND_SITE_MODE";
+
 struct MachineNeeds {
   bool ask_drivers = true;
   bool nic_ports = false;

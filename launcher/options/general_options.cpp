@@ -54,6 +54,8 @@ constexpr std::array shim{
          choice<&Request::render, RenderMode>, "whether EGL and Vulkan follow the rank's GPU"},
 };
 constexpr std::array job{
+  Option{"mode", words_of(RunMode{}), placing, Reach::inherited, choice<&Request::mode, RunMode>,
+         "how much to change: safe sets only cores and memory"},
   Option{"local-rank", "R", placing, Reach::spent, number<&Request::local_rank, max_ranks - 1, 0>,
          "this process's rank on its node"},
   Option{"local-size", "N", placing, Reach::spent, number<&Request::local_size, max_ranks>,

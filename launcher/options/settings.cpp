@@ -64,8 +64,25 @@ std::vector<Setting> collect_settings(const Arguments& arguments, const Environm
 
 Request make_request(const std::vector<Setting>& settings) {
   Request request;
+  // The mode chooses the defaults of the other options.
   for (const Setting& setting : settings)
-    setting.apply(request);
+    if (setting.option == find_option("mode"))
+      setting.apply(request);
+  if (request.mode != RunMode::normal) {
+    request.peer = PeerMode::off;
+    request.render = RenderMode::off;
+    request.steers_known = false;
+    request.leaves_omp_threads = true;
+  }
+  for (const Setting& setting : settings) {
+    const std::string_view name = setting.option->name;
+    if (request.mode != RunMode::observe || setting.option->reach == Reach::command ||
+        has_field("topology,config,cache,verbose,no-shim,local-rank,local-size", name))
+      setting.apply(request);
+    else if (setting.source == Setting::Source::flag && name != "mode")
+      fail(setting.origin, " asks for a change, and the mode observe makes none; leave it out, or ",
+           "give --mode normal");
+  }
   if (request.steers_known)
     for (const KnownProgram& row : known_programs())
       if (row.facts.has(Fact::opens_device_0))

@@ -186,6 +186,40 @@ void assign_cpus(Plan& plan, const Machine& machine, const Job& job, const Polic
                      " next to no rank's GPU will be idle; --cpu-scope all hands out every core");
 }
 
+void share_cpus(Plan& plan, const Machine& machine) {
+  CpuSet unclaimed = plan.pool;
+  for (const Placement& rank : plan.ranks)
+    unclaimed -= near_cpus(rank.gpus);
+  for (const Gpu* gpu : plan.team.neighbours)
+    unclaimed -= gpu->pci.near;
+  const size_t all_cores = cores_within(machine, plan.pool).size();
+  const size_t all_ranks = std::max(plan.ranks.size(), 1 + plan.team.neighbours.size());
+  for (Placement& rank : plan.ranks) {
+    const CpuSet near = near_cpus(rank.gpus);
+    rank.cpus = (near & plan.pool) | unclaimed;
+    const size_t sharers =
+        std::ranges::count_if(
+            plan.ranks, [&](const Placement& other) { return near_cpus(other.gpus).meets(near); }) +
+        std::ranges::count_if(plan.team.neighbours,
+                              [&](const Gpu* gpu) { return gpu->pci.near.meets(near); });
+    // A scheduler may grant most cores far from most GPUs. No rank is to lose over half its share.
+    const size_t cores = cores_within(machine, rank.cpus).size();
+    if (!near.meets(plan.pool) || (cores < sharers && all_cores >= all_ranks) ||
+        2 * cores * all_ranks < all_cores * sharers)
+      rank.cpus = plan.pool;
+    rank.cores = static_cast<int>(cores_within(machine, rank.cpus).size());
+  }
+}
+
+void keep_pool(Plan& plan, const Machine& machine, const Policy& policy) {
+  for (Placement& rank : plan.ranks) {
+    rank.cpus = plan.pool;
+    rank.cores = static_cast<int>(cores_within(machine, plan.pool).size());
+  }
+  if (!policy.memory)
+    plan.memory = MemoryMode::none;
+}
+
 void check_nearness(Placement& rank, const Job& job, const Team& team) {
   const CpuSet near = near_cpus(rank.gpus);
   if (near.empty())

@@ -145,7 +145,10 @@ std::vector<Hand> deal_gpus(const Machine& machine, const Job& job, const Policy
          count_of(count, "GPU"), " that the job has; ask for fewer");
   std::vector<Hand> hands;
   for (size_t seat = 0; seat < seats; ++seat)
-    hands.push_back(plain_hand(count, seats, seat, per_rank, view));
+    if (policy.mode == RunMode::safe && view == View::all && per_rank == 0 && count > 0)
+      hands.push_back({seat % count});
+    else
+      hands.push_back(plain_hand(count, seats, seat, per_rank, view));
   // A program that sees every GPU picks its own by their places in the list.
   if (seats == 0 || hands.back().size() < 2 || hands.back().size() == count || view == View::all ||
       policy.cpu_scope == CpuScope::slice)

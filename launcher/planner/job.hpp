@@ -68,6 +68,8 @@ struct Job {
   GpuList dealt_gpus;
   // Nothing tells whether `gpus` are this task's own, or those of all the tasks.
   bool gpus_may_be_own = false;
+  // A scheduler has started the job, and so has granted it all that it has.
+  bool scheduled = false;
   // A scheduler keeps other jobs off the tasks' CPUs.
   bool cpus_granted = false;
   // How many CPUs' worth of time the job's cgroup allows. 0: there is no limit.

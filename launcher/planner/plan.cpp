@@ -110,11 +110,22 @@ void place_by_rule(Plan& plan, const Machine& machine, const Job& job, const Pol
   check_crowding(plan, job, policy);
   if (plan.team.pinned)
     keep_own_row_only(plan);
+  const bool by_default = !names_a_share(policy) && policy.cpu_scope == CpuScope::automatic;
+  if (job.rank && by_default && job.size == 1 && job.scheduled) {
+    keep_pool(plan, machine, policy);
+    plan.keeps_cpus = plan.only_workers_follow = true;
+    plan.remarks.add(Severity::reason, Code{"lone-rank"},
+                     "this is the node's only rank, so it keeps all the CPUs that it was granted");
+    return;
+  }
+  if (job.rank && by_default && policy.mode == RunMode::safe) {
+    plan.keeps_cpus = plan.team.pinned || near_cpus(gpus).empty();
+    return plan.keeps_cpus ? keep_pool(plan, machine, policy) : share_cpus(plan, machine);
+  }
   if (job.rank || names_a_share(policy))
     return assign_cpus(plan, machine, job, policy, gpus);
-  plan.ranks[0].cpus = plan.pool;
-  if (!policy.memory)
-    plan.memory = MemoryMode::none;
+  keep_pool(plan, machine, policy);
+  plan.only_workers_follow = job.scheduled;
   plan.remarks.add(Severity::reason, Code{"no-rank"},
                    "this process is no rank, so it keeps its GPUs and CPUs; ",
                    "the shim moves it next to the GPUs that it uses");
@@ -124,15 +135,31 @@ void place_by_rule(Plan& plan, const Machine& machine, const Job& job, const Pol
 bool keeps_runtime_order(const Plan& plan, const Job& job, const Policy& policy) {
   if (plan.gpu_count == 0)
     return false;
+  if (plan.keeps_view)
+    return !job.gpus.listed;
   const bool unchosen = !job.gpus.listed && !job.gpus.unenforced && policy.gpus.empty() &&
                         plan.ranks.empty() && policy.cpu_scope != CpuScope::slice;
   return plan.view == View::all ? unchosen || !job.gpus.vendor->keeps_order
                                 : unchosen && job.size == 1 && policy.gpus_per_rank == 0;
 }
 
+Plan leave_alone(const Job& job) {
+  Plan plan;
+  plan.ranks.emplace_back().rank = job.rank;
+  plan.ranks[0].cpus = plan.pool = job.cpus;
+  plan.team.cpus = job.cpus;
+  plan.view = View::all;
+  plan.memory = MemoryMode::none;
+  plan.keeps_cpus = plan.keeps_view = true;
+  plan.remarks.add(Severity::reason, Code{"observe"}, "the mode is observe, so nothing is changed");
+  return plan;
+}
+
 } // namespace
 
 Plan place(const Machine& machine, const Job& job, const Policy& policy) {
+  if (policy.mode == RunMode::observe)
+    return leave_alone(job);
   Plan plan;
   plan.remarks = job.remarks;
   plan.team = team_of(job);
@@ -146,8 +173,12 @@ Plan place(const Machine& machine, const Job& job, const Policy& policy) {
                      "the memory policy that the process came with stays");
 
   std::vector<GrantedGpu> gpus = select_gpus(machine, job, policy);
-  plan.view = choose_view(job, policy, gpus, plan.remarks);
-  set_auxiliary_aside(gpus, job, policy, plan.view, plan.remarks);
+  const bool leaves_choice = policy.mode != RunMode::normal && policy.view == View::automatic &&
+                             policy.gpus_per_rank == 0 && policy.map.empty();
+  plan.keeps_view = leaves_choice && policy.gpus.empty() && !policy.free_gpus;
+  plan.view = leaves_choice && job.rank ? View::all : choose_view(job, policy, gpus, plan.remarks);
+  if (!plan.keeps_view)
+    set_auxiliary_aside(gpus, job, policy, plan.view, plan.remarks);
   const int seats =
       (plan.team.ranks.empty() ? job.size : static_cast<int>(plan.team.ranks.size())) -
       policy.cpu_only_ranks.count();
@@ -161,7 +192,8 @@ Plan place(const Machine& machine, const Job& job, const Policy& policy) {
     std::ranges::stable_sort(gpus, {}, [](const GrantedGpu& g) { return parse_number(g.name); });
   if (plan.ranks.empty())
     place_by_rule(plan, machine, job, policy, gpus);
-  plan.follow = !job.rank && policy.cpus.empty() && policy.cpu_scope != CpuScope::all;
+  plan.follow = (!job.rank || plan.only_workers_follow) && policy.cpus.empty() &&
+                policy.cpu_scope != CpuScope::all;
 
   if (job.rank || names_a_share(policy))
     for (Placement& rank : plan.ranks)
@@ -175,7 +207,9 @@ Plan place(const Machine& machine, const Job& job, const Policy& policy) {
 
 bool needs_links(const Job& job, const Policy& policy) {
   const bool sees_all =
-      policy.view == View::all || (policy.view == View::automatic && job.program.counts_devices);
+      policy.view == View::all || (policy.view == View::automatic &&
+                                   (job.program.counts_devices ||
+                                    (policy.mode != RunMode::normal && policy.gpus_per_rank == 0)));
   const int gpus = static_cast<int>(job.gpus.allowed.size());
   if (gpus < 3 || (job.rank && sees_all) || policy.gpus_per_rank == 1 ||
       policy.cpu_scope == CpuScope::slice)

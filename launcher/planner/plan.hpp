@@ -41,7 +41,10 @@ struct Plan {
   std::vector<GrantedGpu> gpus;  // in the order in which ranks see them
   int gpu_count = 0;             // that the job uses or sees
   bool follow = false;           // the shim is to move the process to the GPUs that it really uses
-  Remarks remarks;               // on the node as a whole
+  bool only_workers_follow = false;
+  bool keeps_cpus = false; // the process is not to be moved later either
+  bool keeps_view = false; // it sees what it would without gpubind, and picks its GPU by itself
+  Remarks remarks;         // on the node as a whole
 
   [[nodiscard]] const Placement& own() const { return ranks[own_row]; }
 };

@@ -31,6 +31,8 @@ struct VariableTemplate {
 };
 
 struct Policy {
+  RunMode mode = RunMode::normal;
+
   std::vector<std::string> gpus;
   bool free_gpus = false;
   int gpus_per_rank = 0;

@@ -57,6 +57,12 @@ CpuSet evaluate_cpus(const Machine& machine, const Job& job, const Policy& polic
 void assign_cpus(Plan& plan, const Machine& machine, const Job& job, const Policy& policy,
                  const std::vector<GrantedGpu>& gpus);
 
+// The same for `--mode safe`: ranks share the CPUs next to their GPU, and none of the pool is idle.
+void share_cpus(Plan& plan, const Machine& machine);
+
+// Leaves every rank on the whole pool.
+void keep_pool(Plan& plan, const Machine& machine, const Policy& policy);
+
 // Remarks on a rank whose CPUs are not next to its GPUs.
 void check_nearness(Placement& rank, const Job& job, const Team& team);
 

@@ -49,7 +49,7 @@ public:
           static_cast<VisibleOrdinal>(std::ranges::find(names, rank_.gpus[0].name) - names.begin());
     const bool unchanged = !rank_.rank && policy_.gpus.empty() && !policy_.free_gpus &&
                            policy_.gpus_per_rank == 0 && !job_.gpus.unenforced;
-    if (plan_.gpus.empty() || unchanged)
+    if (plan_.gpus.empty() || unchanged || plan_.keeps_view)
       return;
     const Vendor& vendor = *job_.gpus.vendor;
     const GpuList& reachable = job_.gpus.reachable;
@@ -76,7 +76,9 @@ public:
     const int quota = std::max(1, job_.cpu_quota / static_cast<int>(size_));
     if (policy_.omp_threads > 0)
       set("OMP_NUM_THREADS", cat(policy_.omp_threads));
-    else if (rank_.rank && !job_.program.sets_threads && !policy_.leaves_omp_threads)
+    // vLLM and joblib divide the cores among their workers only if the variable is not set.
+    else if (rank_.rank && !job_.program.sets_threads && !policy_.leaves_omp_threads &&
+             (job_.size != 1 || job_.cpu_quota > 0))
       set_default("OMP_NUM_THREADS",
                   cat(job_.cpu_quota > 0 ? std::min(rank_.cores, quota) : rank_.cores));
     if (policy_.omp_bind) {

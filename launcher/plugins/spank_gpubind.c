@@ -1,6 +1,7 @@
 // A Slurm plugin that has every task bound. In plugstack.conf:
 //
-//   optional /opt/gpubind/lib/gpubind/spank_gpubind.so [off] [OPTIONS]
+//   optional /opt/gpubind/lib/gpubind/spank_gpubind.so [off] [partitions=LIST] [accounts=LIST]
+//   [OPTIONS]
 //
 // It only runs gpubind-task, once a task has become its user, and sets the variables which that
 // names. While Slurm is root, the user's options are text that is kept and not looked into.
@@ -39,15 +40,19 @@ static char user_options[max_options];
 static char answer[max_answer];
 static int rows = -1; // the file through which a step's tasks tell each other what they have
 static ino_t rows_inode;
+static char asked_binding[256] = "ASKED_CPU_BIND=";
 
 static void become_helper(char** command, char** job, int out) {
   size_t count = 0;
   while (job != NULL && job[count] != NULL)
     ++count;
+  // Marked, so that the job's LD_PRELOAD loads nothing here, before Slurm's limits apply.
   char* environment[count + 2];
-  environment[0] = "GPUBIND_DISABLE=1";
-  for (size_t i = 0; i <= count; ++i)
-    environment[i + 1] = i < count ? job[i] : NULL;
+  environment[0] = asked_binding;
+  environment[count + 1] = NULL;
+  for (size_t i = 0; i < count; ++i)
+    if (asprintf(&environment[i + 1], "JOB:%s", job[i]) < 0)
+      _exit(1);
   sigset_t none;
   sigemptyset(&none);
   sigprocmask(SIG_SETMASK, &none, NULL);
@@ -119,6 +124,16 @@ int slurm_spank_init(spank_t spank, int count, char** words) {
       0,         take_options};
   (void)count, (void)words;
   spank_option_register(spank, &option);
+  return 0;
+}
+
+// srun sets the variable if it was given --cpu-bind. Each task's is later set to its masks.
+int slurm_spank_init_post_opt(spank_t spank, int count, char** words) {
+  (void)count, (void)words;
+  const size_t used = strlen(asked_binding);
+  if (spank_remote(spank) == 1)
+    spank_getenv(spank, "SLURM_CPU_BIND_TYPE", asked_binding + used,
+                 (int)(sizeof asked_binding - used));
   return 0;
 }
 

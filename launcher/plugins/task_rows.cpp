@@ -17,7 +17,8 @@ constexpr size_t max_table_size = size_t{100} * 1024;
 class Rows {
 public:
   explicit Rows(const Environment& environment)
-      : call_({}, environment), machine_(load_machine(call_.machine_source({}))) {}
+      : call_({Command::record, {}, {}}, environment),
+        machine_(load_machine(call_.machine_source({}))) {}
 
   // A visible list counts within the task's cgroup, and the table counts on the node.
   [[nodiscard]] std::string row(const Environment& environment) const {
@@ -29,6 +30,10 @@ public:
   [[nodiscard]] bool user_chose_cpus(const Environment& environment) const {
     const std::string_view type = environment.text("SLURM_CPU_BIND_TYPE");
     const auto masks = read_task_masks(environment, machine_);
+    // Slurm turns `--cpu-bind=cores` into the same masks as its default. The plugin has seen the
+    // word.
+    if (call_.request.mode == RunMode::safe && Environment(environ).has("ASKED_CPU_BIND"))
+      return true;
     return contains(type, "ldom") || contains(type, "rank") || (masks && !masks->automatic);
   }
 

@@ -12,7 +12,10 @@
 #include "gpu/usage.hpp"
 #include "process/state.hpp"
 
+#include <cstdlib>
 #include <unistd.h>
+
+#pragma weak on_exit
 
 namespace gpubind {
 namespace {
@@ -26,6 +29,10 @@ std::atomic<bool> started;
 std::atomic<bool> rewritten; // the program changed the visible list before cuInit
 std::atomic<int> seen_count{unknown};
 std::atomic<int> seen_home{unknown};
+std::atomic<bool> lost_own; // the rank's GPU is not among those that it sees
+std::atomic<pid_t> started_in;
+std::atomic<int> folded;               // the last ordinal that was folded
+std::atomic<int> folded_onto{unknown}; // and what it became
 std::atomic<int> devices_used;
 std::array<std::atomic<bool>, max_devices> used;
 
@@ -65,7 +72,8 @@ cuda::Device device_at(int ordinal) {
 void drift(const Record& record, std::string_view pci) {
   seen_home = 0;
   note_drift(record, pci,
-             rewritten ? "stop the program from setting CUDA_VISIBLE_DEVICES"
+             rewritten ? "something has set CUDA_VISIBLE_DEVICES since; if that is meant, as under "
+                         "Ray, give --mode safe"
                        : "export CUDA_DEVICE_ORDER=PCI_BUS_ID");
 }
 
@@ -88,10 +96,48 @@ void check_view(const Record& record) {
       explain("the rank's GPU is now device ", ordinal);
       return;
     }
-  if (is_leased(record, expected.text())) // or else there is worse to tell
+  // Which of several GPUs it will use shows only with its first context.
+  seen_home = 0;
+  if (count == 1 && is_leased(record, expected.text())) { // or else there is worse to tell
     drift(record, expected.text());
-  if (count == 1)
-    follow_gpu(record, expected.text());
+    note_gpu(record, expected.text(), 0);
+  }
+  lost_own = true;
+}
+
+// A program that names a device other than 0 means that very GPU.
+void check_choice(const Record& record, cuda::Device device, std::string_view pci) {
+  const int ordinal = device == folded_onto ? folded.load() : device;
+  std::string_view order = record.order;
+  for (int skipped = 0; skipped < ordinal; ++skipped)
+    take_field(order, ',');
+  if (const std::string_view meant = take_field(order, ',');
+      ordinal > 0 && !rewritten && contains(meant, ":") && meant != pci)
+    say("warning", "the program has asked for device ", ordinal, ", which is GPU ", meant,
+        " without gpubind, and has got this rank's GPU ", pci, "; --view all lets it choose");
+}
+
+// Many programs stop if they count fewer GPUs than there are ranks, and do not say why.
+void explain_failure(int status, void* /*unused*/) {
+  const Record& record = *known_record();
+  const auto all = std::ranges::count(record.order, ',') + 1;
+  if (status != 0 && devices_used == 0 && getpid() == started_in)
+    say("note", "this rank has failed before it opened a GPU, and it saw only ",
+        record.visible_count, " of the job's ", all,
+        "; if the program picks its GPU by its rank, use --view all");
+}
+
+__attribute__((noinline)) void give_warning(std::string_view warning) {
+  const std::string_view cause = take_field(warning, '|');
+  say("warning", cause, warning.empty() ? "" : ";", warning);
+}
+
+int note_fold(int ordinal, int onto) {
+  if (onto != ordinal) {
+    folded = ordinal;
+    folded_onto = onto;
+  }
+  return onto;
 }
 
 } // namespace
@@ -111,7 +157,16 @@ cuda::Result after_init(cuda::Result result) {
   driver::resolve(driver_symbol);
   if (const Record* record = rank_record())
     check_view(*record);
-  started = true;
+  if (started.exchange(true))
+    return result;
+  started_in = getpid();
+  const Record* record = known_record();
+  if (record != nullptr && !record->warning.empty())
+    give_warning(record->warning);
+  // musl has no on_exit.
+  if (rank_record() != nullptr && !rewritten && on_exit != nullptr &&
+      std::ranges::count(record->order, ',') >= record->visible_count)
+    on_exit(explain_failure, nullptr);
   return result;
 }
 
@@ -122,7 +177,7 @@ bool is_started() {
 int fold_ordinal(int ordinal) {
   const Record* record = rank_record();
   return record != nullptr && may_mean_rank(*record, ordinal)
-             ? fold_onto(ordinal, visible_count(*record))
+             ? note_fold(ordinal, fold_onto(ordinal, visible_count(*record)))
              : ordinal;
 }
 
@@ -133,7 +188,7 @@ int fold_runtime_ordinal(int ordinal) {
       (!started ? list_was_rewritten(*record) : rewritten.load()))
     return fold_ordinal(ordinal);
   explain("cudaSetDevice(", ordinal, ") means the rank's own GPU, device 0");
-  return 0;
+  return note_fold(ordinal, 0);
 }
 
 std::optional<cuda::Device> home_device() {
@@ -161,11 +216,13 @@ void note_use(cuda::Device device) {
     watch_copies();
   const driver::BusId pci(device);
   explain("first context on device ", device, " (", pci.text(), ")");
-  if (first && rewritten && is_leased(record, pci.text()) && !record.gpus.empty() &&
+  if (first && (rewritten || lost_own) && is_leased(record, pci.text()) && !record.gpus.empty() &&
       !has_field(record.gpus, pci.text()))
     drift(record, pci.text());
   check_lease(record, pci.text());
-  note_gpu(record, pci.text());
+  if (first && rank_record() != nullptr)
+    check_choice(record, device, pci.text());
+  note_gpu(record, pci.text(), device);
 }
 
 cuda::Result after_context(cuda::Result result, cuda::Device device) {

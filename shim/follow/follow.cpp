@@ -105,6 +105,15 @@ __attribute__((noinline)) void bind_if_late_rank() {
   if (answer.says(stop_answer))
     _exit(exit_failure);
   bind_as(answer.record_text());
+  // The same answer tells which CPUs are next to which GPU, so the process is not planned again.
+  if (known == nullptr)
+    adopt_record(answer.record_text(), [](Record& record) {
+      record.rank = -1;
+      record.visible_count = record.hip_count = 0;
+      record.render = RenderMode::off;
+      record.cpus = record.pool;
+      record.follow = record.follow || !record.keeps_cpus;
+    });
 }
 
 __attribute__((noinline)) bool add_near(const Record& record, std::string_view pci, CpuSet& cpus) {
@@ -138,7 +147,7 @@ bool find_near(const Record& record, std::string_view pci) {
   std::ranges::fill(near.words(), 0);
   add_near(record, pci, near);
   const int domain_size = near.count();
-  const bool as_rank = record.rank >= 0 && !late.asked;
+  const bool as_rank = record.rank >= 0 && !record.follow && !late.asked;
   if (!as_rank)
     near &= origin.cpus;
   // A record that was asked for on borrowed CPUs has only those for its pool.
@@ -154,13 +163,17 @@ bool find_near(const Record& record, std::string_view pci) {
   return false;
 }
 
-void follow(const Record& record, std::string_view pci) {
+void follow(const Record& record, std::string_view pci, bool keeps_own) {
   bind_if_late_rank();
+  if (record.workers_only && !is_worker && late.cpus.empty())
+    return explain("the scheduler has granted this process its CPUs, so it keeps them all");
   note_origin();
   if (find_near(record, pci))
     followed |= near;
-  else if (record.rank < 0 && followed.empty())
+  else if (record.follow && followed.empty())
     followed = origin.cpus;
+  if (keeps_own && !followed.empty())
+    followed |= record.cpus;
   if (followed.empty() || followed == (origin.current.empty() ? origin.cpus : origin.current))
     return;
   // The policy names the node of the GPU that was planned.
@@ -207,10 +220,10 @@ void before_gpu_runtime() {
   errno = saved_errno;
 }
 
-void follow_gpu(const Record& record, std::string_view pci) {
+void follow_gpu(const Record& record, std::string_view pci, bool keeps_own) {
   const int saved_errno = errno;
   const Lock lock(mutex);
-  follow(record, pci);
+  follow(record, pci, keeps_own);
   errno = saved_errno;
 }
 

@@ -11,7 +11,8 @@ void before_gpu_runtime();
 
 // Adds the CPUs next to the GPU to those followed. A process with no rank stays within the mask
 // that it had; a rank that ended up on another GPU, within its job's pool.
-void follow_gpu(const Record& record, std::string_view pci);
+// `keeps_own`: the rank keeps its planned CPUs as well.
+void follow_gpu(const Record& record, std::string_view pci, bool keeps_own = false);
 
 // A rank that followed another GPU now uses its own, and goes back to its place.
 void stop_following(const Record& record);

@@ -1,8 +1,10 @@
-// How a new program learns that its mask is only borrowed from a parent that followed its GPU.
+// How a new program learns which CPUs its parent had before it followed its GPU.
 //
-// A variable would not do: setenv is unsafe beside threads, and Python starts children from a copy
-// of the environment made long before. A descriptor could be noticed or closed. What every child
-// and every exec inherits is the resource limits, so the note is kept in a soft limit that was
+// This is the one piece of state that gpubind keeps in a resource limit. A child of vfork or
+// posix_spawn runs no fork handler, so it must be told by something that it inherits. A variable
+// would not do: setenv is unsafe beside threads, and Python starts children from a copy of the
+// environment made long before. Python closes descriptors, too. Nor can the child go by its mask,
+// which is the same as `numactl --cpunodebind` gives. So the note is kept in a soft limit that was
 // unlimited, as a number so large that it still limits nothing.
 #pragma once
 

@@ -3,6 +3,7 @@
 #include "common/kernel.hpp"
 #include "common/lock.hpp"
 #include "follow/follow.hpp"
+#include "gpu/swap.hpp"
 #include "process/state.hpp"
 
 #include <atomic>
@@ -22,6 +23,8 @@ constinit std::atomic<int64_t> warning_due; // 0: none is waiting
 constinit Mutex mutex;
 constinit bool uses_own = false;
 constinit bool away = false;              // its cores are next to another GPU
+constinit bool visits = false;            // it has opened another GPU before its own
+constinit bool opened_first = false;      // that GPU is its device 0
 constinit std::array<char, 32> crowded{}; // the first GPU of another rank that it opened
 
 // CPUs that the user has chosen, by an option or a binder, stay. So do those that are near already.
@@ -32,10 +35,14 @@ __attribute__((noinline)) bool should_leave(const Record& record, std::string_vi
 }
 
 void warn_of_crowding() {
-  if (warning_due.exchange(0) != 0)
+  const Record& record = *known_record();
+  if (warning_due.exchange(0) != 0 && !has_visitor(record))
     warn_or_stop("this rank has opened GPU ", crowded.data(),
-                 ", which is another rank's, and not its own, ", known_record()->gpus,
-                 "; use `gpubind --view own`, or --steer the library that opens it");
+                 ", which is another rank's, and not its own, ", record.gpus, "; ",
+                 record.mode != RunMode::normal
+                     ? "start it behind `gpubind --`, or have it pick device LOCAL_RANK"
+                 : opened_first ? "use `gpubind --view own`, or --steer the library that opens it"
+                                : "give each rank another device, or name their order with --gpus");
 }
 
 __attribute__((destructor)) void at_exit() {
@@ -48,8 +55,8 @@ __attribute__((destructor)) void at_exit() {
 
 } // namespace
 
-void note_gpu(const Record& record, std::string_view pci) {
-  if (record.follow || drifted)
+void note_gpu(const Record& record, std::string_view pci, int ordinal) {
+  if (record.follow)
     return follow_gpu(record, pci);
   if (record.rank < 0 || record.gpus.empty())
     return;
@@ -62,12 +69,21 @@ void note_gpu(const Record& record, std::string_view pci) {
   }
   if (uses_own)
     return;
+  const bool is_taken = has_field(record.taken, pci);
+  const bool is_first = !std::exchange(visits, true);
+  if (is_first)
+    announce_visit(pci);
   away = away || should_leave(record, pci);
+  // Unless another rank takes its cores over, they would lie idle while it crowds others.
+  const bool may_crowd = is_taken || record.mode != RunMode::normal;
+  const bool swapped = has_visitor(record, is_first && away && is_taken);
   if (away)
-    follow_gpu(record, pci);
-  const bool first = crowded[0] == '\0' && has_field(record.taken, pci);
-  if (first)
+    follow_gpu(record, pci, may_crowd && !swapped);
+  const bool first = crowded[0] == '\0' && is_taken && !swapped && !drifted;
+  if (first) {
     Writer(crowded) << pci;
+    opened_first = ordinal == 0;
+  }
   if (first || warning_due != 0)
     warning_due = now() + patience;
 }
@@ -86,7 +102,7 @@ void check_lease(const Record& record, std::string_view pci) {
 void note_drift(const Record& record, std::string_view pci, std::string_view cure) {
   if (!drifted.exchange(true))
     warn_or_stop("this process is on GPU ", pci, ", not on the planned ", record.gpus,
-                 record.strict ? "; " : ", so it moves to the cores next to that one; ", cure);
+                 record.strict ? "; " : ", so it gets the cores next to that one; ", cure);
 }
 
 void check_crowding() {

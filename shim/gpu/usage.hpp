@@ -6,8 +6,8 @@
 
 namespace gpubind {
 
-// The process has begun to use the GPU at this PCI address.
-void note_gpu(const Record& record, std::string_view pci);
+// The process has begun to use the GPU at this PCI address, which is its device `ordinal`.
+void note_gpu(const Record& record, std::string_view pci, int ordinal);
 
 // False if the job has a lease, and that is for other GPUs. `check_lease` warns of it.
 bool is_leased(const Record& record, std::string_view pci);

@@ -19,8 +19,8 @@ bool is_disabled();
 bool is_verbose();
 
 // Keeps a copy, since programs clear their environment or write their title over it. Returns
-// null if the text is no record.
-const Record* adopt_record(std::string_view text);
+// null if the text is no record. `amend` may change it first.
+const Record* adopt_record(std::string_view text, void (*amend)(Record&) = nullptr);
 
 // Null until there is one.
 const Record* known_record();

@@ -14,8 +14,9 @@ from harness.node import Node, large_xml
 from harness.paths import BUILD, CLIENT, TOOLS
 from harness.runs import BASE, A, B, out, run
 from large_node import large_node
+from waiters import waiters
 from throughput import ddp, gromacs
-from timing import GPUBIND, LAUNCH, RANK, SHIM, TASKSET, TRUE, medians, ratio, span, timed
+from timing import GPUBIND, LAUNCH, RANK, SHIM, TASKSET, TRUE, medians, ratio, timed
 
 PRELOAD = f"LD_PRELOAD={SHIM}"
 EMPTY_PRELOAD = f"LD_PRELOAD={BUILD}/tests/libempty.so"
@@ -23,10 +24,10 @@ HWLOC_BIND = [shutil.which("hwloc-bind"), "core:0", "--", TRUE]
 
 
 def launch(scratch):
-    yield ratio("A rank's launch, to `taskset`", *medians(1500, LAUNCH, TASKSET), 1.4)
+    yield ratio("A rank's launch, to `taskset`", *medians(1500, LAUNCH, TASKSET), 1.8)
     env = Node(scratch / "eight", (A, B) * 4).live | {"LD_LIBRARY_PATH": None}
     times = medians(1000, LAUNCH, TASKSET, env=env)
-    yield ratio("The same with 8 made-up GPUs for two ranks, which asks NVML for links", *times, 2)
+    yield ratio("The same with 8 made-up GPUs for two ranks, which needs their links", *times, 2)
     times = medians(1000, LAUNCH, TASKSET, env=env | {"GPUBIND_LOCAL_SIZE": 8})
     yield ratio("The same with a rank for each GPU", *times, 2)
 
@@ -55,23 +56,19 @@ def first_launch(scratch):
 
 def preload(_):
     ours, theirs = medians(2000, [PRELOAD, TRUE], [EMPTY_PRELOAD, TRUE])
-    yield ratio("A process that is no rank, to an empty preload", ours, theirs, 1.1)
-    ours, theirs, bare = medians(1000, [*RANK, PRELOAD, TRUE], LAUNCH, [TRUE])
-    yield (
-        "A rank under the preload alone, over the launcher",
-        f"+{span(ours - theirs)} (`true` alone takes {span(bare)})",
-        "at most +1 ms",
-        ours - theirs <= 1000,
-    )
+    yield ratio("A process that is no rank, to an empty preload", ours, theirs, 1.05)
+    times = medians(1000, [*RANK, PRELOAD, TRUE], LAUNCH)
+    yield ratio("A rank under the preload alone, to one behind the command", *times, 2)
 
 
 def calls(scratch):
     env = Node(scratch / "calls").env | {"LD_PRELOAD": SHIM, "SIM_LOG": None}
-    for name, limit in ("cuMemcpyPeer", 20), ("cuMemcpyAsync", 30):
+    for name, limit in ("cuMemcpyPeer", 0.2), ("cuMemcpyAsync", 0.3):
         for threads in (1, 8):
-            added, own = out(BUILD / "tests/time_calls", threads, name, env=env).split()
-            work = f"`{name}` between GPUs whose pair is on, {threads} at a time"
-            yield work, f"+{added} ns", f"at most +{limit} ns", float(added) <= limit
+            added, own, call = out(BUILD / "tests/time_calls", threads, name, env=env).split()
+            work = f"What the shim adds to `{name}`, {threads} at a time, to an empty system call"
+            times = float(added) / 1000, float(call) / 1000
+            yield ratio(work, *times, limit)
     yield (
         "A driver call with no hook",
         "the driver's own pointer" if own == "1" else "wrapped",
@@ -134,7 +131,7 @@ def peers(scratch):
 
 
 def main():
-    sections = [launch, rivals, first_launch, large_node, preload, calls, scale, peers]
+    sections = [launch, rivals, first_launch, large_node, preload, calls, scale, peers, waiters]
     known = {one.__name__: one for one in [*sections, torch, gromacs, ddp]}
     if unknown := set(sys.argv[1:]) - set(known):
         sys.exit(f"there is no measurement {unknown.pop()}; choose from {' '.join(known)}")

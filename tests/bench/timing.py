@@ -28,6 +28,8 @@ def medians(rounds, *commands, **options):
 
 
 def span(microseconds):
+    if microseconds < 1:
+        return f"{microseconds * 1000:.0f} ns"
     return f"{microseconds:.0f} µs" if microseconds < 1000 else f"{microseconds / 1000:.4g} ms"
 
 

@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import os
+from pathlib import Path
 
 from .paths import GPUBIND
 from .runs import out, started
@@ -30,6 +32,27 @@ def waiting(*command, **options):
     with started(*command, "--wait", *HOLD, **options) as job:
         assert "waiting" in job.stderr.readline()
         yield job
+
+
+def helpers():
+    """The ids of the lease helpers that the jobs in this network namespace have started."""
+    found = []
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError):
+            ours = os.readlink(f"/proc/{name}/ns/net") == os.readlink("/proc/self/ns/net")
+            if ours and Path(f"/proc/{name}/cmdline").read_text() == "gpubind-lease\0":
+                found.append(int(name))
+    return found
+
+
+def helper_of(marker):
+    """The helpers of the jobs that were given `MARK=marker` in their variables."""
+
+    def is_marked(pid):
+        with contextlib.suppress(OSError):
+            return f"MARK={marker}\0" in Path(f"/proc/{pid}/environ").read_text()
+
+    return [pid for pid in helpers() if is_marked(pid)]
 
 
 def listed(node):

@@ -1,13 +1,15 @@
 """The C library and `import gpubind`, as they are installed."""
 
 import json
+import signal
 import sys
 
 import pytest
 from harness.installed import install
+from harness.leases import FREE, holding, listed, waiting
 from harness.node import Node
 from harness.paths import GPUBIND, SHIM, program, tool
-from harness.runs import BOTH, A, B, out, plan, rank, run, worker
+from harness.runs import BOTH, A, B, out, plan, rank, run, started, wait_until, worker
 
 C_PROGRAM = r"""
 #include <gpubind.h>
@@ -76,7 +78,7 @@ def test_a_c_program_binds_itself_and_its_children(c_program, node):
         ("view=sideways", "sideways"),
         ("topology=/no/such/file", "/no/such/file"),
         ("dry-run", "command alone"),
-        ("wait", "wait"),
+        ("unbind", "command alone"),
         ("--help", "unknown option"),
         ("", "unknown option"),
     ],
@@ -213,6 +215,96 @@ for notebook in both:
 def test_with_no_gpu_bind_keeps_the_cpus(python, tmp_path):
     env = Node(tmp_path / "bare", near=()).env
     assert python("own = gpubind.bind()\nprint(own.device, cpus())", env) == f"None {[A, B]}"
+
+
+LEASES = f"""
+import json, subprocess
+def leased():
+    text = subprocess.run(["{GPUBIND}", "status", "--json"], capture_output=True).stdout
+    return [[gpu["index"] for gpu in job["gpus"]] for job in json.loads(text)["leases"]]
+def fails(**options):
+    try:
+        gpubind.bind(**options)
+    except gpubind.Error:
+        return True
+"""
+
+
+def test_a_bind_replaces_the_lease_before_it_or_changes_nothing(python, node):
+    script = """
+start = cpus(), dict(os.environ)
+assert fails(gpus="free", cpus="77") and leased() == []
+gpubind.bind(gpus="free")
+bound = cpus(), dict(os.environ)
+for wrong in {"gpus": "free:3"}, {"gpus": "free:2", "cpus": "77"}, {"gpus": 9}:
+    assert fails(**wrong) and leased() == [[0]] and bound == (cpus(), dict(os.environ))
+gpubind.bind(gpus="free:2")
+assert leased() == [[0, 1]]
+gpubind.bind(gpus=1)
+assert leased() == [] and os.environ["CUDA_VISIBLE_DEVICES"] == "1"
+gpubind.bind(gpus="free")
+if os.fork() == 0:
+    os.read(waits[0], 1)
+    os._exit(0)
+gpubind.unbind()
+print(leased(), start == (cpus(), dict(os.environ)))
+os.write(waits[1], b"x")
+"""
+    assert python(LEASES + "waits = os.pipe()" + script, {"PYTHONWARNINGS": "ignore"}) == "[] True"
+
+
+def test_the_same_bind_again_does_nothing_even_once_cuda_has_started(python):
+    script = """
+import ctypes
+first = gpubind.bind(gpus="free", smt=1)
+ctypes.CDLL("libcuda.so.1").cuInit(0)
+print(gpubind.bind(smt=1, gpus="free") == first, leased(), fails(gpus=1))
+"""
+    assert python(LEASES + script) == "True [[0]] True"
+
+
+def test_bind_waits_through_other_signals_and_ctrl_c_ends_that(prefix, node):
+    script = """
+import gpubind, signal
+signal.signal(signal.SIGUSR1, lambda *_: print("handled", flush=True))
+for attempt in range(2):
+    try:
+        print(gpubind.bind(gpus="free", wait=True).gpus[0].index, flush=True)
+    except KeyboardInterrupt:
+        print("interrupted", flush=True)
+        input()
+"""
+    one = node.env | {"CUDA_VISIBLE_DEVICES": 0, "PYTHONPATH": prefix / "lib/python"}
+
+    def queue():
+        return [job["pid"] for job in listed(node)[1]]
+
+    with holding(*FREE, "--wait", env=one) as holder, started(sys.executable, "-c", script, env=one) as job:
+        wait_until(lambda: queue() == [job.pid])
+        with waiting(*FREE, env=one) as later:
+            job.send_signal(signal.SIGUSR1)
+            assert job.stdout.readline() == "handled\n"
+            wait_until(lambda: queue() == [job.pid, later.pid])
+        job.send_signal(signal.SIGINT)
+        assert job.stdout.readline() == "interrupted\n"
+        wait_until(lambda: queue() == [])
+        print(file=job.stdin, flush=True)
+        holder.stdin.close()
+        assert job.communicate() == ("0\n", "")
+
+
+def test_unbind_gives_a_ranks_helper_the_whole_job(python):
+    script = """
+if os.fork() == 0:
+    gpubind.unbind()
+    print(cpus(), os.environ.get("OMP_NUM_THREADS"), flush=True)
+    os.system("nproc")
+    os._exit(0)
+os.wait()
+print(cpus())
+"""
+    lines = python(script, worker(1, 2), (GPUBIND, "--", sys.executable)).splitlines()
+    assert lines == [f"{[A, B]} None", "2", f"{[A]}"]
 
 
 @pytest.mark.slow

@@ -6,6 +6,7 @@ import os
 import resource
 
 import pytest
+from harness.node import Node
 from harness.paths import GPUBIND, need_root
 from harness.runs import A, B, plan, rank, run, started
 
@@ -22,7 +23,7 @@ def was_used(node, *prefix):
 
 
 def cache_of(node):
-    (path,) = node.root.glob("gpubind-*")
+    (path,) = node.root.glob("gpubind-*.hardware*")
     return path
 
 
@@ -133,3 +134,33 @@ def test_a_gpus_corrected_locality_shows_at_once(node):
     for pci, cpu in zip(node.gpus, (A, B)):
         node.write(f"sys/bus/pci/devices/{pci}/local_cpulist", f"{cpu}\n")
     assert plan(env=node.live)["ranks"][0]["cpus"] == [A]
+
+
+def links_job(node, size=2, **variables):
+    """The visible lists of ranks that start at once, and how often NVML was started."""
+    starts = node.write("starts")
+    env = node.live | {"SIM_NVML_STARTS": starts, "SIM_NVLINKS": f"{node.gpus[0]}={node.gpus[2]}"}
+    show = [GPUBIND, "--", "printenv", "CUDA_VISIBLE_DEVICES"]
+    with contextlib.ExitStack() as stack:
+        ranks = [
+            stack.enter_context(started(*show, env=env | rank(r, size) | variables))
+            for r in range(size)
+        ]
+        return [one.communicate()[0].strip() for one in ranks], starts.read_text().count("start")
+
+
+def test_nvml_starts_once_on_a_node(tmp_path):
+    node = Node(tmp_path, (A, A, A, A))
+    assert [links_job(node), links_job(node)] == [(["0,2", "1,3"], 1), (["0,2", "1,3"], 0)]
+
+
+def test_if_nvml_fails_for_one_rank_it_has_failed_for_all_and_is_tried_again_later(tmp_path):
+    node = Node(tmp_path, (A, A, A, A))
+    crash = {"SIM_FAULT": "nvmlInit_v2=crash"}
+    assert links_job(node, **crash) == (["0,1", "2,3"], 1)
+    assert links_job(node) == (["0,1", "2,3"], 0)
+    (path,) = node.root.glob("*.links")
+    os.utime(path, (0, 0))
+    assert links_job(node) == (["0,2", "1,3"], 1)
+    # With nowhere to share the answer, a rank stops and does not guess.
+    assert links_job(node, **crash, GPUBIND_CACHE="off") == (["", ""], 2)

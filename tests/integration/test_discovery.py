@@ -131,6 +131,7 @@ def test_ranks_get_the_gpus_that_nvlink_joins(tmp_path):
     show = [GPUBIND, "--", "printenv", "CUDA_VISIBLE_DEVICES"]
     assert out(*show, env=node.live | bridges | rank(1, 2)) == "1,3"
     switch = {"SIM_NVLINKS": ",".join(f"{gpu}=0000:f0:00.0" for gpu in node.gpus)}
+    switch["GPUBIND_CACHE"] = "off"
     assert gpu_groups(node, "--ranks", 2, **switch) == [[0, 1], [2, 3]]
     assert "Links: NVSwitch, 25 GB/s: GPUs 0-3" in out(GPUBIND, "plan", env=node.live | switch)
 
@@ -174,7 +175,7 @@ def test_gpus_that_sysfs_does_not_show_get_a_rank_each(node, sandbox):
         ({"cpu.max": "50000 100000"}, "1"),
         ({"a/b/cpu.max": "800000 100000"}, "2"),
         ({"cpu/cpu.cfs_quota_us": "100000", "cpu/cpu.cfs_period_us": "100000"}, "1"),
-        ({"cpu/a/b/cpu.cfs_quota_us": "-1", "cpu/a/b/cpu.cfs_period_us": "100000"}, "2"),
+        ({"cpu/a/b/cpu.cfs_quota_us": "-1", "cpu/a/b/cpu.cfs_period_us": "100000"}, ""),
     ],
 )
 def test_threads_fit_a_cpu_quota(node, files, threads):
@@ -182,4 +183,5 @@ def test_threads_fit_a_cpu_quota(node, files, threads):
     node.write("proc/self/cgroup", "3:cpuset:/\n2:cpu,cpuacct:/a/b\n" * version_1 + "0::/a/b\n")
     for name, text in files.items():
         node.write(f"sys/fs/cgroup/{name}", text + "\n")
-    assert out(GPUBIND, "--", "printenv", "OMP_NUM_THREADS", env=node.live | rank(0, 1)) == threads
+    show = ["sh", "-c", "echo $OMP_NUM_THREADS"]
+    assert out(GPUBIND, "--", *show, env=node.live | rank(0, 1)) == threads

@@ -69,7 +69,7 @@ def test_a_finding_from_the_environment(node, env, expected):
 
 @pytest.mark.parametrize(
     ("fault", "words"),
-    [("corrupt", "wrong bytes"), ("corrupt-downward", "wrong bytes"), ("hang", "hangs")],
+    [("corrupt", "wrong bytes"), ("corrupt-downward", "wrong bytes"), ("hang", "not finish")],
 )
 def test_direct_copies_that_go_wrong_are_laid_to_the_iommu_and_acs(node, fault, words):
     detail = trouble(node, {"SIM_DIRECT": fault, "GPUBIND_TIMEOUT": 2})["peers fail"]

@@ -1,7 +1,8 @@
-"""The planner is a library of values."""
+"""The planner is a library of values, and the folders stand on each other in one order."""
 
 import re
 
+import pytest
 from harness.paths import BUILD, SOURCE, program
 from harness.runs import out, run
 
@@ -33,3 +34,20 @@ def test_the_planner_links_alone_and_can_reach_nothing_outside(tmp_path):
         "typeinfo",
     }
     assert not [name for name in imports if re.search(r"stream|filesystem|thread|chrono", name)]
+
+
+# Each folder may include only itself and those before it.
+FOLDERS = {
+    "launcher": "common planner os options machine job lease launch inspect output cli api plugins selftest",
+    "shim": "common process interpose ask follow gpu cuda hip render startup",
+}
+
+
+@pytest.mark.parametrize("part", FOLDERS)
+def test_no_folder_includes_one_above_it(part):
+    order = FOLDERS[part].split()
+    files = [path for path in (SOURCE / part).glob("*/*.?pp") if path.parent.name != "pch"]
+    assert len(files) > 50
+    for path in files:
+        included = re.findall(r'^#include "([^"]*)/', path.read_text(), re.MULTILINE)
+        assert set(included) <= set(order[: order.index(path.parent.name) + 1]), path

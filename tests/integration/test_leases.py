@@ -5,7 +5,6 @@ import json
 import os
 import shutil
 import signal
-import socket
 import sys
 
 import pytest
@@ -55,7 +54,7 @@ def test_a_number_takes_the_best_connected_gpus(four):
     env = four.env | {"SIM_NVLINKS": f"{four.gpus[1]}={four.gpus[3]}"}
     assert out(*free(2), *SHOW, env=env) == "1,3"
     with holding(*FREE, env=four.env):
-        assert out(*free(2), *SHOW, env=four.env) == "2,3"
+        assert out(*free(2), "--cache", "off", *SHOW, env=four.env) == "2,3"
 
 
 @pytest.mark.parametrize(
@@ -221,37 +220,6 @@ def test_sharers_join_each_other_on_the_gpu_but_nobody_else(node, one):
         assert "add --wait" in refusal(*share, *SHOW, env=one)
 
 
-@contextlib.contextmanager
-def as_first_release(name):
-    with socket.socket(socket.AF_UNIX) as handle:
-        handle.bind(f"\0gpubind/{name}")
-        yield
-
-
-def test_the_leases_and_the_queue_of_the_first_release_are_respected(node):
-    with as_first_release(f"lease/{node.gpus[0]}-0/"):
-        assert out(*FREE, "--jobs-per-gpu", 2, *SHOW, env=node.env) == "1"
-        assert [(job["user"], job["gpus"][0]["index"]) for job in listed(node)[0]] == [(None, 0)]
-    with (
-        started("cat") as waiter,
-        as_first_release(f"queue/{node.gpus[0]}-0/{1:016x}{waiter.pid:08x}"),
-    ):
-        assert out(*FREE, *SHOW, env=node.env) == "1"
-        waiter.send_signal(signal.SIGSTOP)
-        wait_until(lambda: listed(node)[1][0]["state"] == "stopped")
-        assert out(*FREE, *SHOW, env=node.env) == "0"
-
-
-@pytest.mark.parametrize("jobs", [1, 2])
-def test_the_first_release_cannot_take_a_leased_gpu(node, jobs):
-    with (
-        holding(*FREE, "--jobs-per-gpu", jobs, env=node.env),
-        pytest.raises(OSError, match="in use"),
-        as_first_release(f"lease/{node.gpus[0]}-0/"),
-    ):
-        pass
-
-
 def test_status_lists_the_leases_and_the_queue(node):
     with holding(*FREE, env=node.env) as holder, waiting(*free(2), env=node.env) as waiter:
         wait_until(lambda: listed(node)[0][0]["name"] == "cat")
@@ -264,7 +232,11 @@ def test_status_lists_the_leases_and_the_queue(node):
             ("waiting", os.getuid(), waiter.pid, 2, [0, 1]),
         ]
         assert node.topology.stat().st_mtime - 2 <= lease["since"] <= place["since"]
-        rows = [line.split() for line in out(GPUBIND, "status", env=node.env).splitlines()[-2:]]
+        assert (lease["command"], place["command"]) == (None, HOLD[1:])
+        text = out(GPUBIND, "status", env=node.env)
+        assert f"{waiter.pid} will run: sh -c 'echo" in text
+        assert text.endswith("Idle GPUs: 1 (81920 MiB free)")
+        rows = [line.split() for line in text[text.index("LEASE") :].splitlines()[1:]]
         assert rows[0][:5] == ["running", lease["user"], f"{holder.pid}", "cat", "0"]
         assert rows[1][:7] == [
             "waiting",

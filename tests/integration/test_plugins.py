@@ -8,8 +8,10 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from harness.compiling import compile_c
 from harness.flux import find_flux
 from harness.installed import install
+from harness.jobs import IN_ALLOCATION
 from harness.node import Node
 from harness.paths import GPUBIND, PROBE, program
 from harness.runs import A, B, need_private_network, out, placements, run, started, wait_until
@@ -172,6 +174,41 @@ def test_a_broken_gpubind_fails_no_slurm_job_and_drains_no_node(env, site, fault
         result = run(*STEP, "--gpubind=view=own", PROBE, env=env)
     assert is_unbound(result.stdout) and result.stderr.count("runs unbound") == 1
     assert "drain" not in out("sinfo", "-ho", "%t", env=env)
+
+
+def test_a_safe_site_binds_cores_alone_unless_the_user_asks_for_more(env, site):
+    plug_in(site, "mode=safe")
+    step = ["srun", "-N1", "-n2", "--gres=gpu:4"]
+    assert placements(out(*step, PROBE, env=env)) == [("0,1,2,3", "0,1")] * 2
+    assert placements(out(*IN_ALLOCATION, "srun", "-O", "-n4", PROBE, env=env)) == [("0,1,2,3", cpu) for cpu in "1100"]
+    assert placements(out(*step, "--gpubind=on", PROBE, env=env)) == BOUND
+    assert placements(out(*step, GPUBIND, "--", PROBE, env=env)) == BOUND
+    assert placements(out(*step, "sh", "-c", f"{GPUBIND} -- {PROBE}", env=env)) == BOUND
+    assert placements(out(GPUBIND, "--", *step, PROBE, env=env)) == BOUND
+
+
+@pytest.mark.parametrize(("binding", "cpus"), [("cores", "01"), ("sockets", "01"), ("none", ["0,1"] * 2)])
+def test_a_safe_site_keeps_every_binding_of_the_users(env, site, binding, cpus):
+    plug_in(site, "mode=safe")
+    step = ["srun", "-N1", "-n2", "--gres=gpu:4", f"--cpu-bind={binding}"]
+    assert [cpu for _, cpu in placements(out(*step, PROBE, env=env))] == list(cpus)
+
+
+@pytest.mark.parametrize(
+    ("limit", "bound"), [("partitions=gpu,ALL", True), ("partitions=gpu", False), ("accounts=lab", False)]
+)
+def test_a_site_can_limit_the_plugin_to_partitions_and_accounts(env, site, limit, bound):
+    plug_in(site, limit)
+    assert is_unbound(out(*STEP, PROBE, env=env)) != bound
+    assert placements(out(*STEP, "--gpubind=on", PROBE, env=env)) == BOUND
+
+
+def test_the_jobs_preload_stays_out_of_the_plugins_helper(env, site):
+    source = """#define _GNU_SOURCE\n#include <errno.h>\n#include <stdio.h>
+    __attribute__((constructor)) void tell() { dprintf(1, "in %s\\n", program_invocation_short_name); }"""
+    preload = f"--export=ALL,LD_PRELOAD={compile_c(site / 'noisy.so', source)}"
+    lines = out(*STEP, preload, "printenv", "GPUBIND_PLACED_CPUS", env=env).splitlines()
+    assert sorted(lines) == ["0", "1", "in printenv", "in printenv"]
 
 
 def test_a_wrong_site_default_fails_no_slurm_job(env, site):

@@ -8,7 +8,7 @@ import pytest
 from harness.compiling import compile_c
 from harness.node import Node
 from harness.paths import CLIENT, GPUBIND, PHYSICS, RUNTIME_USER, SCRIPTS, SIMULATED, program, tool
-from harness.runs import A, B, need_private_network, out, rank, run, worker
+from harness.runs import numbers, A, B, need_private_network, out, rank, run, worker
 
 every_road = pytest.mark.parametrize("road", ["dlsym", "lookup", "linked"])
 
@@ -60,7 +60,7 @@ def test_a_rank_on_another_ranks_gpu_gets_one_warning_with_the_cure(four):
     result = second_worker(four, steps)
     (warning,) = result.stderr.splitlines()
     assert four.gpus[0] in warning and "--view own" in warning
-    assert result.stdout.split()[-1] == f"{B}"
+    assert numbers(result.stdout.split()[-1]) == {A, B}
     assert "error" in second_worker(four, steps, "--strict", status=125).stderr
     cured = second_worker(four, "init retain:0 where", "--view", "own")
     assert (cured.stdout.split()[-1], cured.stderr) == (four.gpus[1], "")

@@ -1,6 +1,7 @@
 unit_sources = files(
   '../../shim/follow/origin.cpp',
   'allowance.cpp',
+  'classify.cpp',
   'cores.cpp',
   'gpus.cpp',
   'origins.cpp',

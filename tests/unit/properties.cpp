@@ -236,7 +236,7 @@ TEST_CASE("the job's threads fit its quota") {
     int total = 0;
     for (const std::string& threads : variable_of(plan, "OMP_NUM_THREADS"))
       total += parse_number(threads).value_or(0);
-    REQUIRE(total >= s.job.size);
+    REQUIRE((s.job.size == 1 && s.job.cpu_quota == 0 ? total == 0 : total >= s.job.size));
     REQUIRE((s.job.cpu_quota == 0 || total <= std::max(s.job.cpu_quota, s.job.size)));
   });
 }

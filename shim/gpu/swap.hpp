@@ -1,0 +1,18 @@
+// Tells ranks that have swapped GPUs from ranks that pile onto one.
+//
+// A rank cannot see that by itself: to rank 1, a reversed order and a program that always opens
+// device 0 look the same. So a rank that opens another GPU than its own says so, by holding the
+// name `gpubind/visitor/UID/THAT-GPU` in the abstract socket namespace for as long as it lives.
+#pragma once
+
+#include "common/record.hpp"
+
+namespace gpubind {
+
+// Says that this rank uses the GPU at `pci`, which is not its own.
+void announce_visit(std::string_view pci);
+
+// Whether another rank has come to this one's GPU. `waits`: it gives that rank a moment.
+bool has_visitor(const Record& record, bool waits = false);
+
+} // namespace gpubind
