@@ -28,8 +28,9 @@ void write_fields(Writer& out, ForEachField for_each_field) {
   });
 }
 
+// One copy for each type keeps the shim small.
 template <class T>
-std::optional<T> parse_field(std::string_view text) {
+__attribute__((noinline)) std::optional<T> parse_field(std::string_view text) {
   if constexpr (Mode<T>)
     return parse_mode<T>(text);
   else if constexpr (std::same_as<T, bool>)
@@ -47,7 +48,8 @@ template <class ForEachField>
 bool parse_fields(std::string_view text, ForEachField for_each_field) {
   bool valid = take_field(text, ';') == record_version && !text.empty();
   while (valid && !text.empty()) {
-    const bool is_last = text.starts_with(last_key) && text.find('=') == last_key.size();
+    std::string_view rest = text;
+    const bool is_last = take_field(rest, '=') == last_key;
     std::string_view value = take_field(text, is_last ? '\0' : ';');
     const std::string_view key = take_field(value, '=');
     for_each_field([&]<class T>(std::string_view name, T& field) {

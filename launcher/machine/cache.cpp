@@ -9,6 +9,7 @@
 #include <cerrno>
 #include <cstdio>
 #include <cstdlib>
+#include <dirent.h>
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/resource.h>
@@ -27,8 +28,10 @@ std::optional<uint64_t> hardware_key(const std::string& root) {
   uint64_t key = fingerprint(root, boot);
   key = fingerprint(read_attribute("/sys/devices/system/cpu/online"), key);
   key = fingerprint(read_attribute("/sys/devices/system/node/has_memory"), key);
-  for (const std::string& device : list_directory(pci_directory(root)))
-    key = fingerprint(device, key);
+  // A large node has hundreds. Their sum needs no order, and so no list.
+  const std::unique_ptr<DIR, int (*)(DIR*)> devices(opendir(pci_directory(root).c_str()), closedir);
+  while (const dirent* device = devices ? readdir(devices.get()) : nullptr)
+    key += fingerprint(device->d_name);
   return key;
 }
 
@@ -36,8 +39,12 @@ std::optional<uint64_t> hardware_key(const std::string& root) {
 
 Cache::Cache(const MachineSource& source, std::string_view kind)
     : root_(source.root),
-      path_(cat(source.cache_directory, "/gpubind-", geteuid(), "-", host_name(), ".", kind)),
-      key_(source.cache_directory.empty() ? std::nullopt : hardware_key(root_)) {}
+      path_(cat(source.cache_directory, "/gpubind-", geteuid(), "-", host_name(), ".", kind)) {
+  if (source.cache_directory.empty())
+    return;
+  static const std::optional<uint64_t> key = hardware_key(root_); // once for all the files
+  key_ = key;
+}
 
 std::string Cache::header(std::string_view body) const {
   return cat(format, " ", key_.value_or(0), " ", fingerprint(body));

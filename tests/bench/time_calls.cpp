@@ -6,9 +6,11 @@
 #include "driver_calls.hpp"
 
 #include <algorithm>
+#include <chrono>
 #include <cstdio>
 #include <ctime>
 #include <thread>
+#include <unistd.h>
 #include <vector>
 
 using namespace gpubind::cuda;
@@ -84,8 +86,14 @@ int main(int argc, char** argv) try {
   for (std::thread& thread : threads)
     thread.join();
   std::ranges::sort(added);
-  std::printf("%.1f %d\n", added[added.size() / 2],
-              driver.find("cuLaunchKernel") == past_the_shim("cuLaunchKernel") ? 1 : 0);
+  constexpr int system_calls = 1'000'000;
+  const auto start = std::chrono::steady_clock::now();
+  for (int i = 0; i < system_calls; ++i)
+    getppid();
+  const std::chrono::duration<double, std::nano> taken = std::chrono::steady_clock::now() - start;
+  std::printf("%.1f %d %.1f\n", added[added.size() / 2],
+              driver.find("cuLaunchKernel") == past_the_shim("cuLaunchKernel") ? 1 : 0,
+              taken.count() / system_calls);
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;

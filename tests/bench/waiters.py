@@ -1,14 +1,13 @@
 """What a long queue for `--gpus free` costs."""
 
 import contextlib
-import os
 import subprocess
 import time
 from pathlib import Path
 
 from harness.leases import helpers
 from harness.node import Node
-from harness.runs import A, B, started
+from harness.runs import A, B, started, wait_until
 from timing import GPUBIND, TRUE, ratio
 
 
@@ -23,19 +22,18 @@ def own_megabytes(pids):
 
 def drain(node, count, while_waiting=lambda pids: None):
     """The microseconds from the end of the holder to the end of the last of `count` waiters."""
-    reader, writer = os.pipe()
+    said = node.write("said")
     free = [GPUBIND, "--wait", "--gpus"]
-    quiet = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": writer}
-    with contextlib.ExitStack() as stack, open(reader) as said:
+    with open(said, "a") as log, contextlib.ExitStack() as stack:
+        quiet = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": log}
         holder = stack.enter_context(started(*free, "free:4", "--", "sh", "-c", "echo; cat", env=node.live))
         holder.stdout.readline()
         jobs = [stack.enter_context(started(*free, "free", "--", TRUE, env=node.live, **quiet)) for _ in range(count)]
-        assert all("waiting" in said.readline() for _ in jobs)
+        wait_until(lambda: said.read_text().count("waiting") == count, 300)
         result = while_waiting([job.pid for job in jobs] + helpers())
         start = time.monotonic()
         holder.stdin.close()
         assert all(job.wait() == 0 for job in jobs)
-        os.close(writer)
         return 1e6 * (time.monotonic() - start), result
 
 
