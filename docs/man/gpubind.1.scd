@@ -55,6 +55,9 @@ beats a variable, which beats the user's file, which beats the site's.
 *--wait*
 	Queue until *--gpus free* finds enough idle GPUs.
 
+*--wait-timeout* _SECONDS_
+	Queue, but exit with 125 after so long.
+
 *--jobs-per-gpu* _N_
 	Let *--gpus free* share a GPU among up to _N_ jobs that give the same _N_.
 
@@ -109,7 +112,7 @@ beats a variable, which beats the user's file, which beats the site's.
 
 *--omp-threads* _N_|none
 	Set *OMP_NUM_THREADS*, or leave it alone. By default it stays if set, and is otherwise
-	the number of the rank's cores.
+	the number of the rank's cores. A node's only rank gets it only under a CPU quota.
 
 *--omp-bind*
 	Set *OMP_PLACES=cores* and *OMP_PROC_BIND=close*, unless they are set.
@@ -143,12 +146,19 @@ beats a variable, which beats the user's file, which beats the site's.
 
 ## Describe the job and the machine
 
+*--mode* normal|safe|observe
+	How much to change. *safe* sets only cores and memory, and leaves each program its choice of
+	GPU and its threads. *observe* changes nothing.
+
+*--unbind*
+	Inside a rank: give the command all the CPUs and GPUs of the job.
+
 *--local-rank* _R_, *--local-size* _N_
 	Override what the job launcher says.
 
 *--programs* _NAME_=_FACT_
 	Teach gpubind a program: *counts-devices*, *sets-threads*, *starts-ranks*, *schedules*,
-	*daemon*, *shell* or *opens-device-0*. Join facts with *+*. It may be repeated.
+	*daemon*, *shell*, *hides-shim* or *opens-device-0*. Join facts with *+*. It may be repeated.
 
 *--topology* _FILE_|example
 	Use hwloc XML, or the built-in example, in place of this machine.
@@ -199,7 +209,7 @@ _/etc/gpubind/config.toml_
 _~/.config/gpubind/config.toml_
 	The user's defaults. *XDG_CONFIG_HOME* is honoured.
 
-_/tmp/gpubind-UID-HOST.hardware_
+_/tmp/gpubind-UID-HOST.\*_
 	The cache. It can be removed at any time.
 
 # EXIT STATUS
