@@ -14,9 +14,9 @@ from harness.node import Node, large_xml
 from harness.paths import BUILD, CLIENT, TOOLS
 from harness.runs import BASE, A, B, out, run
 from large_node import large_node
-from waiters import waiters
 from throughput import ddp, gromacs
 from timing import GPUBIND, LAUNCH, RANK, SHIM, TASKSET, TRUE, medians, ratio, timed
+from waiters import waiters
 
 PRELOAD = f"LD_PRELOAD={SHIM}"
 EMPTY_PRELOAD = f"LD_PRELOAD={BUILD}/tests/libempty.so"

@@ -16,7 +16,9 @@ def cpu_seconds(pids):
 
 
 def own_megabytes(pids):
-    lines = [line for pid in pids for line in Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()]
+    lines = [
+        line for pid in pids for line in Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
+    ]
     return sum(int(line.split()[1]) for line in lines if line.startswith("Private_")) / 1000
 
 
@@ -26,9 +28,14 @@ def drain(node, count, while_waiting=lambda pids: None):
     free = [GPUBIND, "--wait", "--gpus"]
     with open(said, "a") as log, contextlib.ExitStack() as stack:
         quiet = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": log}
-        holder = stack.enter_context(started(*free, "free:4", "--", "sh", "-c", "echo; cat", env=node.live))
+        holder = stack.enter_context(
+            started(*free, "free:4", "--", "sh", "-c", "echo; cat", env=node.live)
+        )
         holder.stdout.readline()
-        jobs = [stack.enter_context(started(*free, "free", "--", TRUE, env=node.live, **quiet)) for _ in range(count)]
+        jobs = [
+            stack.enter_context(started(*free, "free", "--", TRUE, env=node.live, **quiet))
+            for _ in range(count)
+        ]
         wait_until(lambda: said.read_text().count("waiting") == count, 300)
         result = while_waiting([job.pid for job in jobs] + helpers())
         start = time.monotonic()

@@ -10,14 +10,17 @@ from .node import Node
 from .paths import FIXTURES, INSTALLED, SCRIPTS, program
 from .runs import A, B, numbers, run
 
-RANK = "${JOB_RANK:-${LOCAL_RANK:-${OMPI_COMM_WORLD_LOCAL_RANK:-${MPI_LOCALRANKID:-$SLURM_LOCALID}}}}"
+RANK = (
+    "${JOB_RANK:-${LOCAL_RANK:-${OMPI_COMM_WORLD_LOCAL_RANK:-${MPI_LOCALRANKID:-$SLURM_LOCALID}}}}"
+)
 NEEDED = "PATH=$PATH LD_LIBRARY_PATH=$LD_LIBRARY_PATH SIM_GPUS=$SIM_GPUS"
 
 SCRIPT_TEXTS = {
     "shell": '#!/bin/sh\n"$@"\nexit $?',
     "perl": "#!/usr/bin/perl\nexec @ARGV;",
     "own-preload": '#!/bin/sh\nexport LD_PRELOAD=libm.so.6\nexec "$@"',
-    "own-list": "#!/bin/bash\nall=(${CUDA_VISIBLE_DEVICES//,/ })\n[ $all ] || all=($(seq 0 $((JOB_GPUS - 1))))\n"
+    "own-list": "#!/bin/bash\nall=(${CUDA_VISIBLE_DEVICES//,/ })\n"
+    "[ $all ] || all=($(seq 0 $((JOB_GPUS - 1))))\n"
     f'export CUDA_VISIBLE_DEVICES=${{all[-1 - {RANK} % ${{#all[@]}}]}}\nexec "$@"',
     "env-i": f'#!/bin/sh\nexec env -i {NEEDED} JOB_GPUS=$JOB_GPUS JOB_RANK={RANK} "$@"',
     "launcher": f"#!/bin/sh\nexport JOB_RANK={RANK}\nunset PMI_FD PMI_PORT\n"
@@ -49,7 +52,9 @@ class Job:
     def from_seed(cls, seed):
         chance = random.Random(seed)
         (launcher,) = chance.choices(list(LAUNCHERS), LAUNCHERS.values())
-        near = (B, B, A, A) if launcher == "srun" else chance.choice([(B, A), (B, B, A, A), (A, B, A)])
+        near = (
+            (B, B, A, A) if launcher == "srun" else chance.choice([(B, A), (B, B, A, A), (A, B, A)])
+        )
         return cls(
             launcher,
             chance.sample(WRAPPERS, chance.randint(0, 2)),
@@ -80,7 +85,12 @@ class Runner:
         if name == "torchrun":
             torchrun, env = schedulers.two_ranks(name)
             return [torchrun[0], "--standalone", f"--nproc-per-node={size}", "--no-python"], env
-        return [find_mpirun(name), *(["--oversubscribe"] if name != "hydra" else []), "-n", size], {}
+        return [
+            find_mpirun(name),
+            *(["--oversubscribe"] if name != "hydra" else []),
+            "-n",
+            size,
+        ], {}
 
     def wrapper(self, name):
         if name == "bubblewrap":
@@ -94,11 +104,20 @@ class Runner:
         job, folder = self.job, self.node.root / "results"
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
-        picker = [sys.executable, "-S", SCRIPTS / "picker.py"] if job.python else [FIXTURES / "picker"]
+        picker = (
+            [sys.executable, "-S", SCRIPTS / "picker.py"] if job.python else [FIXTURES / "picker"]
+        )
         command = [word for name in job.wrappers for word in self.wrapper(name)]
         command += [*picker, folder, job.choice, job.care, job.size]
-        line = [*self.start, *command] if options is None else in_way(job.way, self.start, command, options)
+        line = (
+            [*self.start, *command]
+            if options is None
+            else in_way(job.way, self.start, command, options)
+        )
         said = run(*line, env=self.env).stderr
         found = [(folder / f"{rank}").read_text().lower().split() for rank in range(job.size)]
-        outcomes = [Outcome(w[1], frozenset(numbers(w[2]))) if w[0] == "ok" else Outcome(None) for w in found]
+        outcomes = [
+            Outcome(w[1], frozenset(numbers(w[2]))) if w[0] == "ok" else Outcome(None)
+            for w in found
+        ]
         return outcomes, said

@@ -279,7 +279,10 @@ for attempt in range(2):
     def queue():
         return [job["pid"] for job in listed(node)[1]]
 
-    with holding(*FREE, "--wait", env=one) as holder, started(sys.executable, "-c", script, env=one) as job:
+    with (
+        holding(*FREE, "--wait", env=one) as holder,
+        started(sys.executable, "-c", script, env=one) as job,
+    ):
         wait_until(lambda: queue() == [job.pid])
         with waiting(*FREE, env=one) as later:
             job.send_signal(signal.SIGUSR1)

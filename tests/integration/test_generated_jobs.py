@@ -55,7 +55,9 @@ def judge_safe(runner, before):
     after, _ = runner.run({"mode": "safe"})
     assert gpus(after) == gpus(before)
     if all(gpus(before)):
-        assert set().union(*(one.cpus for one in after)) >= set().union(*(one.cpus for one in before))
+        assert set().union(*(one.cpus for one in after)) >= set().union(
+            *(one.cpus for one in before)
+        )
     return judge_cores(runner, before, after)
 
 
@@ -63,7 +65,9 @@ def judge_normal(runner, before):
     job = runner.job
     after, said = runner.run({})
     if any(old.gpu and not new.gpu for old, new in zip(before, after)):
-        assert not job.python and (job.care != "trusts" or job.hides_shim or "launcher" in job.wrappers)
+        assert not job.python and (
+            job.care != "trusts" or job.hides_shim or "launcher" in job.wrappers
+        )
         cured, _ = runner.run({"view": "all"})
         assert all(new.gpu for old, new in zip(before, cured) if old.gpu)
         return "exception: a native program numbers the GPUs itself; --view all cures it"

@@ -1,6 +1,7 @@
 """A guess may only give: no word of a command or a script waives a request, a lease or an error."""
 
 import os
+import shlex
 import shutil
 import sys
 
@@ -28,7 +29,9 @@ def first_is_leased(node):
 @pytest.mark.parametrize("text", ["# srun it", "echo mpirun -n 2", "srun() { :; }; srun x"])
 @pytest.mark.parametrize("front", [[], ["sh"], ["nice"]])
 def test_a_script_that_names_a_launcher_is_refused_a_gpu_that_is_not_there(node, text, front):
-    assert "no GPU '7'" in refusal(GPUBIND, "--gpus", 7, "--", *front, script(node, text), env=node.env)
+    assert "no GPU '7'" in refusal(
+        GPUBIND, "--gpus", 7, "--", *front, script(node, text), env=node.env
+    )
 
 
 @pytest.mark.usefixtures("first_is_leased")
@@ -49,7 +52,11 @@ def test_an_argument_that_names_a_launcher_puts_off_no_lease(node, line):
 
 @pytest.mark.usefixtures("first_is_leased")
 @pytest.mark.parametrize(
-    "change", ["hostname box", *(f"export {name}=8" for name in ("SLURM_JOB_ID", "PBS_JOBID", "FLUX_JOB_ID"))]
+    "change",
+    [
+        "hostname box",
+        *(f"export {name}=8" for name in ("SLURM_JOB_ID", "PBS_JOBID", "FLUX_JOB_ID")),
+    ],
 )
 def test_a_job_that_renames_its_host_or_itself_keeps_its_lease(node, change):
     need_root()
@@ -77,7 +84,9 @@ def test_a_native_program_that_reads_a_python_file_keeps_its_own_gpu(front):
 def test_a_script_may_come_from_a_named_pipe(node, front):
     os.mkfifo(pipe := node.root / "pipe")
     with started("sh", "-c", f"echo 'echo ran' >{pipe}"):
-        assert out(GPUBIND, "--", *front, "bash", pipe, env=node.env | rank(0, 2), timeout=30) == "ran"
+        assert (
+            out(GPUBIND, "--", *front, "bash", pipe, env=node.env | rank(0, 2), timeout=30) == "ran"
+        )
 
 
 def test_it_runs_with_no_proc(node):
@@ -107,6 +116,6 @@ def test_a_command_that_cannot_run_here_is_not_put_in_a_programs_place(node, tmp
 
 
 def test_options_reach_the_ranks_behind_wrappers_that_only_run_their_line(node):
-    front = "timeout -k 5 60 nice -n 1 env -u A B=1 stdbuf -oL setsid -w".split()
+    front = shlex.split("timeout -k 5 60 nice -n 1 env -u A B=1 stdbuf -oL setsid -w")
     job = [*FREE, "--wait", "--", *front, find_mpirun("hydra"), "-n", 2, PROBE]
     assert placements(out(*job, env=node.env)) == CROSSED

@@ -6,7 +6,7 @@ import shutil
 import pytest
 from harness.installed import check_the_main_job, install
 from harness.paths import GPUBIND, PROBE, SOURCE, program
-from harness.runs import A, out, placements, rank, refusal
+from harness.runs import A, out, placements, rank
 
 
 @pytest.fixture(scope="module")

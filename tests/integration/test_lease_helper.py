@@ -44,7 +44,9 @@ def test_the_helper_has_nothing_of_the_jobs_and_the_job_keeps_its_limits(node, o
         opened = [os.readlink(link) for link in Path(f"/proc/{helper}/fd").iterdir()]
         assert os.readlink(f"/proc/{helper}/cwd") == "/"
         assert all(name.startswith(("/dev/null", "socket:", "anon_inode:")) for name in opened)
-        assert Path(f"/proc/{job.pid}/limits").read_text().strip() == out("cat", "/proc/self/limits")
+        assert Path(f"/proc/{job.pid}/limits").read_text().strip() == out(
+            "cat", "/proc/self/limits"
+        )
         assert len(os.listdir(f"/proc/{job.pid}/fd")) == 3 + 1 + 1
 
 
@@ -155,8 +157,12 @@ def test_a_job_that_leaves_its_lease_is_told_and_shown(node):
             job.stdout.readline()
             assert f"its lease is for {node.gpus[1]}" in job.stderr.readline()
             status = json.loads(out(GPUBIND, "status", "--json", env=node.env, status=1))
-            assert "outside-lease" in [found["kind"] for found in status["processes"][0]["findings"]]
-        assert run(*FREE, "--wait", "--strict", "--", *script, env=node.env, status=125).stdout == ""
+            assert "outside-lease" in [
+                found["kind"] for found in status["processes"][0]["findings"]
+            ]
+        assert (
+            run(*FREE, "--wait", "--strict", "--", *script, env=node.env, status=125).stdout == ""
+        )
     assert run(*FREE, "--wait", "--", *script, env=node.env).stderr == ""
 
 
@@ -176,7 +182,11 @@ def test_a_race_with_kills_and_stops_of_jobs_and_helpers(public_path):
         path.chmod(0o666)
     work = """n=3; for gpu in $(echo $CUDA_VISIBLE_DEVICES | tr , ' '); do
         eval "exec $n>gpu$gpu"; flock -n $n || echo shared; n=$((n + 1)); done; exec sleep 0.05"""
-    fronts = [[], ["setpriv", "--reuid=65534"], ["unshare", "--pid", "--kill-child", "--mount-proc"]]
+    fronts = [
+        [],
+        ["setpriv", "--reuid=65534"],
+        ["unshare", "--pid", "--kill-child", "--mount-proc"],
+    ]
     chance = random.Random(21)
 
     def send(pids, number):
@@ -187,7 +197,11 @@ def test_a_race_with_kills_and_stops_of_jobs_and_helpers(public_path):
     with contextlib.ExitStack() as stack:
         jobs, stopped = [], []
         for number in range(120):
-            command = [*chance.choice(fronts), tree / "bin/gpubind", *free(chance.randint(1, 3))[1:]]
+            command = [
+                *chance.choice(fronts),
+                tree / "bin/gpubind",
+                *free(chance.randint(1, 3))[1:],
+            ]
             env = node.env | {"MARK": f"{node.root}{number}", "SIM_LOG": None}
             job = started(*command, "--wait", "--", "sh", "-c", work, env=env, cwd=node.root)
             jobs.append(stack.enter_context(job))

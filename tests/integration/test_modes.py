@@ -26,7 +26,12 @@ def test_no_variable_but_ours_is_touched(four, mode, listed):
 
 @pytest.mark.parametrize(
     ("ranks", "gpus", "cpus"),
-    [(4, [0, 1, 2, 3], "oo ee"), (6, [0, 1, 2, 3, 0, 1], "oo ee oo"), (3, [0, 1, 2], "oo e"), (2, [0, 1], "aa")],
+    [
+        (4, [0, 1, 2, 3], "oo ee"),
+        (6, [0, 1, 2, 3, 0, 1], "oo ee oo"),
+        (3, [0, 1, 2], "oo e"),
+        (2, [0, 1], "aa"),
+    ],
 )
 def test_ranks_share_their_gpus_domain_and_no_core_is_left_over(ranks, gpus, cpus):
     sets = {"o": list(range(1, 32, 2)), "e": list(range(0, 32, 2)), "a": list(range(32))}
@@ -37,8 +42,19 @@ def test_ranks_share_their_gpus_domain_and_no_core_is_left_over(ranks, gpus, cpu
 
 @pytest.mark.parametrize("way", WAYS)
 def test_a_programs_choice_of_gpu_stands_and_a_pile_is_told(node, way):
-    steps = [CLIENT, "lookup", "init", "retain:2", "retain:0", "where", f"library:{PHYSICS}", "cpus"]
-    result = run(*in_way(way, [find_mpirun("hydra"), "-n", 2], steps, {"mode": "safe"}), env=node.env)
+    steps = [
+        CLIENT,
+        "lookup",
+        "init",
+        "retain:2",
+        "retain:0",
+        "where",
+        f"library:{PHYSICS}",
+        "cpus",
+    ]
+    result = run(
+        *in_way(way, [find_mpirun("hydra"), "-n", 2], steps, {"mode": "safe"}), env=node.env
+    )
     lines = [line.split() for line in result.stdout.splitlines()]
     assert [line[1:5] for line in lines] == [["101", "0", node.gpus[0], node.gpus[0]]] * 2
     assert set().union(*(numbers(line[5]) for line in lines)) == {A, B}
@@ -59,7 +75,10 @@ def test_ranks_that_swap_gpus_swap_cores_and_hear_nothing(node):
 
 def test_safe_leaves_a_job_with_no_gpu_or_with_a_binding_alone(four, tmp_path):
     bare = Node(tmp_path / "bare", ()).env | rank(0, 2)
-    assert [report(*SAFE, "--", PROBE, env=bare)[key] for key in ("cpus", "policy")] == [BOTH, "default"]
+    assert [report(*SAFE, "--", PROBE, env=bare)[key] for key in ("cpus", "policy")] == [
+        BOTH,
+        "default",
+    ]
     pinned = [find_mpirun("hydra"), "-bind-to", "core", "-n", 2]
     result = run(*pinned, *SAFE, "--", PROBE, env=four.env)
     assert [(one["cpus"], one["policy"]) for one in reports(result.stdout)] == [
@@ -71,7 +90,11 @@ def test_safe_leaves_a_job_with_no_gpu_or_with_a_binding_alone(four, tmp_path):
 def test_an_explicit_option_is_honoured_in_safe_and_refused_in_observe(four):
     env = four.env | rank(1, 2)
     got = report(*SAFE, "--gpus", "1,2", "--omp-threads", 3, "--", PROBE, env=env)
-    assert [got[key] for key in ("CUDA_VISIBLE_DEVICES", "OMP_NUM_THREADS", "cpus")] == ["1,2", "3", f"{A}"]
+    assert [got[key] for key in ("CUDA_VISIBLE_DEVICES", "OMP_NUM_THREADS", "cpus")] == [
+        "1,2",
+        "3",
+        f"{A}",
+    ]
     assert report(*SAFE, "--view", "own", "--", PROBE, env=env)["CUDA_VISIBLE_DEVICES"] == "2,3"
     assert "--mode normal" in refusal(GPUBIND, "--mode=observe", "--gpus=1", "--", "true", env=env)
 

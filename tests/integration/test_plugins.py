@@ -180,14 +180,18 @@ def test_a_safe_site_binds_cores_alone_unless_the_user_asks_for_more(env, site):
     plug_in(site, "mode=safe")
     step = ["srun", "-N1", "-n2", "--gres=gpu:4"]
     assert placements(out(*step, PROBE, env=env)) == [("0,1,2,3", "0,1")] * 2
-    assert placements(out(*IN_ALLOCATION, "srun", "-O", "-n4", PROBE, env=env)) == [("0,1,2,3", cpu) for cpu in "1100"]
+    assert placements(out(*IN_ALLOCATION, "srun", "-O", "-n4", PROBE, env=env)) == [
+        ("0,1,2,3", cpu) for cpu in "1100"
+    ]
     assert placements(out(*step, "--gpubind=on", PROBE, env=env)) == BOUND
     assert placements(out(*step, GPUBIND, "--", PROBE, env=env)) == BOUND
     assert placements(out(*step, "sh", "-c", f"{GPUBIND} -- {PROBE}", env=env)) == BOUND
     assert placements(out(GPUBIND, "--", *step, PROBE, env=env)) == BOUND
 
 
-@pytest.mark.parametrize(("binding", "cpus"), [("cores", "01"), ("sockets", "01"), ("none", ["0,1"] * 2)])
+@pytest.mark.parametrize(
+    ("binding", "cpus"), [("cores", "01"), ("sockets", "01"), ("none", ["0,1"] * 2)]
+)
 def test_a_safe_site_keeps_every_binding_of_the_users(env, site, binding, cpus):
     plug_in(site, "mode=safe")
     step = ["srun", "-N1", "-n2", "--gres=gpu:4", f"--cpu-bind={binding}"]
@@ -195,7 +199,8 @@ def test_a_safe_site_keeps_every_binding_of_the_users(env, site, binding, cpus):
 
 
 @pytest.mark.parametrize(
-    ("limit", "bound"), [("partitions=gpu,ALL", True), ("partitions=gpu", False), ("accounts=lab", False)]
+    ("limit", "bound"),
+    [("partitions=gpu,ALL", True), ("partitions=gpu", False), ("accounts=lab", False)],
 )
 def test_a_site_can_limit_the_plugin_to_partitions_and_accounts(env, site, limit, bound):
     plug_in(site, limit)
@@ -205,7 +210,8 @@ def test_a_site_can_limit_the_plugin_to_partitions_and_accounts(env, site, limit
 
 def test_the_jobs_preload_stays_out_of_the_plugins_helper(env, site):
     source = """#define _GNU_SOURCE\n#include <errno.h>\n#include <stdio.h>
-    __attribute__((constructor)) void tell() { dprintf(1, "in %s\\n", program_invocation_short_name); }"""
+    __attribute__((constructor)) void tell() {
+        dprintf(1, "in %s\\n", program_invocation_short_name); }"""
     preload = f"--export=ALL,LD_PRELOAD={compile_c(site / 'noisy.so', source)}"
     lines = out(*STEP, preload, "printenv", "GPUBIND_PLACED_CPUS", env=env).splitlines()
     assert sorted(lines) == ["0", "1", "in printenv", "in printenv"]

@@ -8,7 +8,7 @@ import pytest
 from harness.compiling import compile_c
 from harness.node import Node
 from harness.paths import CLIENT, GPUBIND, PHYSICS, RUNTIME_USER, SCRIPTS, SIMULATED, program, tool
-from harness.runs import numbers, A, B, need_private_network, out, rank, run, worker
+from harness.runs import A, B, need_private_network, numbers, out, rank, run, worker
 
 every_road = pytest.mark.parametrize("road", ["dlsym", "lookup", "linked"])
 

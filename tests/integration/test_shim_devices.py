@@ -92,7 +92,10 @@ def test_steering_goes_by_name_and_never_touches_the_program(node):
 def test_a_script_that_rewrites_the_visible_list_is_followed_with_one_warning(node):
     command = [CLIENT, "lookup", "thread", "visible:0", "init", "retain:0", "init", "cpus"]
     env = node.env | worker(1, 2)
-    assert without_and_with_shim([], command, env) == [f"{A}", f"{A}-{B}" if B == A + 1 else f"{A},{B}"]
+    assert without_and_with_shim([], command, env) == [
+        f"{A}",
+        f"{A}-{B}" if B == A + 1 else f"{A},{B}",
+    ]
     (warning,) = run(GPUBIND, "--", *command, env=env).stderr.splitlines()
     assert f"is on GPU {node.gpus[0]}" in warning
     assert "error" in run(GPUBIND, "--strict", "--", *command, env=env, status=125).stderr

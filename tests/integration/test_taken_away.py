@@ -25,7 +25,9 @@ from harness.runs import (
     worker,
 )
 
-LIST = '#include <stdio.h>\n#include <stdlib.h>\nint main() { puts(getenv("CUDA_VISIBLE_DEVICES")); }'
+LIST = (
+    '#include <stdio.h>\n#include <stdlib.h>\nint main() { puts(getenv("CUDA_VISIBLE_DEVICES")); }'
+)
 OPEN = """import ctypes, os, sys
 cuda, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
 def open_gpu(device):
@@ -52,12 +54,23 @@ def script(node, text, name="run.sh"):
 
 @pytest.mark.parametrize(
     ("library", "seen"),
-    [("libnccl.so.2", "0,1"), ("libkokkoscore.so.4", "0,1"), ("libquda.so", "0,1"), ("libpython3.12.so", "1")],
+    [
+        ("libnccl.so.2", "0,1"),
+        ("libkokkoscore.so.4", "0,1"),
+        ("libquda.so", "0,1"),
+        ("libpython3.12.so", "1"),
+    ],
 )
 @pytest.mark.parametrize("front", ["", "script", "own-preload", "container"])
-def test_a_program_that_links_a_library_which_numbers_gpus_sees_them_all(node, library, seen, front):
-    linked = compile_c(node.root / "stand-in.so", "", f"-Wl,-soname,{library}").rename(node.root / library)
-    built = compile_c(node.root / "solver", LIST, "-Wl,--no-as-needed", linked, f"-Wl,-rpath,{node.root}")
+def test_a_program_that_links_a_library_which_numbers_gpus_sees_them_all(
+    node, library, seen, front
+):
+    linked = compile_c(node.root / "stand-in.so", "", f"-Wl,-soname,{library}").rename(
+        node.root / library
+    )
+    built = compile_c(
+        node.root / "solver", LIST, "-Wl,--no-as-needed", linked, f"-Wl,-rpath,{node.root}"
+    )
     command = {
         "": [built],
         "script": [script(node, f"{built}")],
@@ -87,7 +100,9 @@ def test_a_program_that_links_a_library_which_numbers_gpus_sees_them_all(node, l
     ],
 )
 def test_one_table_tells_who_numbers_the_gpus(tmp_path, command, view):
-    (config := tmp_path / "c.toml").write_text('[programs]\n"solver:--devices" = "counts-devices"\n')
+    (config := tmp_path / "c.toml").write_text(
+        '[programs]\n"solver:--devices" = "counts-devices"\n'
+    )
     assert plan("--topology", "example", "--config", config, "--", *command.split())["view"] == view
 
 
@@ -102,13 +117,22 @@ def test_python_behind_a_wrapper_that_replaces_the_preload_finds_its_gpu(node, h
 
 def test_a_script_that_replaces_the_preload_before_its_launcher_is_told(node):
     line = "export LD_PRELOAD={}libm.so.6\nexit\ntorchrun train.py"
-    assert "replaces LD_PRELOAD" in refusal(GPUBIND, "--strict", "--", script(node, line.format("")), env=node.env)
-    assert run(GPUBIND, "--strict", "--", script(node, line.format("$LD_PRELOAD:")), env=node.env).stderr == ""
+    assert "replaces LD_PRELOAD" in refusal(
+        GPUBIND, "--strict", "--", script(node, line.format("")), env=node.env
+    )
+    assert (
+        run(
+            GPUBIND, "--strict", "--", script(node, line.format("$LD_PRELOAD:")), env=node.env
+        ).stderr
+        == ""
+    )
 
 
 def test_a_rank_that_fails_for_want_of_gpus_is_told_the_cure(node):
     def said(code, *flags):
-        return run(GPUBIND, *flags, "--", built, code, env=node.env | rank(1, 2), status=code).stderr
+        return run(
+            GPUBIND, *flags, "--", built, code, env=node.env | rank(1, 2), status=code
+        ).stderr
 
     source = """#include <dlfcn.h>\n#include <stdlib.h>\nint main(int c, char** v) {
       ((int (*)(int))dlsym(dlopen("libcuda.so.1", 1), "cuInit"))(0); exit(atoi(v[1])); }"""
@@ -119,7 +143,14 @@ def test_a_rank_that_fails_for_want_of_gpus_is_told_the_cure(node):
 
 @pytest.mark.parametrize(
     ("number", "size", "device", "warned"),
-    [(1, 8, 1, True), (2, 8, 2, True), (5, 8, 5, False), (1, 3, 2, True), (3, 4, 3, False), (3, 4, 0, False)],
+    [
+        (1, 8, 1, True),
+        (2, 8, 2, True),
+        (5, 8, 5, False),
+        (1, 3, 2, True),
+        (3, 4, 3, False),
+        (3, 4, 0, False),
+    ],
 )
 def test_a_choice_of_gpu_is_never_changed_silently(four, number, size, device, warned):
     steps = [CLIENT, "lookup", "init", f"retain:{device}"]
@@ -129,22 +160,32 @@ def test_a_choice_of_gpu_is_never_changed_silently(four, number, size, device, w
 
 def test_a_wrapper_that_only_gives_the_list_a_default_keeps_each_rank_on_its_gpu(node, hydra):
     wrapper = script(node, 'export CUDA_VISIBLE_DEVICES=${CUDA_VISIBLE_DEVICES:-0}\nexec "$@"')
-    assert placements(out(*hydra, GPUBIND, "--", wrapper, PROBE, env=node.env)) == [("0", f"{B}"), ("1", f"{A}")]
+    assert placements(out(*hydra, GPUBIND, "--", wrapper, PROBE, env=node.env)) == [
+        ("0", f"{B}"),
+        ("1", f"{A}"),
+    ]
 
 
 def test_a_perl_wrapper_may_index_the_jobs_list(node, hydra):
     wrapper = node.write(
         "pick.pl",
-        "#!/usr/bin/perl\n$ENV{CUDA_VISIBLE_DEVICES} = (split /,/, $ENV{CUDA_VISIBLE_DEVICES})[$ENV{MPI_LOCALRANKID}];\nexec @ARGV;",
+        "#!/usr/bin/perl\n$ENV{CUDA_VISIBLE_DEVICES} = "
+        "(split /,/, $ENV{CUDA_VISIBLE_DEVICES})[$ENV{MPI_LOCALRANKID}];\nexec @ARGV;",
     )
     wrapper.chmod(0o755)
-    text = out(*hydra, GPUBIND, "--", wrapper, PROBE, env=node.env | {"CUDA_VISIBLE_DEVICES": "1,0"})
+    text = out(
+        *hydra, GPUBIND, "--", wrapper, PROBE, env=node.env | {"CUDA_VISIBLE_DEVICES": "1,0"}
+    )
     assert placements(text) == [("1", f"{A}"), ("0", f"{B}")]
 
 
-@pytest.mark.parametrize(("spare", "seen"), [({}, "0,1,2,3"), ({"CUDA_VISIBLE_DEVICES": "2,3"}, "2,3")])
+@pytest.mark.parametrize(
+    ("spare", "seen"), [({}, "0,1,2,3"), ({"CUDA_VISIBLE_DEVICES": "2,3"}, "2,3")]
+)
 def test_a_launcher_beneath_a_rank_sees_what_that_rank_saw(four, spare, seen):
-    torchrun = script(four, "LOCAL_RANK=1 TORCHELASTIC_RUN_ID=inner printenv CUDA_VISIBLE_DEVICES", "torchrun")
+    torchrun = script(
+        four, "LOCAL_RANK=1 TORCHELASTIC_RUN_ID=inner printenv CUDA_VISIBLE_DEVICES", "torchrun"
+    )
     code = f"import os, subprocess; subprocess.run('{torchrun}', env=os.environ | {spare})"
     env = four.env | worker(0, 2) | {"CUDA_VISIBLE_DEVICES": "0,1,2,3"}
     assert out(GPUBIND, "--", sys.executable, "-c", code, env=env) == seen
@@ -162,7 +203,8 @@ def test_a_lone_process_keeps_the_cores_that_slurm_granted_and_its_workers_follo
     code = four.write(
         "job.py",
         OPEN + "if __name__ == '__main__':\n import multiprocessing as m\n"
-        " (p := m.get_context('spawn').Process(target=open_gpu, args=[2])).start(); p.join(); open_gpu(0)",
+        " (p := m.get_context('spawn').Process(target=open_gpu, args=[2])).start()\n"
+        " p.join(); open_gpu(0)",
     )
     line = f"{GPUBIND} -- {sys.executable} {code}"
     whole = ["--exclusive", "-N1", "--gres=gpu:4"]
@@ -176,13 +218,20 @@ def test_a_lone_process_keeps_the_cores_that_slurm_granted_and_its_workers_follo
 def test_a_batch_job_that_a_rank_submits_is_no_rank(schedulers, four, outer, bind):
     start, env = schedulers.two_ranks(outer)
     env = four.env | env | schedulers.variables("slurm")
-    submit = f"sbatch -W -w n2 -N1 --exclusive --gres=gpu:4 -o {four.root}/out --wrap '{bind}{PROBE}'"
+    submit = (
+        f"sbatch -W -w n2 -N1 --exclusive --gres=gpu:4 -o {four.root}/out --wrap '{bind}{PROBE}'"
+    )
     first = '[ "${MPI_LOCALRANKID:-$SLURM_LOCALID}" = 1 ] || ' + submit
-    run(*in_way("preload", [*start, "-wn1"] if outer == "srun" else start, ["sh", "-c", first]), env=env)
+    run(
+        *in_way("preload", [*start, "-wn1"] if outer == "srun" else start, ["sh", "-c", first]),
+        env=env,
+    )
     assert placements((four.root / "out").read_text()) == [("0,1,2,3", BOTH)]
 
 
-@pytest.mark.parametrize("shell", ["env TERM=xterm bash -i", "bash --rcfile /dev/null -i", "nice sh -li"])
+@pytest.mark.parametrize(
+    "shell", ["env TERM=xterm bash -i", "bash --rcfile /dev/null -i", "nice sh -li"]
+)
 def test_an_interactive_shell_that_is_a_task_keeps_everything(four, shell):
     typed = "echo got $CUDA_VISIBLE_DEVICES $(nproc)\n"
     env = four.env | PRELOAD | rank(0, 2) | {"CUDA_VISIBLE_DEVICES": "0,1,2,3"}
@@ -191,7 +240,10 @@ def test_an_interactive_shell_that_is_a_task_keeps_everything(four, shell):
 
 @pytest.mark.parametrize("front", [[GPUBIND, "--"], []], ids=["command", "preload"])
 def test_a_world_of_one_costs_a_process_nothing(node, front):
-    code = OPEN + "os.environ.update(RANK='0', LOCAL_RANK='0', WORLD_SIZE='1')\nopen_gpu(0); open_gpu(1)"
+    code = (
+        OPEN
+        + "os.environ.update(RANK='0', LOCAL_RANK='0', WORLD_SIZE='1')\nopen_gpu(0); open_gpu(1)"
+    )
     assert out(*front, sys.executable, "-c", code, env=node.env | PRELOAD).split() == [f"{B}", BOTH]
 
 
@@ -226,7 +278,9 @@ def test_unbind_gives_a_ranks_helper_all_that_the_job_has(schedulers, four, laun
     helper = ["sh", "-c", f"{GPUBIND} --unbind -- nice {PROBE}"]
     found = reports(out(*in_way(way, start, helper, {"gpus": "1,2"}), env=four.env | env))
     keys = ("cpus", "policy", "CUDA_VISIBLE_DEVICES", "OMP_NUM_THREADS", "GPUBIND_PLACED_RANK")
-    assert [[one.get(key) for key in keys] for one in found] == [[BOTH, "default", "1,2", None, None]] * 2
+    assert [[one.get(key) for key in keys] for one in found] == [
+        [BOTH, "default", "1,2", None, None]
+    ] * 2
 
 
 def test_the_prolog_of_the_manual_drains_only_a_node_whose_gpus_are_broken(node, tmp_path):

@@ -18,7 +18,17 @@ from typing import Any, Union
 
 from . import _library
 
-__all__ = ["Error", "Gpu", "NeedsShimWarning", "Placement", "Plan", "TooLateError", "bind", "plan", "unbind"]
+__all__ = [
+    "Error",
+    "Gpu",
+    "NeedsShimWarning",
+    "Placement",
+    "Plan",
+    "TooLateError",
+    "bind",
+    "plan",
+    "unbind",
+]
 __version__: str = _library.version()
 
 Value = Union[bool, int, str, "os.PathLike[str]", "Iterable[int | str]", None]
