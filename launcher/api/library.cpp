@@ -188,14 +188,19 @@ Answer adopt(Answer answer, const State& now, State before, const Options* optio
                          std::move(after),
                          {answer.text, std::move(answer.lease)}};
   }
+  if (tag_on_line(earlier_lease.get()).empty())
+    earlier_lease.forget(); // the program has closed it, and the number may be another file's
   release_lease(std::move(earlier_lease));
   return answer;
 }
 
-// A notebook's "Run All" binds again, long after CUDA has started.
+// A notebook's "Run All" binds again, long after CUDA has started. Before that, a new variable may
+// ask for another plan, but is no reason to give up a lease that the process's children rely on.
 bool is_repeated(const Options& options, const State& now, bool too_late) {
   return is_bound() && std::ranges::is_permutation(options, last->options) &&
          (too_late ||
+          (last->answer.lease &&
+           is_intact(now.environment, last->before.environment, last->after.environment)) ||
           std::ranges::is_permutation(now.environment.entries(), last->after.environment.entries(),
                                       std::equal_to<std::string_view>()));
 }

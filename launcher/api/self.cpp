@@ -58,6 +58,14 @@ Environment taken_back(Environment now, const Environment& before, const Environ
   return now;
 }
 
+bool is_intact(const Environment& now, const Environment& before, const Environment& after) {
+  bool intact = true;
+  for_each_change(before, after, [&](const std::string& name, auto value) {
+    intact = intact && now.get(name) == value;
+  });
+  return intact;
+}
+
 int move_thread(const State& from, const State& to) {
   if (const int error = from.cpus == to.cpus ? 0 : set_affinity(to.cpus))
     return error;

@@ -22,6 +22,9 @@ struct State {
 // somebody has set since is their choice, and stays.
 Environment taken_back(Environment now, const Environment& before, const Environment& after);
 
+// Whether `now` still has all of that change.
+bool is_intact(const Environment& now, const Environment& before, const Environment& after);
+
 // Each returns 0 or an errno. The first changes the calling thread alone, and no variable.
 int move_thread(const State& from, const State& to);
 int change_process(const State& from, const State& to);

@@ -6,6 +6,8 @@
 #include "launch/handoff.hpp"
 #include "output/json.hpp"
 
+#include <csignal>
+
 namespace gpubind {
 namespace {
 
@@ -115,6 +117,11 @@ Answer answer(std::span<char* const> argv) {
 } // namespace
 
 int answer_library(std::span<char* const> argv) {
+  // A signal to the whole job is for the program to handle. Ctrl-C must also end a thread's wait.
+  sigset_t signals;
+  sigfillset(&signals);
+  sigdelset(&signals, SIGINT);
+  sigprocmask(SIG_BLOCK, &signals, nullptr);
   Answer found;
   try {
     found = answer(argv);

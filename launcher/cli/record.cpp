@@ -30,10 +30,12 @@ std::string answer(Invocation& call) {
       (target.is_rank ? call.request.free_gpus : call.earlier.moved && !call.rank);
   if (starting && needs_command)
     return std::string(resume_answer);
+  const bool asked_for_lease = call.request.free_gpus;
   if (!starting && (!target.is_rank || std::exchange(call.request.free_gpus, false)))
     warn_of_unmet_pick(call);
   Remarks remarks;
   Decision decision = decide(call, target, remarks).value();
+  call.request.free_gpus = asked_for_lease; // the record is to show that it has none
   remarks = target.is_rank ? own_remarks(decision) : Remarks{};
   // A program that has set LOCAL_RANK for itself passes it on to `echo` and `git` too. So such a
   // rank hears nothing unless it starts CUDA.

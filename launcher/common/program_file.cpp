@@ -18,28 +18,38 @@ std::string_view without_quotes(std::string_view word) {
   return word;
 }
 
-bool is_gpu_list(std::string_view name) {
-  const bool plain =
-      std::ranges::all_of(name, [](char c) { return c == '_' || (c >= 'A' && c <= 'Z'); });
-  return plain && (name.ends_with("_VISIBLE_DEVICES") || name == "ZE_AFFINITY_MASK");
+bool ends_with_gpu_list(std::string_view text) {
+  return text.ends_with("_VISIBLE_DEVICES") || text.ends_with("ZE_AFFINITY_MASK");
+}
+
+// `$NAME`, `${NAME}` or `${NAME:-0}`: it passes our list on, and would pick no GPU by the rank.
+bool passes_list_on(std::string_view value) {
+  const bool braced = value.starts_with("${") && value.ends_with('}');
+  if (!value.starts_with('$'))
+    return false;
+  value = braced ? std::string_view(value.data() + 2, value.size() - 3) : value;
+  return ends_with_gpu_list(take_field(value, ':')) &&
+         (value.empty() || (value.starts_with('-') && parse_number(value)));
 }
 
 // Many sites' wrappers hand out GPUs themselves, as with `export CUDA_VISIBLE_DEVICES=$rank`. Such
 // a wrapper must see the job's list: it may pick from it, and a value of ours could not be told
-// from its own. `NAME=${NAME:-0}` only fills in a default.
+// from its own.
 bool assigns_gpu_list(const ScriptWord& word) {
-  std::string_view value = word.text;
-  std::string_view name = take_field(value, '=');
-  if (name.starts_with("$ENV{") && name.ends_with('}')) { // Perl
-    name = without_quotes({name.data() + 5, name.size() - 6});
-    return is_gpu_list(name) && (contains(word.text, "=") || trim(word.rest).starts_with("= "));
+  if (word.before == "setenv")
+    return ends_with_gpu_list(word.text);
+  if (word.text.starts_with("$ENV{")) // Perl
+    return contains(word.text, "_VISIBLE_DEVICES") &&
+           (contains(word.text, "=") || trim(word.rest).starts_with("= "));
+  if (word.quoted && !contains(word.before, "=") && !has_field("export,env,eval,:", word.before))
+    return false; // a message
+  for (std::string_view value = word.text; contains(value, "=");) {
+    std::string_view name = take_field(value, '=');
+    name.remove_suffix(name.ends_with(':') ? 1 : 0); // as in `: ${NAME:=$rank}`
+    if (ends_with_gpu_list(name))
+      return !passes_list_on(without_quotes(value));
   }
-  value = without_quotes(value);
-  const bool has_default =
-      take_field(value, '{') == "$" && take_field(value, ':') == name && value.starts_with('-');
-  const bool is_text = word.quoted && !has_field("export,env", word.before);
-  return is_gpu_list(name) && !has_default && !is_text &&
-         (contains(word.text, "=") || word.before == "setenv");
+  return false;
 }
 
 Facts facts_of_word(const ScriptWord& word, std::string_view added) {
@@ -78,10 +88,9 @@ bool take_word(std::string_view& script, ScriptWord& word) {
     }
     printed = printed || text == "echo" || text == "printf";
     if (!printed && first != '#' && !text.empty()) {
-      std::string_view lines = script;
       word.text = without_quotes(text);
       word.quoted = first == '"' || first == '\'';
-      word.rest = take_field(lines, '\n');
+      word.rest = {script.data(), std::min(script.find_first_of("\n;#"), script.size())};
       return true;
     }
   }

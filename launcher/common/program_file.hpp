@@ -40,7 +40,7 @@ private:
 struct ScriptWord {
   std::string_view before; // the word before it in the same command
   std::string_view text;
-  std::string_view rest; // of its line
+  std::string_view rest; // of the command
   bool quoted = false;
 
   // Whether it sets LD_PRELOAD to something that leaves the shim out.

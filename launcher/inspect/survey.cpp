@@ -4,6 +4,7 @@
 #include "common/record.hpp"
 #include "job/visible.hpp"
 #include "lease/gpu_users.hpp"
+#include "lease/listing.hpp"
 #include "os/files.hpp"
 #include "os/process.hpp"
 
@@ -84,6 +85,15 @@ std::optional<Observed> observe(pid_t pid, const Machine& machine, const GpuUser
   return process;
 }
 
+std::vector<const Gpu*> leased_above(pid_t pid, const std::vector<LeaseListing>& leases) {
+  std::vector<const Gpu*> gpus;
+  for (const LeaseListing& job : leases)
+    if (job.entry.holds() && descends_from(pid, job.entry.pid))
+      for (const GrantedGpu& granted : job.gpus)
+        gpus.push_back(granted.gpu);
+  return gpus;
+}
+
 // Without NVML: those that gpubind bound, and those that have a GPU's compute node open.
 bool looks_like_gpu_process(pid_t pid) {
   const auto environment = read_environment(pid);
@@ -132,12 +142,15 @@ Survey survey_processes(const Machine& machine, std::vector<pid_t> pids,
     survey.notes.push_back("GPUs are assumed from each process's variables: " + found.problem);
   if (pids.empty())
     pids = own_gpu_processes(found);
+  const std::vector<LeaseListing> leases = list_leases(machine);
   for (const pid_t pid : pids) {
     auto process = observe(pid, machine, found);
     if (!process) {
       survey.notes.push_back(cat("process ", pid, " has ended or is hidden"));
       continue;
     }
+    if (process->leased_gpus.empty())
+      process->leased_gpus = leased_above(pid, leases);
     if (access(process_path(pid, "environ").c_str(), R_OK) != 0)
       survey.notes.push_back(
           cat("process ", pid, " may not be read, so its rank and memory are unknown"));

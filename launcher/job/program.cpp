@@ -36,14 +36,36 @@ Facts facts_of_ending(std::string_view word) {
 }
 
 // As in `profiler -o out python train.py`. A word after `--option` is taken for its value.
-Facts facts_of_arguments(Words command, std::string_view added) {
+Facts facts_of_arguments(Words command, const Environment& environment, std::string_view added) {
   Facts facts;
-  for (size_t i = 1; i + 1 < command.size(); ++i)
-    if (const std::string_view before = command[i - 1];
-        command[i][0] != '-' &&
-        (!before.starts_with("--") || before == "--" || contains(before, "=")))
-      facts = facts | facts_of_command(command.subspan(i), added);
-  return facts & giving;
+  for (size_t i = 1; i + 1 < command.size(); ++i) {
+    const std::string_view before = command[i - 1];
+    if (command[i][0] == '-' ||
+        (before.starts_with("--") && before != "--" && !contains(before, "=")))
+      continue;
+    if (const Facts found = facts_of_command(command.subspan(i), added) & giving;
+        !found.empty() &&
+        (is_python(command[i]) || is_executable(search_program(command[i], environment))))
+      facts = facts | found;
+  }
+  return facts;
+}
+
+struct ScriptCommand {
+  std::vector<std::string> words;
+  std::optional<bool> drops_shim; // nothing: it does not set LD_PRELOAD
+};
+
+std::vector<ScriptCommand> commands_of(std::string_view script) {
+  std::vector<ScriptCommand> commands;
+  for (ScriptWord word; take_word(script, word);) {
+    ScriptCommand& command =
+        word.before.empty() || commands.empty() ? commands.emplace_back() : commands.back();
+    command.words.emplace_back(word.text);
+    if (word.text.starts_with("LD_PRELOAD"))
+      command.drops_shim = word.drops_shim();
+  }
+  return commands;
 }
 
 // Looks for a program that counts devices among words that the shim will never see run.
@@ -74,12 +96,8 @@ public:
     Facts facts;
     if (text.empty() || --scripts_left_ < 0)
       return facts;
-    std::vector<std::vector<std::string>> commands;
-    for (ScriptWord word; take_word(text, word);)
-      (word.before.empty() || commands.empty() ? commands.emplace_back() : commands.back())
-          .emplace_back(word.text);
-    for (const std::vector<std::string>& command : commands)
-      facts = facts | in_words(Words(argv_of(command)).first(command.size()));
+    for (const ScriptCommand& command : commands_of(text))
+      facts = facts | in_words(Words(argv_of(command.words)).first(command.words.size()));
     return facts;
   }
 
@@ -90,16 +108,21 @@ private:
 };
 
 std::string find_unbound_launcher(std::string_view script, std::string_view added) {
-  bool for_good = false;     // exported
-  bool this_command = false; // set in front of one command
-  for (ScriptWord word; take_word(script, word);) {
-    this_command = (this_command && !word.before.empty()) || word.drops_shim();
-    if (word.text.starts_with("LD_PRELOAD") && has_field("export,unset,setenv", word.before))
-      for_good = word.drops_shim();
-    if (contains(word.rest, "gpubind") || base_name(word.text) == "gpubind")
+  bool dropped = false;
+  for (const auto& [words, drops_shim] : commands_of(script)) {
+    if (std::ranges::any_of(words, is_gpubind))
       return "";
-    if ((for_good || this_command) && facts_of_name(word.text, {}, added).has(Fact::starts_ranks))
-      return std::string(word.text);
+    const std::vector<char*> argv = argv_of(words);
+    const auto first = std::ranges::find_if_not(words, [](const std::string& word) {
+      return contains(word, "=") || has_field("exec,if,then,else,do", word);
+    });
+    const Words target =
+        behind_wrappers(Words(argv).first(words.size()).subspan(first - words.begin()));
+    if (target.empty() || has_field("export,unset,setenv,unsetenv", target[0]))
+      dropped = drops_shim.value_or(dropped);
+    else if (drops_shim.value_or(dropped) &&
+             facts_of_command(target, added).has(Fact::starts_ranks))
+      return target[0];
   }
   return "";
 }
@@ -152,10 +175,18 @@ Program read_program(Words command, const std::string& path, const Environment& 
         call.operand == nullptr && (call.interactive || isatty(STDIN_FILENO) != 0);
   }
   program.facts = wrapped ? ProgramFile(command, path.c_str()).facts(added) : file.facts(added);
-  if (program.target_facts.has(Fact::starts_ranks))
+  if (program.target_facts.has(Fact::starts_ranks)) {
+    // As in `env -u LD_PRELOAD mpirun`: the options cannot be left to its ranks.
+    if (wrapped && has_shim && program.facts.has(Fact::hides_shim) &&
+        std::ranges::none_of(target, is_gpubind)) {
+      program.unbound_launcher = target[0];
+      program.target = command;
+      program.target_facts = {};
+    }
     return program;
+  }
 
-  Facts foreseen = facts_of_ending(target[0]) | facts_of_arguments(target, added);
+  Facts foreseen = facts_of_ending(target[0]) | facts_of_arguments(target, environment, added);
   if (wrapped)
     foreseen = foreseen | file.facts(added);
   if (!has_shim || (program.facts | foreseen).has(Fact::hides_shim)) {

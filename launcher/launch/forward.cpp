@@ -1,5 +1,6 @@
 #include "launch/exec.hpp"
 
+#include "common/build_config.hpp"
 #include "common/command_line.hpp"
 #include "os/child.hpp"
 #include "os/files.hpp"
@@ -10,18 +11,38 @@ namespace {
 
 using Line = std::vector<std::string>;
 
-std::vector<std::string_view> our_variables(const Environment& environment) {
+std::vector<std::string_view> our_variables(const Environment& environment, bool with_preload) {
   std::vector<std::string_view> names;
   for (std::string_view entry : environment.entries())
     if (const auto name = take_field(entry, '=');
-        name.starts_with("GPUBIND_") || name == "LD_PRELOAD")
+        name.starts_with("GPUBIND_") || (with_preload && name == "LD_PRELOAD"))
       names.push_back(name);
   return names;
 }
 
+// A launcher's option may give its ranks a preload of their own. `value` is that, or ends with it.
+void add_shim(std::string& value, const Environment& environment) {
+  const std::string preloads = replace_all(environment.text("LD_PRELOAD"), " ", ":");
+  for (const std::string_view library : split(preloads, ':'))
+    if (base_name(library) == shim_name && !contains(value, shim_name))
+      value += cat(value.empty() || value.ends_with('=') ? "" : ":", library);
+}
+
+// `-x LD_PRELOAD=A` for Open MPI, and `-genv LD_PRELOAD A` for Hydra.
+void add_shim_to_options(Line& command, const Environment& environment) {
+  for (size_t at = 2; at < command.size(); ++at)
+    if ((has_field("-x,-genv,-env", command[at - 1]) && command[at].starts_with("LD_PRELOAD=")) ||
+        (has_field("-genv,-env", command[at - 2]) && command[at - 1] == "LD_PRELOAD"))
+      add_shim(command[at], environment);
+}
+
 // Open MPI passes only its own variables on to other nodes.
 void forward_through_open_mpi(Line& command, Environment& environment) {
-  const std::vector<std::string_view> names = our_variables(environment);
+  const auto gives_preload = [](std::string_view option, std::string_view value) {
+    return option == "-x" && value.starts_with("LD_PRELOAD=");
+  };
+  const std::vector<std::string_view> names = our_variables(
+      environment, std::ranges::adjacent_find(command, gives_preload) == command.end());
   // It refuses -x beside this way of naming variables.
   const std::string separator(
       environment.get("OMPI_MCA_mca_base_env_list_delimiter").value_or(";"));
@@ -44,11 +65,22 @@ void forward_through_open_mpi(Line& command, Environment& environment) {
 }
 
 // Slurm's --export takes ALL, NONE, or the names of the only variables to pass on.
-std::string widen_export(std::string_view value, const Environment& environment) {
+std::string widen_export(std::string_view given, Environment& environment) {
+  const std::string value = join(split(given, ','), ",", [&](std::string_view entry) {
+    std::string text(entry);
+    if (text.starts_with("LD_PRELOAD="))
+      add_shim(text, environment);
+    return text;
+  });
   const std::string plain = to_lower(trim(value));
+  const bool gives_preload = contains(value, "LD_PRELOAD=");
+  // Beside ALL, a variable of srun's own wins. Without gpubind it would have had none.
+  if (const std::string_view own = environment.text("LD_PRELOAD");
+      gives_preload && own.find_first_of(": ") == std::string_view::npos)
+    drop_shim(environment);
   if (has_field(plain, "all"))
-    return std::string(value);
-  const std::string ours = join(our_variables(environment), ",");
+    return value;
+  const std::string ours = join(our_variables(environment, !gives_preload), ",");
   return plain == "none" || plain == "nil" ? ours : cat(value, ",", ours);
 }
 
@@ -82,6 +114,7 @@ void forward_through_srun(Line& command, Environment& environment) {
 } // namespace
 
 void forward_variables(Line& command, const std::string& path, Environment& environment) {
+  add_shim_to_options(command, environment);
   const std::string real = real_path(path);
   const std::string_view name = base_name(real);
   if (name == "orterun" || (name == "mpirun" && exists(directory_of(real) + "/ompi_info")))

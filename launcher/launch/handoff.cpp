@@ -77,6 +77,10 @@ void add_undo_record(Environment& environment, UndoRecord undo_record, const Inv
   const std::string undo = write_undo(earlier.given, environment, changed);
 
   mark_place(undo_record, environment.variables());
+  // A batch job inherits the step id of the task that submitted it, and its own first step may get
+  // the same. With no ids, the record holds only where the scheduler's start marks are the same.
+  if (undo_record.head && (earlier.moved || (earlier.undone && earlier.undone->allocation == 0)))
+    undo_record.allocation = 0;
   undo_record.commanded = earlier.commanded || call.arguments.command == Command::run;
   undo_record.programs = call.request.programs;
   undo_record.undo = undo;
@@ -110,6 +114,16 @@ std::string others_gpus(const Job& job, const Plan& plan) {
   return join(taken, ",");
 }
 
+std::string leased_gpus(const Invocation& call, const Decision& decision) {
+  // A rank beneath a leased job sees only a part of the lease.
+  if (call.earlier.leased && call.earlier.record)
+    return std::string(call.earlier.record->leased);
+  if (decision.lease)
+    return join(decision.job.gpus.allowed, ",", identify);
+  // A launcher has left the lease to its ranks, and this process did not start as one.
+  return call.request.free_gpus && call.earlier.commanded && !call.earlier.leased ? "none" : "";
+}
+
 // `environment` is the program's, with the plan's variables written in.
 std::string record_text(const Invocation& call, const Decision& decision,
                         const Environment& environment, std::string_view defaults) {
@@ -127,11 +141,7 @@ std::string record_text(const Invocation& call, const Decision& decision,
   const std::string uuids = named ? join(own.gpus, ",", uuid_of) : "";
   const std::string names = join(own.gpus, ",", &GrantedGpu::name);
   const std::string taken = others_gpus(job, plan);
-  // A rank beneath a leased job sees only a part of the lease.
-  const std::optional<Record>& above = call.earlier.record;
-  const std::string leased = above && call.earlier.leased ? std::string(above->leased)
-                             : decision.lease             ? join(job.gpus.allowed, ",", identify)
-                                                          : "";
+  const std::string leased = leased_gpus(call, decision);
   const bool hip = job.gpus.vendor != nullptr && job.gpus.vendor->name == "amd";
   const std::string near = near_table(machine);
   const std::string order = job.rank && plan.view != View::all &&

@@ -44,17 +44,23 @@ Invocation::Invocation(Arguments parsed, Environment from, pid_t asker)
     drop_defaults(environment, *earlier.outer);
   settings = collect_settings(arguments, environment, earlier.spent());
   // A site's mode is for those who have not asked for gpubind, and gives way to every other.
-  const bool asked = arguments.command == Command::run || earlier.commanded;
+  const bool asked = arguments.command == Command::run || earlier.commanded ||
+                     environment.has(find_option("gpus")->variable());
   if (const Option* mode = find_option("mode");
       !asked && environment.has(site_mode_variable) && mode->applies_to(arguments.command) &&
       std::ranges::count(settings, mode, &Setting::option) == 0)
     settings.push_back({mode, std::string(environment.text(site_mode_variable)),
                         Setting::Source::variable, std::string(site_mode_variable)});
   request = make_request(settings);
-  if (earlier.nesting != Nesting::same)
-    rank = read_rank(environment, request, earlier.seen, ancestors);
-  else if (earlier.undone)
-    rank = settle_rank(same_rank(earlier.record, environment), environment, request);
+  try {
+    if (earlier.nesting != Nesting::same)
+      rank = read_rank(environment, request, earlier.seen, ancestors);
+    else if (earlier.undone)
+      rank = settle_rank(same_rank(earlier.record, environment), environment, request);
+  } catch (const Error&) {
+    if (request.mode != RunMode::observe) // which takes a process with a bad rank for no rank
+      throw;
+  }
 }
 
 std::string Invocation::root() const {

@@ -19,7 +19,7 @@ bool may_share(pid_t pid, const std::string& key) {
   const auto owner = owner_of(pid);
   return !owner || std::ranges::any_of(read_entries(), [&](const LeaseEntry& job) {
     return job.holds() && std::ranges::count(job.gpus, key) > 0 &&
-           (job.pid == pid || (job.user == owner && owner != geteuid()));
+           (descends_from(pid, job.pid) || (job.user == owner && owner != geteuid()));
   });
 }
 
@@ -45,7 +45,7 @@ public:
     for (size_t at = 0; !earlier.empty() && at < keys_.size(); ++at)
       if (Claims claims = take_over(earlier, keys_[at], job); !claims.empty()) {
         reused_[at] = std::move(claims);
-        loads_[at] = 0;
+        loads_[at] = -1; // ahead of idle ones: the job's children may be using it
       }
   }
 

@@ -24,6 +24,19 @@ Pause sooner(Pause a, Pause b) {
   return a < 0 || b < 0 ? std::max(a, b) : std::min(a, b);
 }
 
+// The kernel counts the descriptors in all of a user's unread messages, and lets a process send no
+// more once they exceed its limit on open files. Leases take at most a quarter of the usual limit,
+// so that the user's programs can still send theirs.
+bool send_sparingly(const std::function<bool()>& send) {
+  rlimit files{};
+  getrlimit(RLIMIT_NOFILE, &files);
+  const rlimit few{std::min<rlim_t>(256, files.rlim_cur), files.rlim_max};
+  setrlimit(RLIMIT_NOFILE, &few);
+  const bool sent = send();
+  setrlimit(RLIMIT_NOFILE, &files);
+  return sent;
+}
+
 class Helper {
 public:
   explicit Helper(Descriptor door) : members_(std::move(door)) {}
@@ -105,8 +118,8 @@ private:
       return 0;
     if (!is_worth_repeating(order_.wanted, now() - asked_))
       fail(describe_shortage(order_.wanted, attempt_), "; ",
-           order_.wait ? "a process that has a lease cannot wait, so call unbind first"
-                       : order_.cure);
+           earlier_.empty() ? order_.cure
+                            : "a process that has a lease cannot wait, so call unbind first");
     return tick;
   }
 
@@ -125,7 +138,8 @@ private:
     else
       place_.emplace(wanted, entry_);
     const Promised promised = place_->promised();
-    const bool first = std::cmp_greater_equal(std::ranges::count(promised, false), wanted.count);
+    const auto heads = static_cast<size_t>(std::ranges::count(promised, false));
+    const bool first = heads >= wanted.count;
     if (first && try_for(promised))
       return 0;
     show(LeaseState::waiting, members_.present.front().pid);
@@ -138,7 +152,8 @@ private:
     // The first in line looks ever less often, and more so if each look takes NVML.
     const Pause poll = std::clamp((now() - first_since_) / 8, millisecond,
                                   attempt_.asked_nvml ? 2 * second : 4 * tick);
-    return sooner(first ? poll : for_ever, place_->next_update());
+    // One that is first for some of its GPUs holds them back, and so must notice if it is stopped.
+    return sooner(first ? poll : heads > 0 ? 2 * tick : for_ever, place_->next_update());
   }
 
   [[nodiscard]] bool is_stopped() const {
@@ -214,11 +229,13 @@ private:
     if (!attempt_.nvml_problem.empty())
       say(member.line, Say::note, attempt_.nvml_problem);
     const std::string grant = cat(entry_.tag, " ", join(attempt_.chosen, ","));
-    // The kernel limits the descriptors in messages. The helper alone then holds the lease.
+    const auto with_store = [&] {
+      return say(member.line, Say::granted, grant, {store_.first.get()});
+    };
     if (!survivors_)
       say(member.line, Say::refused, refusal_);
-    else if (!say(member.line, Say::granted, grant, {store_.first.get()}))
-      say(member.line, Say::granted, grant);
+    else if (!stored_ || !send_sparingly(with_store))
+      say(member.line, Say::granted, grant); // the helper alone holds the lease
   }
 
   // Publishes the job's entry, and keeps the store up to date with it.
@@ -234,7 +251,10 @@ private:
     for (const Descriptor& claim : attempt_.claims)
       names.push_back(claim.get());
     std::erase(names, -1);
-    if (send_message(store_.second.get(), "names", names) && std::exchange(stored_, true))
+    const auto store = [&] { return send_message(store_.second.get(), "names", names); };
+    if (!stored_)
+      stored_ = send_sparingly(store);
+    else if (store())
       receive_message(store_.first.get(), MSG_DONTWAIT);
   }
 

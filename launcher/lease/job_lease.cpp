@@ -34,15 +34,17 @@ Party party_of(const Job& job, const Request& request, const Applicant& applican
           whole_job};
 }
 
-// The lease that this process runs under. `env -i` drops the variables, but not the job's line.
-std::optional<std::string> inherited_tag(const Applicant& applicant) {
+// The leases that this process may run under. `env -i` drops the variables, but not the job's line.
+// What is left of a job that has ended may have passed a line on, too.
+std::vector<std::string> inherited_tags(const Applicant& applicant) {
   if (applicant.inherited)
-    return std::string(*applicant.inherited);
+    return {std::string(*applicant.inherited)};
+  std::vector<std::string> tags;
   for (const std::string& name : list_directory("/proc/self/fd"))
     if (const int number = parse_number(name).value_or(-1); number != applicant.replaced)
-      if (std::string tag = tag_on_line(number); !tag.empty())
-        return tag;
-  return std::nullopt;
+      tags.push_back(tag_on_line(number));
+  std::erase(tags, "");
+  return tags;
 }
 
 // Cuts the candidates down to those of the lease; false if it has ended, or is another node's.
@@ -136,8 +138,10 @@ void keep_leased_gpus(Job& job, std::vector<GrantedGpu> leased, bool inherited) 
 Lease lease_gpus(Job& job, const Request& request, const Machine& machine,
                  const Applicant& applicant) {
   Wanted wanted{&machine, job.gpus.allowed, 0, request.jobs_per_gpu};
-  const std::optional<std::string> tag = inherited_tag(applicant);
-  const bool inherited = tag && keep_held(wanted.candidates, *tag);
+  const std::vector<std::string> tags = inherited_tags(applicant);
+  const auto tag = std::ranges::find_if(
+      tags, [&](const std::string& one) { return keep_held(wanted.candidates, one); });
+  const bool inherited = tag != tags.end();
   // The ranks know how many they are. With no GPU here, they will run on other nodes.
   if (applicant.starts_ranks && !inherited) {
     if (applicant.through_scheduler || wanted.candidates.empty())

@@ -31,6 +31,10 @@ std::string gate_name(const std::string& key) {
   return cat("lease/", key, "/");
 }
 
+std::string open_name(const std::string& key, int jobs_per_gpu) {
+  return cat("lease/", key, "/open/", jobs_per_gpu);
+}
+
 std::string holder_name(const std::string& key, std::string_view tag) {
   return cat("lease/", key, "/by/", tag);
 }
@@ -222,7 +226,7 @@ pid_t ticket_holder(std::string_view ticket) {
 // A job that wants the GPU alone takes the gate and then looks for seats. One that shares takes a
 // seat and then looks at the gate. So of two that race, at least one sees the other.
 Claims claim_gpu(const std::string& key, const LeaseEntry& job, int load) {
-  const std::string open_name = cat("lease/", key, "/open/", job.jobs_per_gpu);
+  const std::string open = open_name(key, job.jobs_per_gpu);
   const bool shares = job.jobs_per_gpu > 1;
   Claims claims;
   for (int seat = 0; shares && claims.empty() && seat <= load; ++seat)
@@ -233,13 +237,13 @@ Claims claim_gpu(const std::string& key, const LeaseEntry& job, int load) {
   if (shares && claims.empty())
     return {};
   Descriptor gate = SocketName(gate_name(key)).bind(SOCK_STREAM);
-  if (!gate && !(shares && is_claimed(open_name)))
+  if (!gate && !(shares && is_claimed(open)))
     return {};
   for (int seat = 0; !shares && seat < max_jobs_per_gpu; ++seat)
     if (is_claimed(seat_name(key, seat)))
       return {};
   if (shares && gate)
-    claims.push_back(claim(open_name)); // first, so that it is given up before the gate
+    claims.push_back(claim(open)); // first, so that it is given up before the gate
   claims.push_back(std::move(gate));
   claims.push_back(claim(holder_name(key, job.tag)));
   std::erase_if(claims, [](const Descriptor& one) { return !one; });
@@ -257,8 +261,15 @@ Claims take_over(const Claims& earlier, const std::string& key, const LeaseEntry
       jobs_per_gpu = parse_number(base_name(name)).value_or(0);
     claims.emplace_back(fcntl(held.get(), F_DUPFD_CLOEXEC, 0));
   }
-  if (claims.empty() || jobs_per_gpu != job.jobs_per_gpu)
+  if (claims.empty() || (jobs_per_gpu != job.jobs_per_gpu && jobs_per_gpu != 1))
     return {};
+  if (jobs_per_gpu != job.jobs_per_gpu) { // it has had the GPU alone, and now lets others in
+    claims.push_back(claim(cat(seat_name(key, 0), "/of/", job.jobs_per_gpu)));
+    claims.push_back(claim(seat_name(key, 0)));
+    if (!claims.back())
+      return {};
+    claims.insert(claims.begin(), claim(open_name(key, job.jobs_per_gpu)));
+  }
   claims.push_back(claim(holder_name(key, job.tag)));
   return claims;
 }
@@ -266,7 +277,7 @@ Claims take_over(const Claims& earlier, const std::string& key, const LeaseEntry
 int load_of(const std::string& key, int jobs_per_gpu) {
   // The gate can be tested only by taking it for a moment. A job that it turns away tries again.
   const bool gated = !SocketName(gate_name(key)).bind(SOCK_STREAM);
-  if (gated && !is_claimed(cat("lease/", key, "/open/", jobs_per_gpu)))
+  if (gated && !is_claimed(open_name(key, jobs_per_gpu)))
     return jobs_per_gpu;
   int load = 0;
   for (int seat = 0; seat < max_jobs_per_gpu; ++seat)

@@ -26,6 +26,7 @@ public:
   }
   [[nodiscard]] int get() const { return number_; }
   explicit operator bool() const { return number_ >= 0; }
+  void forget() { number_ = -1; } // without closing it
 
 private:
   int number_;

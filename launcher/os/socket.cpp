@@ -1,9 +1,12 @@
 #include "os/socket.hpp"
 
+#include "planner/error.hpp"
+
 #include <array>
 #include <cerrno>
 #include <cstring>
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 namespace gpubind {
 namespace {
@@ -75,6 +78,8 @@ ucred peer_of(int socket) {
 }
 
 Descriptor memory_file(std::string_view text) {
+  if (rlimit size{}; getrlimit(RLIMIT_FSIZE, &size) == 0 && text.size() > size.rlim_cur)
+    fail("the limit on the size of files is under ", text.size(), " bytes; raise `ulimit -f`");
   Descriptor file(memfd_create("gpubind", MFD_CLOEXEC));
   write_all(file.get(), text);
   return file;

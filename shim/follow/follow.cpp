@@ -220,6 +220,11 @@ void before_gpu_runtime() {
   errno = saved_errno;
 }
 
+bool strays_as_late_rank(std::string_view pci) {
+  const Lock lock(mutex);
+  return late.gpus[0] != '\0' && !has_field(late.gpus.data(), pci);
+}
+
 void follow_gpu(const Record& record, std::string_view pci, bool keeps_own) {
   const int saved_errno = errno;
   const Lock lock(mutex);

@@ -9,6 +9,9 @@ namespace gpubind {
 // first process does, it is bound as that rank. Threads that race there each call this.
 void before_gpu_runtime();
 
+// Whether the process has made itself a rank, and that rank has other GPUs than this.
+bool strays_as_late_rank(std::string_view pci);
+
 // Adds the CPUs next to the GPU to those followed. A process with no rank stays within the mask
 // that it had; a rank that ended up on another GPU, within its job's pool.
 // `keeps_own`: the rank keeps its planned CPUs as well.

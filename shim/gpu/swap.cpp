@@ -1,6 +1,7 @@
 #include "gpu/swap.hpp"
 
 #include "common/kernel.hpp"
+#include "common/rank.hpp"
 
 #include <cstring>
 #include <poll.h>
@@ -12,12 +13,13 @@ namespace gpubind {
 namespace {
 
 constinit int handle = -1;
+constinit uint64_t job = 0;
 constinit bool visited = false;
 
 struct Name {
   explicit Name(std::string_view pci) {
     Writer text(std::span(address.sun_path).subspan(1));
-    text << "gpubind/visitor/" << geteuid() << "/" << pci;
+    text << "gpubind/visitor/" << geteuid() << "/" << job << "/" << pci;
     size = offsetof(sockaddr_un, sun_path) + 1 + text.text().size();
   }
   [[nodiscard]] const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&address); }
@@ -44,6 +46,7 @@ bool is_held(const Name& name) {
 } // namespace
 
 void announce_visit(std::string_view pci) {
+  job = find_rank(Variables(environ)).job;
   const Name name(pci);
   handle = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
   // It fails if another visitor has said so already.

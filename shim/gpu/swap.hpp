@@ -2,7 +2,7 @@
 //
 // A rank cannot see that by itself: to rank 1, a reversed order and a program that always opens
 // device 0 look the same. So a rank that opens another GPU than its own says so, by holding the
-// name `gpubind/visitor/UID/THAT-GPU` in the abstract socket namespace for as long as it lives.
+// abstract socket name `gpubind/visitor/UID/JOB/THAT-GPU` for as long as it lives.
 #pragma once
 
 #include "common/record.hpp"

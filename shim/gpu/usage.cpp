@@ -37,12 +37,13 @@ __attribute__((noinline)) bool should_leave(const Record& record, std::string_vi
 void warn_of_crowding() {
   const Record& record = *known_record();
   if (warning_due.exchange(0) != 0 && !has_visitor(record))
-    warn_or_stop("this rank has opened GPU ", crowded.data(),
-                 ", which is another rank's, and not its own, ", record.gpus, "; ",
-                 record.mode != RunMode::normal
-                     ? "start it behind `gpubind --`, or have it pick device LOCAL_RANK"
-                 : opened_first ? "use `gpubind --view own`, or --steer the library that opens it"
-                                : "give each rank another device, or name their order with --gpus");
+    warn_or_stop(
+        "this rank has opened GPU ", crowded.data(), ", which is another rank's, and not its own, ",
+        record.gpus, "; ",
+        record.mode != RunMode::normal
+            ? "start it behind `gpubind --mode normal --`, or have it pick device LOCAL_RANK"
+        : opened_first ? "use `gpubind --view own`, or --steer the library that opens it"
+                       : "give each rank another device, or name their order with --gpus");
 }
 
 __attribute__((destructor)) void at_exit() {
@@ -57,10 +58,12 @@ __attribute__((destructor)) void at_exit() {
 
 void note_gpu(const Record& record, std::string_view pci, int ordinal) {
   if (record.follow)
-    return follow_gpu(record, pci);
-  if (record.rank < 0 || record.gpus.empty())
-    return;
+    follow_gpu(record, pci);
   const Lock lock(mutex);
+  if (strays_as_late_rank(pci) && !std::exchange(visits, true))
+    announce_visit(pci);
+  if (record.follow || record.rank < 0 || record.gpus.empty())
+    return;
   if (has_field(record.gpus, pci)) {
     uses_own = true;
     warning_due = 0;
@@ -94,7 +97,13 @@ bool is_leased(const Record& record, std::string_view pci) {
 }
 
 void check_lease(const Record& record, std::string_view pci) {
-  if (!is_leased(record, pci))
+  if (is_leased(record, pci))
+    return;
+  if (record.leased == "none")
+    warn_or_stop("this process has opened GPU ", pci,
+                 " with no lease, as it did not start as a rank; ",
+                 "start the job with `gpubind --gpus free:N`, with N the number of GPUs");
+  else
     warn_or_stop("this process has opened GPU ", pci, ", which may be another job's: its lease is ",
                  "for ", record.leased, "; leave CUDA_VISIBLE_DEVICES as gpubind has set it");
 }

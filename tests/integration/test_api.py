@@ -6,9 +6,9 @@ import sys
 
 import pytest
 from harness.installed import install
-from harness.leases import FREE, holding, listed, waiting
+from harness.leases import FREE, SHOW, holding, listed, waiting
 from harness.node import Node
-from harness.paths import GPUBIND, SHIM, program, tool
+from harness.paths import CLIENT, GPUBIND, SHIM, program, tool
 from harness.runs import BOTH, A, B, out, plan, rank, run, started, wait_until, worker
 
 C_PROGRAM = r"""
@@ -251,6 +251,47 @@ print(leased(), start == (cpus(), dict(os.environ)))
 os.write(waits[1], b"x")
 """
     assert python(LEASES + "waits = os.pipe()" + script, {"PYTHONWARNINGS": "ignore"}) == "[] True"
+
+
+def test_a_process_keeps_its_leased_gpu_through_further_binds(python):
+    script = f"""
+hold = "{GPUBIND} --gpus free -- sh -c 'echo; exec cat'"
+other = subprocess.Popen(hold, shell=True, stdin=-1, stdout=-1)
+other.stdout.readline()
+gpubind.bind(gpus="free")
+job = os.environ["GPUBIND_JOB"]
+other.communicate()
+os.environ["WANDB_MODE"] = "offline"
+gpubind.bind(gpus="free")
+assert os.environ["GPUBIND_JOB"] == job
+gpubind.bind(gpus="free", jobs_per_gpu=2)
+print(leased())
+"""
+    assert python(LEASES + script, {"PYTHONWARNINGS": "ignore"}) == "[[1]]"
+
+
+def test_the_forks_of_a_process_that_has_bound_itself_belong_to_its_lease(prefix, node):
+    script = f"""
+import gpubind, os, subprocess
+gpubind.bind(gpus="free", jobs_per_gpu=2)
+for gpu in "01":
+    client = ["{CLIENT}", "dlsym", "init", "retain:0", "wait"]
+    subprocess.run(client, env=dict(before, CUDA_VISIBLE_DEVICES=gpu))
+"""
+    script = "import os; before = dict(os.environ)" + script
+    one = node.env | {"CUDA_VISIBLE_DEVICES": 0, "PYTHONPATH": prefix / "lib/python"}
+
+    def findings():
+        status = json.loads(out(GPUBIND, "status", "--json", env=node.env, status=None))
+        return [found["kind"] for process in status["processes"] for found in process["findings"]]
+
+    with started(sys.executable, "-c", script, env=one) as job:
+        job.stdout.readline()
+        assert out(*FREE, "--jobs-per-gpu", 2, *SHOW, env=one) == "0"
+        assert "outside-lease" not in findings()
+        print(file=job.stdin, flush=True)
+        job.stdout.readline()
+        assert "outside-lease" in findings()
 
 
 def test_the_same_bind_again_does_nothing_even_once_cuda_has_started(python):

@@ -94,6 +94,41 @@ def test_a_request_with_no_variables_finds_its_jobs_lease_by_the_descriptor(one)
     assert out(*FREE, "--", "env", "-i", *kept, *FREE, "--wait", *SHOW, env=one) == "0"
 
 
+def test_a_line_that_an_ended_job_has_left_is_passed_over(one):
+    bare = " ".join(["env", "-i", *(f"{name}={value}" for name, value in one.items())])
+    again = f"{bare} {GPUBIND} --gpus free --wait-timeout 20 --"
+    late = f"(read line <&3; exec {again} {again} printenv CUDA_VISIBLE_DEVICES) 3<&0 &"
+    command = [*FREE, "--lease-grace", 0, "--", "sh", "-c", f"exec 3<&0; {late}"]
+    with started(*command, env=one) as job:
+        wait_until(lambda: job.poll() is not None and not helper_of(one["MARK"]))
+        assert job.communicate("\n")[0] == "0\n"
+
+
+def test_many_leases_leave_their_user_room_to_send_descriptors(public_path):
+    need_root()
+    node = Node(public_path / "node", (A, B) * 4)
+    for device in (node.root / "dev").iterdir():
+        device.chmod(0o666)
+    user = ["prlimit", "--nofile=320:4096", "setpriv", "--reuid=65531"]
+    share = [
+        shutil.copy(GPUBIND, public_path),
+        "--no-shim",
+        "--gpus",
+        "free:8",
+        "--jobs-per-gpu=20",
+    ]
+    send = "import socket; a, b = socket.socketpair(); print(socket.send_fds(a, [b'x'], [0]))"
+    with contextlib.ExitStack() as stack:
+        for _ in range(20):
+            stack.enter_context(holding(*user, *share, env=node.env))
+        assert out(*user, "/usr/bin/python3", "-c", send) == "1"
+    wait_until(lambda: listed(node) == ([], []))
+
+
+def test_a_limit_on_the_size_of_files_is_named(one):
+    assert "ulimit -f" in refusal("prlimit", "--fsize=0", *FREE, *SHOW, env=one)
+
+
 def wakeups(pid):
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
     return sum(int(line.split()[1]) for line in lines if "ctxt_switches" in line)
@@ -130,6 +165,18 @@ def test_a_waiter_that_is_killed_or_frozen_holds_up_nobody(node, one):
         frozen.kill()
 
 
+def test_a_stopped_waiter_far_back_in_line_holds_no_idle_gpu_back(node, one):
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(holding(*FREE, env=one))
+        for _ in range(12):
+            stack.enter_context(waiting(*FREE, env=one))
+        large = stack.enter_context(waiting(*free(2), env=node.env))
+        assert "promised" in refusal(*FREE, *SHOW, env=node.env)
+        large.send_signal(signal.SIGSTOP)
+        assert out(*FREE, "--wait-timeout", 20, *SHOW, env=node.env) == "1"
+        large.kill()
+
+
 def test_a_wait_can_give_up(node, one):
     with holding(*FREE, env=one):
         result = run(*FREE, "--wait-timeout", 1, *SHOW, env=one, status=125)
@@ -164,6 +211,14 @@ def test_a_job_that_leaves_its_lease_is_told_and_shown(node):
             run(*FREE, "--wait", "--strict", "--", *script, env=node.env, status=125).stdout == ""
         )
     assert run(*FREE, "--wait", "--", *script, env=node.env).stderr == ""
+
+
+def test_a_launcher_that_starts_no_rank_does_not_waive_the_lease_silently(node):
+    launcher = node.write("accelerate", f"#!/bin/sh\n{CLIENT} dlsym init retain:0")
+    launcher.chmod(0o755)
+    assert "--gpus free:N" in run(*FREE, "--", launcher, "launch", env=node.env).stderr
+    run(*FREE, "--strict", "--", launcher, "launch", env=node.env, status=125)
+    assert run(*free(1), "--", launcher, "launch", env=node.env).stderr == ""
 
 
 def test_a_holder_in_another_pid_namespace_gets_no_false_name(node, one):

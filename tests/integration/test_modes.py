@@ -4,7 +4,20 @@ import pytest
 from harness.launchers import WAYS, find_mpirun, in_way
 from harness.node import Node
 from harness.paths import CLIENT, GPUBIND, PHYSICS, PROBE
-from harness.runs import BOTH, A, B, numbers, out, plan, rank, refusal, report, reports, run
+from harness.runs import (
+    BOTH,
+    PRELOAD,
+    A,
+    B,
+    numbers,
+    out,
+    plan,
+    rank,
+    refusal,
+    report,
+    reports,
+    run,
+)
 
 SAFE = [GPUBIND, "--mode", "safe"]
 
@@ -104,3 +117,15 @@ def test_observe_moves_no_process_and_says_nothing(node):
     for variables in {}, rank(1, 2):
         result = run(GPUBIND, "--mode", "observe", "--", *steps, env=node.env | variables)
         assert (numbers(result.stdout.split()[-1]), result.stderr) == ({A, B}, "")
+
+
+@pytest.mark.parametrize("front", [[GPUBIND, "--"], []], ids=["command", "preload"])
+def test_observe_lets_a_job_with_an_impossible_rank_run(node, front):
+    env = node.env | PRELOAD | rank(7, 2) | {"GPUBIND_MODE": "observe"}
+    result = run(*front, "sh", "-c", "/bin/echo ran", env=env)
+    assert (result.stdout, result.stderr) == ("ran\n", "")
+
+
+def test_a_sites_mode_gives_way_to_a_user_who_names_gpus(four):
+    env = four.env | PRELOAD | rank(1, 2) | {"GPUBIND_SITE_MODE": "observe", "GPUBIND_GPUS": "2,3"}
+    assert report(PROBE, env=env)["CUDA_VISIBLE_DEVICES"] == "3"

@@ -97,6 +97,7 @@ def test_a_program_that_links_a_library_which_numbers_gpus_sees_them_all(
         ("singularity exec --bind /usr/lib/python3 image.sif /app/solver", "own"),
         ("./solver --devices=0,1", "all"),
         ("./solver --size 3", "own"),
+        ("./fractal -set julia -n 5", "own"),
     ],
 )
 def test_one_table_tells_who_numbers_the_gpus(tmp_path, command, view):
@@ -166,6 +167,60 @@ def test_a_wrapper_that_only_gives_the_list_a_default_keeps_each_rank_on_its_gpu
     ]
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "export CUDA_VISIBLE_DEVICES=${CUDA_VISIBLE_DEVICES:-$r}",
+        ": ${CUDA_VISIBLE_DEVICES:=$r}; export CUDA_VISIBLE_DEVICES",
+        'export A=1 "CUDA_VISIBLE_DEVICES=$r"',
+        'SET="CUDA_VISIBLE_DEVICES=$r"; eval export $SET',
+    ],
+)
+def test_a_wrapper_that_picks_gpus_by_rank_does_so_for_python_too(node, hydra, line):
+    wrapper = script(node, f'r=$MPI_LOCALRANKID\n{line}\nexec "$@"')
+    code = "import os; print(os.environ['CUDA_VISIBLE_DEVICES'])"
+    text = out(*hydra, GPUBIND, "--", wrapper, sys.executable, "-c", code, env=node.env)
+    assert sorted(text.split()) == ["0", "1"]
+
+
+@pytest.mark.parametrize("drop", ["LD_PRELOAD=libm.so.6", "-u LD_PRELOAD"])
+def test_options_hold_where_env_drops_the_shim_before_a_launcher(node, hydra, drop):
+    job = ["--gpus", 1, "--", "env", *drop.split(), *hydra, "printenv", "CUDA_VISIBLE_DEVICES"]
+    assert out(GPUBIND, *job, env=node.env).split() == ["1", "1"]
+    assert "replaces LD_PRELOAD" in refusal(GPUBIND, "--strict", *job, env=node.env)
+
+
+@pytest.mark.parametrize(
+    ("launcher", "option"),
+    [
+        ("hydra", "-genv LD_PRELOAD libm.so.6"),
+        ("open-mpi-4", "-x LD_PRELOAD=libm.so.6"),
+        ("open-mpi-5", "-x LD_PRELOAD=libm.so.6"),
+        ("srun", "--export=ALL,LD_PRELOAD=libm.so.6"),
+    ],
+)
+def test_a_launcher_may_give_its_ranks_a_preload(schedulers, four, launcher, option):
+    start, env = schedulers.two_ranks(launcher)
+    show = ["sh", "-c", "echo $GPUBIND_PLACED_RANK ${LD_PRELOAD%%:*}"]
+    text = out(GPUBIND, "--", *start, *option.split(), *show, env=four.env | env)
+    assert sorted(text.splitlines()) == ["0 libm.so.6", "1 libm.so.6"]
+
+
+@pytest.mark.parametrize(
+    ("lines", "told"),
+    [
+        ("export A=1 LD_PRELOAD=x.so; timeout 5 accelerate launch t.py", True),
+        ("LD_PRELOAD=x.so; exec python3 -m torch.distributed.run t.py", True),
+        ("export LD_PRELOAD=x.so # was $LD_PRELOAD\nmpirun ./a", True),
+        ("LD_PRELOAD=x.so ./prepare; mpirun ./a", False),
+        ("export LD_PRELOAD=x.so; which mpirun", False),
+    ],
+)
+def test_only_a_launcher_that_runs_without_the_shim_is_told(node, lines, told):
+    said = run(GPUBIND, "--", script(node, f"exit\n{lines}"), env=node.env).stderr
+    assert ("replaces LD_PRELOAD" in said) == told
+
+
 def test_a_perl_wrapper_may_index_the_jobs_list(node, hydra):
     wrapper = node.write(
         "pick.pl",
@@ -229,6 +284,15 @@ def test_a_batch_job_that_a_rank_submits_is_no_rank(schedulers, four, outer, bin
     assert placements((four.root / "out").read_text()) == [("0,1,2,3", BOTH)]
 
 
+def test_the_first_step_of_a_batch_job_that_a_task_submits_is_bound(schedulers, four):
+    start, env = schedulers.two_ranks("srun")
+    step = "srun -n2 printenv GPUBIND_PLACED_RANK 2>/dev/null"
+    submit = f"sbatch -W -w n2 -N1 --exclusive --gres=gpu:4 -o {four.root}/out --wrap '{step}'"
+    first = ["sh", "-c", f"[ $SLURM_LOCALID = 1 ] || {submit}"]
+    run(*in_way("preload", [*start, "-wn1"], first), env=four.env | env)
+    assert sorted((four.root / "out").read_text().split()) == ["0", "1"]
+
+
 @pytest.mark.parametrize(
     "shell", ["env TERM=xterm bash -i", "bash --rcfile /dev/null -i", "nice sh -li"]
 )
@@ -258,6 +322,18 @@ def test_a_late_rank_that_uses_another_gpu_is_planned_once_and_follows_it(four):
     code = OPEN + "os.environ.update(LOCAL_RANK='0', WORLD_SIZE='2'); open_gpu(2)"
     result = run(sys.executable, "-c", code, env=four.env | PRELOAD)
     assert (result.stdout, result.stderr) == (f"{A}\n", "")
+
+
+def test_a_late_first_rank_may_swap_gpus_with_the_rank_that_it_starts(node):
+    code = node.write(
+        "job.py",
+        OPEN + "import subprocess\nif 'LOCAL_RANK' in os.environ: sys.exit(open_gpu(0))\n"
+        "os.environ.update(LOCAL_RANK='0', WORLD_SIZE='2')\n"
+        "child = dict(os.environ, LOCAL_RANK='1')\n"
+        "worker = subprocess.Popen([sys.executable, __file__], env=child)\n"
+        "open_gpu(1); worker.wait()",
+    )
+    assert run(GPUBIND, "--", sys.executable, code, env=node.env).stderr == ""
 
 
 def test_ranks_that_all_open_device_0_keep_their_cores_in_use(node, hydra):
