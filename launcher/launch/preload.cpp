@@ -38,7 +38,11 @@ bool preload_shim(Environment& environment, Severity if_missing, Remarks& remark
 void drop_shim(Environment& environment) {
   const std::string preloads = replace_all(environment.text("LD_PRELOAD"), " ", ":");
   std::vector<std::string_view> others = split(preloads, ':');
-  if (std::erase_if(others, [](auto path) { return base_name(path) == shim_name; }) > 0)
+  if (std::erase_if(others, [](auto path) { return base_name(path) == shim_name; }) == 0)
+    return;
+  if (others.empty())
+    environment.unset("LD_PRELOAD");
+  else
     environment.set("LD_PRELOAD", join(others, ":"));
 }
 

@@ -90,8 +90,10 @@ std::optional<std::string> Cache::load(const Check& check) const {
   if (!file || fstat(file.get(), &status) != 0 || !S_ISREG(status.st_mode) ||
       status.st_uid != geteuid() || (status.st_mode & (S_IWGRP | S_IWOTH)) != 0)
     return std::nullopt;
-  const std::string text = read_all(file.get(), 4 * mebibyte).value_or("");
-  std::string_view body = text;
+  const std::optional<std::string> text = read_all(file.get(), 4 * mebibyte);
+  if (!text)
+    return std::nullopt;
+  std::string_view body = *text;
   const std::string_view first_line = take_field(body, '\n');
   const std::chrono::seconds unused_for(time(nullptr) - status.st_mtime);
   if (first_line != header(body) || !check(body, unused_for))
