@@ -54,6 +54,13 @@ __attribute__((noinline)) bool has_users_policy(const Record& record) {
   return mode != MemoryMode::none && (mode != MemoryMode::prefer || record.memory != mode);
 }
 
+// After a fork, the OpenMP of LLVM and Intel restores the mask that it saw at its start. Handlers
+// run in the order in which they were set, so this one is set only once the process moves.
+void keep_fork_in_domain() {
+  if (origin.children_stay && !origin.current.empty() && get_affinity() == origin.cpus)
+    set_affinity(origin.current);
+}
+
 // Returns false if the process has to stay.
 bool move_to(const CpuSet& cpus, const Record& record) {
   from = origin.current.empty() ? origin.cpus : origin.current;
@@ -68,6 +75,8 @@ bool move_to(const CpuSet& cpus, const Record& record) {
     return false;
   }
   move_threads(from, cpus);
+  if (static constinit bool is_set = false; origin.children_stay && !std::exchange(is_set, true))
+    pthread_atfork(nullptr, nullptr, keep_fork_in_domain);
   const bool left_some = std::ranges::any_of(from, [&](int cpu) { return !cpus.has(cpu); });
   if (left_some && record.follow_memory && !has_users_policy(record))
     move_pages_next_to(cpus);
@@ -251,16 +260,9 @@ void leave_parents_domain(Variables variables, std::span<const char* const> comm
 void leave_domain_after_fork() {
   mutex.reset_after_fork();
   std::ranges::fill(followed.words(), 0);
-  if (origin.current.empty())
+  if (origin.current.empty() || origin.children_stay)
     return;
-  const CpuSet inherited = get_affinity();
-  if (origin.children_stay) {
-    // After a fork, the OpenMP of LLVM and Intel restores the mask that it saw at its start.
-    if (inherited == origin.cpus)
-      set_affinity(origin.current);
-    return;
-  }
-  if (inherited == origin.current)
+  if (get_affinity() == origin.current)
     return_to_origin();
   forget_origin();
 }
