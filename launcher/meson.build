@@ -16,23 +16,24 @@ launcher_sources = files(
   'machine/cache.cpp', 'machine/drivers.cpp', 'machine/hwloc.cpp', 'machine/hwloc_links.cpp',
   'machine/hwloc_objects.cpp', 'machine/kinds.cpp', 'machine/links.cpp', 'machine/load.cpp',
   'machine/nvml.cpp', 'machine/serial.cpp', 'machine/sysfs.cpp',
-  'job/adapter.cpp', 'job/ancestors.cpp', 'job/daemon.cpp', 'job/flux.cpp', 'job/open_mpi.cpp',
-  'job/pbs.cpp', 'job/program.cpp', 'job/read.cpp', 'job/slurm.cpp', 'job/task_table.cpp',
-  'job/visible.cpp',
+  'job/adapter.cpp', 'job/ancestors.cpp', 'job/daemon.cpp', 'job/flux.cpp', 'job/identity.cpp',
+  'job/open_mpi.cpp', 'job/pbs.cpp', 'job/program.cpp', 'job/read.cpp', 'job/slurm.cpp',
+  'job/task_table.cpp', 'job/visible.cpp',
   'lease/choice.cpp', 'lease/client.cpp', 'lease/gpu_users.cpp', 'lease/helper.cpp',
   'lease/helper_start.cpp', 'lease/job_lease.cpp', 'lease/line.cpp', 'lease/listing.cpp',
   'lease/members.cpp', 'lease/names.cpp', 'lease/order.cpp', 'lease/queue.cpp',
   'lease/survivors.cpp',
   'launch/decision.cpp', 'launch/earlier.cpp', 'launch/exec.cpp', 'launch/forward.cpp',
-  'launch/handoff.cpp', 'launch/invocation.cpp', 'launch/picked_gpus.cpp', 'launch/preload.cpp',
-  'launch/undo.cpp',
+  'launch/handoff.cpp', 'launch/invocation.cpp', 'launch/logging.cpp', 'launch/picked_gpus.cpp',
+  'launch/preload.cpp', 'launch/unbound.cpp', 'launch/undo.cpp',
   'inspect/bandwidth.cpp', 'inspect/cuda.cpp', 'inspect/doctor_cuda.cpp', 'inspect/doctor_node.cpp',
-  'inspect/doctor_peers.cpp', 'inspect/pages.cpp', 'inspect/repair.cpp', 'inspect/survey.cpp',
-  'inspect/verdicts.cpp',
+  'inspect/doctor_peers.cpp', 'inspect/log_summary.cpp', 'inspect/pages.cpp', 'inspect/repair.cpp',
+  'inspect/survey.cpp', 'inspect/verdicts.cpp',
   'output/emit.cpp', 'output/json.cpp', 'output/layout.cpp', 'output/link_text.cpp',
   'output/picture.cpp', 'output/style.cpp', 'output/svg.cpp',
   'cli/bandwidth.cpp', 'cli/doctor.cpp', 'cli/fix.cpp', 'cli/library.cpp', 'cli/plan.cpp',
-  'cli/process_table.cpp', 'cli/record.cpp', 'cli/run.cpp', 'cli/selftest.cpp', 'cli/status.cpp',
+  'cli/process_table.cpp', 'cli/programs.cpp', 'cli/record.cpp', 'cli/report.cpp', 'cli/run.cpp',
+  'cli/status.cpp',
 )
 
 # The planner: values only. It is built apart, so that it cannot come to need the rest.
@@ -77,6 +78,7 @@ else
   install_symlink('gpubind', pointing_to: link.stdout(), install_dir: libexec_dir)
 endif
 
+subdir('compare')
 subdir('selftest')
 subdir('api')
 subdir('python')

@@ -8,6 +8,8 @@ gpubind - put each process of a GPU job on its GPU, with the cores, memory and N
 
 *gpubind* [_options_] *--* _command_ [_args_]++
 *gpubind plan* [_options_] [*--* _command_]++
+*gpubind compare* [_options_] *--* _command_ [_args_]++
+*gpubind report* [*--json*] _FILE_...++
 *gpubind status* [_options_] [_PID_...]++
 *gpubind fix* [_options_] [_PID_...]++
 *gpubind doctor* [_options_]++
@@ -24,6 +26,13 @@ leaves the GPUs, CPUs or memory that the job was given.
 
 *plan*
 	Draw where each rank would go.
+
+*compare*
+	Run a whole job unbound and bound, in turns, and say which is faster. By default the job
+	runs 26 times.
+
+*report*
+	Sum up the files of *--log* by job, user and program. *-* is standard input.
 
 *status*
 	Show where running processes really are, and who holds or waits for GPUs.
@@ -184,10 +193,10 @@ beats a variable, which beats the user's file, which beats the site's.
 	For *plan*. The default is one rank for each GPU.
 
 *--json*
-	For *plan*, *status*, *fix*, *doctor*, *selftest* and *--dry-run*.
+	For *plan*, *compare*, *report*, *status*, *fix*, *doctor*, *selftest* and *--dry-run*.
 
 *--svg* _FILE_
-	Draw the plan into a file.
+	Draw the plan, or the runs of *compare*, into a file.
 
 *--emit* slurm|openmpi|sh
 	Print the plan as srun flags, a rankfile or a script.
@@ -200,6 +209,33 @@ beats a variable, which beats the user's file, which beats the site's.
 
 *-h*, *--help*, *-V*, *--version*
 	Print and stop.
+
+## Learn what binding gains
+
+*--report*
+	Print a line as each process that has used a GPU ends: where it ran, how long it waited
+	for a CPU, and what to do about it.
+
+*--log* _FILE_|syslog|off
+	Append a line of JSON when a rank starts, when a process opens a GPU, and when that
+	process exits. *{host}* and *{user}* are filled in.
+
+*--runs* _N_
+	The runs of each side of *compare*. The default is 12.
+
+*--metric* _REGEX_
+	Compare the number in the last match in the job's output, in place of wall time.
+
+*--lower-is-better*
+	That number is a time, not a speed.
+
+*--try* _OPTIONS_
+	Add a side with these options. It may be repeated.
+
+# ENVIRONMENT
+
+*GPUBIND_DISABLE*=all
+	Run the command as it is, and turn the shim off. Only *--gpus* still holds.
 
 # FILES
 
@@ -216,6 +252,8 @@ _/tmp/gpubind-UID-HOST.\*_
 
 That of the command; 125 if gpubind fails, 126 if the command cannot run, 127 if it is not
 found. *status*, *fix*, *doctor* and *selftest* exit with 1 when they find a fault that remains.
+*compare* exits with 1 if a bound side fails, with 125 if the unbound one does, and with 130 after
+Ctrl-C.
 
 # EXAMPLES
 

@@ -42,7 +42,10 @@ Every variable of *gpubind*(1) applies, and these concern the library itself.
 *GPUBIND_VERBOSE*=1
 	Show each decision.
 
-*GPUBIND_DISABLE*=1
+*GPUBIND_REPORT*=1, *GPUBIND_LOG*=_FILE_|syslog
+	See *--report* and *--log* in *gpubind*(1).
+
+*GPUBIND_DISABLE*=1|all
 	Do nothing.
 
 # LIMITS

@@ -24,6 +24,8 @@ int fix_command(Invocation& call);
 int doctor_command(Invocation& call);
 int selftest_command(Invocation& call);
 int bandwidth_command(Invocation& call);
+int report_command(Invocation& call);
+int compare_command(std::span<char* const> argv);
 
 // Prints a plan as --json, --dry-run and -v ask.
 void print_own_placement(const Invocation& call, Plan plan);

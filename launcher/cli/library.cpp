@@ -38,7 +38,8 @@ std::vector<std::string> left_to_shim(const Invocation& call, const Decision& de
   std::vector<std::string> needs;
   constexpr std::string_view or_command = ", or start the program with `gpubind --`";
   for (const Setting& flag : call.arguments.flags)
-    if (has_field("steer,peer,render", flag.option->name) && to_lower(flag.value) != "off")
+    if (has_field("steer,peer,render,log,report", flag.option->name) &&
+        to_lower(flag.value) != "off")
       needs.push_back(cat(flag.option->name, " needs the shim; leave it out", or_command));
   if (plan.follow && !own.rank && own.gpus.size() > 1)
     needs.push_back(cat("this process has several GPUs, and only the shim can move it next to the ",

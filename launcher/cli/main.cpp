@@ -25,6 +25,8 @@ int dispatch(std::span<char* const> argv) {
     return resume_command(std::move(arguments));
   if (command == Command::record)
     return record_command(std::move(arguments));
+  if (command == Command::compare)
+    return compare_command(argv);
   Invocation call(std::move(arguments), Environment(environ));
   switch (command) {
   case Command::plan:
@@ -39,6 +41,8 @@ int dispatch(std::span<char* const> argv) {
     return doctor_command(call);
   case Command::bandwidth:
     return bandwidth_command(call);
+  case Command::report:
+    return report_command(call);
   default:
     return run_command(call);
   }

@@ -12,7 +12,8 @@ TableRow row_for(const Observed& process, const Verdicts& verdicts) {
   const auto& share = verdicts.local_page_share;
   const bool sound = verdicts.findings.empty();
   return {{cat(process.pid), printable(process.name), process.rank ? cat(*process.rank) : "-",
-           gpus.empty() ? "-" : gpus, cat(process.cpus()),
+           gpus.empty() ? "-" : gpus, cat(process.cpus()), process.bound ? "yes" : "no",
+           process.job_name.empty() ? "?" : printable(process.job_name),
            share ? cat(nearest_whole(*share * 100), "%") : "?",
            sound ? "ok" : join(verdicts.findings, ",", &Finding::kind)},
           sound ? green : red};
@@ -31,15 +32,10 @@ std::vector<pid_t> parse_pids(const std::vector<const char*>& operands) {
   return {pids.begin(), pids.end()};
 }
 
-std::string printable(std::string text) {
-  std::ranges::replace_if(
-      text, [](char c) { return c < ' ' || c > '~'; }, '?');
-  return text;
-}
-
 std::string draw_processes(const Survey& survey, const std::vector<Verdicts>& verdicts,
                            const Style& style) {
-  std::vector<TableRow> rows{{{"PID", "NAME", "RANK", "GPUS", "CPUS", "LOCAL", "VERDICT"}}};
+  std::vector<TableRow> rows{
+      {{"PID", "NAME", "RANK", "GPUS", "CPUS", "BOUND", "JOB", "LOCAL", "VERDICT"}}};
   for (size_t i = 0; i < verdicts.size(); ++i)
     rows.push_back(row_for(survey.processes[i], verdicts[i]));
   return verdicts.empty() ? "No GPU process to show.\n" : draw_table(rows, style);

@@ -8,9 +8,6 @@ namespace gpubind {
 
 std::vector<pid_t> parse_pids(const std::vector<const char*>& operands);
 
-// Text that another user may have chosen, made safe for a terminal.
-std::string printable(std::string text);
-
 std::string draw_processes(const Survey& survey, const std::vector<Verdicts>& verdicts,
                            const Style& style);
 

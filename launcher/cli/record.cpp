@@ -3,6 +3,7 @@
 
 #include "cli/commands.hpp"
 #include "launch/handoff.hpp"
+#include "launch/logging.hpp"
 #include "os/files.hpp"
 
 namespace gpubind {
@@ -45,7 +46,9 @@ std::string answer(Invocation& call) {
   } else if (starting || decision.job.size > 0 || call.request.verbose) { // or the plan is a guess
     call.report(remarks);
   }
-  return changes_between(call.inherited, bound_environment(call, target, decision));
+  const Environment bound = bound_environment(call, target, decision);
+  log_start(call, target, bound);
+  return changes_between(call.inherited, bound);
 }
 
 } // namespace

@@ -5,6 +5,8 @@
 #include "job/program.hpp"
 #include "launch/exec.hpp"
 #include "launch/handoff.hpp"
+#include "launch/logging.hpp"
+#include "launch/unbound.hpp"
 #include "os/files.hpp"
 
 namespace gpubind {
@@ -64,6 +66,7 @@ Remarks prepare(Launch& launch, const Invocation& call, const Target& target) {
                 " replaces LD_PRELOAD before it starts ", program.unbound_launcher,
                 ", so nothing binds the ranks; add to it instead, as in ",
                 "LD_PRELOAD=$LD_PRELOAD:libjemalloc.so");
+  check_logging(call, remarks);
 
   if (request.dry_run) {
     call.report(remarks);
@@ -74,6 +77,8 @@ Remarks prepare(Launch& launch, const Invocation& call, const Target& target) {
   } else if (decision) {
     bind_this_process(decision->plan, decision->request, decision->given.our_policy, remarks);
     launch.lease = std::move(decision->lease.line);
+    call.check(remarks);
+    log_start(call, target, launch.environment);
   } else if (call.earlier.undone) {
     const Given given = call.earlier.given_state();
     unbind_this_process(given.cpus, given.our_policy && !call.earlier.outer);
@@ -148,6 +153,9 @@ int run_command(Invocation& call) {
   Launch launch{words.empty() ? "" : find_program(words[0], call.environment),
                 {words.begin(), words.end()},
                 {}};
+  if (equal_ignoring_case(call.inherited.text(disable_variable), disable_all) &&
+      !call.request.dry_run)
+    become_unbound(call, launch.path);
   const Target target = examine(call, words, launch.path);
   if (stays_bound(call, target.program.facts))
     return pass_through_bound(call, *call.earlier.record, launch);

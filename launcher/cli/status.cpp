@@ -21,10 +21,7 @@ std::string hint_at_fix(const std::vector<Verdicts>& verdicts) {
 }
 
 std::string duration_since(time_t since) {
-  const time_t seconds = std::max<time_t>(0, time(nullptr) - since);
-  if (seconds < 120)
-    return cat(seconds, " s");
-  return seconds < 7200 ? cat(seconds / 60, " min") : cat(seconds / 3600, " h");
+  return time_span(std::max<time_t>(0, time(nullptr) - since));
 }
 
 std::string clock_time(time_t time) {
@@ -79,7 +76,8 @@ int status_command(Invocation& call) {
   const Style style = Style::for_stdout(call.environment);
   int status = 0;
   while (true) {
-    const Survey survey = survey_processes(machine, pids, std::chrono::seconds(request.timeout));
+    Survey survey = survey_processes(machine, pids, std::chrono::seconds(request.timeout));
+    sample_cpu_times(survey.processes);
     const std::vector<Verdicts> verdicts = judge(machine, survey.processes);
     const std::vector<LeaseListing> leases = list_leases(machine);
     const std::vector<IdleGpu> idle = list_idle_gpus(machine, leases, survey.gpu_users);

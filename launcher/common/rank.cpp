@@ -110,6 +110,13 @@ std::span<const JobLauncher> job_launchers() {
   return launchers;
 }
 
+std::string_view scheduler_job(Variables variables) {
+  for (const Scheduler& scheduler : schedulers)
+    if (std::string_view ids = scheduler.ids; !first_set(variables, ids).empty())
+      return variables.text(take_field(ids, ','));
+  return {};
+}
+
 uint64_t scheduler_values(Variables variables, std::string_view Scheduler::*column) {
   uint64_t values = 0;
   for (const Scheduler& scheduler : schedulers)

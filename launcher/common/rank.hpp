@@ -30,6 +30,9 @@ struct Scheduler {
 // A fingerprint of the values of one column's variables; 0 if none is set.
 uint64_t scheduler_values(Variables variables, std::string_view Scheduler::*column);
 
+// The id of the job that the first of the schedulers has given; empty if there is none.
+std::string_view scheduler_job(Variables variables);
+
 struct Rank {
   const JobLauncher* launcher = nullptr; // null: the process is no rank
   int local = 0;

@@ -41,6 +41,15 @@ void for_each_field(R& record, Visit visit) {
   visit("order", record.order);
   visit("workers-only", record.workers_only);
   visit("warning", record.warning);
+  visit("report", record.report);
+  visit("log", record.log);
+  visit("job", record.job);
+  visit("step", record.step);
+  visit("user", record.user);
+  visit("gpu-count", record.gpu_count);
+  visit("near-enough", record.near_enough);
+  visit("due", record.due);
+  visit("quota", record.quota);
 }
 
 } // namespace

@@ -8,6 +8,10 @@ namespace gpubind {
 
 constexpr std::string_view record_variable = "GPUBIND_STATE";
 
+// With any value that means "on", the shim does nothing. With this one, nor does the command.
+constexpr std::string_view disable_variable = "GPUBIND_DISABLE";
+constexpr std::string_view disable_all = "all";
+
 // Linux refuses an environment string of 128 KiB or more.
 constexpr size_t max_record_size = size_t{120} * 1024;
 
@@ -59,6 +63,17 @@ struct Record {
   bool strict = false;
   bool verbose = false;
   std::string_view warning; // to give once the process starts CUDA; `|` stands for `;`
+
+  // For --report and --log; see common/log.hpp.
+  bool report = false;
+  std::string_view log = {};
+  std::string_view job = {};
+  std::string_view step = {};
+  std::string_view user = {};
+  int gpu_count = 0;           // of the job
+  bool near_enough = false;    // some of `cpus` are on the socket of its GPU
+  std::string_view due = {};   // in the mode observe, the GPU that the rank is expected on
+  std::string_view quota = {}; // the directory of the cgroup that has the tightest CPU quota
 };
 
 void write_record(Writer& out, const Record& record);

@@ -2,6 +2,7 @@
 
 #include "common/move.hpp"
 #include "common/record.hpp"
+#include "job/identity.hpp"
 #include "job/visible.hpp"
 #include "lease/gpu_users.hpp"
 #include "lease/listing.hpp"
@@ -9,6 +10,7 @@
 #include "os/process.hpp"
 
 #include <set>
+#include <thread>
 
 namespace gpubind {
 namespace {
@@ -44,17 +46,21 @@ void read_identity(Observed& process, const Machine& machine, bool must_assume) 
   const std::optional<Environment> environment = read_environment(process.pid);
   if (!environment)
     return;
-  if (const Rank rank = find_rank(environment->variables()); rank && rank.bad_variable.empty()) {
+  const Rank rank = find_rank(environment->variables());
+  Ancestors ancestors = Ancestors::starting_at(read_process(process.pid).parent);
+  process.job_name = identify_job(process.pid, rank, *environment, ancestors).job;
+  if (rank && rank.bad_variable.empty()) {
     process.rank = LocalRank{rank.local};
     process.job = rank.job + owner_of(process.pid).value_or(0);
   }
   std::vector<const Gpu*> expected;
   const auto record = parse_record(environment->text(record_variable));
   if (record) {
+    process.bound = !record->cpus.empty() && record->mode != RunMode::observe;
     process.pool = record->pool;
     process.leased_gpus = gpus_at(machine, record->leased);
   }
-  if (record && record->rank >= 0 && !record->cpus.empty()) {
+  if (record && process.bound && record->rank >= 0) {
     process.rank = LocalRank{record->rank};
     process.planned_cpus = record->cpus;
     expected = process.planned_gpus = gpus_at(machine, record->gpus);
@@ -157,6 +163,21 @@ Survey survey_processes(const Machine& machine, std::vector<pid_t> pids,
     survey.processes.push_back(std::move(*process));
   }
   return survey;
+}
+
+void sample_cpu_times(std::vector<Observed>& processes) {
+  if (processes.empty())
+    return;
+  std::map<pid_t, CpuTimes> before;
+  for (const Observed& process : processes)
+    for (const Thread& thread : process.threads)
+      before[thread.id] = read_cpu_times(process.pid, thread.id);
+  std::this_thread::sleep_for(std::chrono::milliseconds(500));
+  for (Observed& process : processes)
+    for (const Thread& thread : process.threads)
+      if (const CpuTimes after = read_cpu_times(process.pid, thread.id); after.running > 0)
+        process.cpu_times.add(
+            {after.running - before[thread.id].running, after.waiting - before[thread.id].waiting});
 }
 
 } // namespace gpubind

@@ -40,6 +40,7 @@ public:
     check_lease();
     check_overlap();
     check_threads();
+    check_waits();
     return std::move(verdicts_);
   }
 
@@ -91,10 +92,9 @@ private:
            !rightful_owners(gpu).empty();
   }
 
-  // An unbound process on two sockets is near with exactly half of its CPUs, and that is too few.
   void check_cpus() {
     const CpuSet& cpus = process_.threads[0].cpus;
-    if (near_.empty() || 2 * (cpus & near_).count() > cpus.count())
+    if (!are_far_cpus(cpus, near_))
       return;
     const bool as_planned =
         cpus == process_.planned_cpus && main_gpu(process_) == process_.planned_gpu();
@@ -109,17 +109,15 @@ private:
   void check_memory() {
     const NodeSet local = machine_.nodes_of(near_.empty() ? process_.cpus() : near_);
     const NodeSet ordinary = machine_.nodes_of(machine_.cpus());
-    double total = 0;
-    double near = 0;
+    int64_t total = 0;
+    int64_t near = 0;
     for (const auto& [node, kibibytes] : process_.kibibytes_on_node) {
-      total += ordinary.has(node) ? static_cast<double>(kibibytes) : 0;
-      near += local.has(node) ? static_cast<double>(kibibytes) : 0;
+      total += ordinary.has(node) ? static_cast<int64_t>(kibibytes) : 0;
+      near += local.has(node) ? static_cast<int64_t>(kibibytes) : 0;
     }
-    if (total == 0)
-      return;
-    verdicts_.local_page_share = static_cast<double>(nearest_whole(1000 * near / total)) / 1000;
-    constexpr double least_to_matter = 16 * 1024;
-    if (total >= least_to_matter && 2 * near < total)
+    if (const Share share = share_of(near, total))
+      verdicts_.local_page_share = *share / 1000.0;
+    if (is_far_memory(near, total))
       add("far-memory", cat("most of its memory is off NUMA node ", local),
           "bind it before it allocates, with `gpubind --`; if that node is full, free it");
   }
@@ -195,6 +193,14 @@ private:
               " may run on CPUs ", escaped[0]->cpus - bounds, ", outside ", bounds),
           "turn off the library's own pinning (KMP_AFFINITY, GOMP_CPU_AFFINITY, "
           "MV2_ENABLE_AFFINITY)");
+  }
+
+  void check_waits() {
+    if (const CpuTimes& times = process_.cpu_times; times.is_starved())
+      add("cpu-starved",
+          cat("its threads wait for a CPU ", (times.wait_share().value_or(0) + 5) / 10,
+              "% of the time that they could run"),
+          "start fewer threads or loaders, or ask for more cores or a larger CPU quota");
   }
 
   void add(std::string_view kind, std::string cause, std::string cure) {

@@ -1,6 +1,7 @@
 #include "launch/handoff.hpp"
 
 #include "common/record.hpp"
+#include "launch/logging.hpp"
 #include "launch/picked_gpus.hpp"
 #include "launch/undo.hpp"
 #include "os/files.hpp"
@@ -125,7 +126,7 @@ std::string leased_gpus(const Invocation& call, const Decision& decision) {
 }
 
 // `environment` is the program's, with the plan's variables written in.
-std::string record_text(const Invocation& call, const Decision& decision,
+std::string record_text(const Invocation& call, const Target& target, const Decision& decision,
                         const Environment& environment, std::string_view defaults) {
   const Machine& machine = *decision.machine;
   const Job& job = decision.job;
@@ -151,7 +152,7 @@ std::string record_text(const Invocation& call, const Decision& decision,
                                 : "";
   const std::string warning = replace_all(decision.warning, ";", "|");
   const int seen_count = job.rank && !plan.keeps_view ? own.visible_count : 0;
-  const Record record{
+  Record record{
       .mode = request.mode,
       .launcher = job.launcher,
       .rank = job.rank ? static_cast<int>(*job.rank) : -1,
@@ -188,6 +189,8 @@ std::string record_text(const Invocation& call, const Decision& decision,
       .verbose = request.verbose,
       .warning = warning,
   };
+  const LogFields logging(call, target, decision);
+  logging.add_to(record);
   return written(record_variable, [&](Writer& out) { write_record(out, record); });
 }
 
@@ -199,12 +202,13 @@ void export_flags(Environment& environment, const std::vector<Setting>& settings
     if (setting.source != Setting::Source::flag || option.reach == Reach::command)
       continue;
     // The ranks may start in another directory.
-    const bool is_file = option.value == "FILE" && setting.value != "example";
-    const std::string path = is_file ? real_path(setting.value) : "";
+    std::string value = names_file(setting) ? real_path(setting.value) : setting.value;
+    if (value.empty()) // a log need not exist yet
+      value = from_root(trim(setting.value));
     const std::string name = option.variable();
     const std::string_view earlier = option.separator.empty() ? "" : environment.text(name);
     if (earlier.empty())
-      environment.set(name, path.empty() ? setting.value : path);
+      environment.set(name, value);
     else if (!earlier.ends_with(setting.value))
       environment.set(name, cat(earlier, option.separator, setting.value));
   }
@@ -230,7 +234,8 @@ Environment bound_environment(const Invocation& call, const Target& target,
       defaults.push_back(default_mark(setting.option->variable(), environment));
       spent += cat(spent.empty() ? "" : ",", setting.option->name);
     }
-  environment.set(record_variable, record_text(call, decision, environment, join(defaults, ",")));
+  environment.set(record_variable,
+                  record_text(call, target, decision, environment, join(defaults, ",")));
 
   const std::string given = cat(decision.given.cpus);
   const std::string bound = cat(own.cpus);

@@ -3,15 +3,8 @@
 #include "common/programs.hpp"
 #include "os/process.hpp"
 
-#include <pwd.h>
-
 namespace gpubind {
 namespace {
-
-std::string user_name(uid_t user) {
-  const passwd* account = getpwuid(user);
-  return account != nullptr ? account->pw_name : cat(user);
-}
 
 GrantedGpu gpu_with_key(const Machine& machine, const std::string& key) {
   for (const Gpu& gpu : machine.gpus)

@@ -22,9 +22,9 @@ std::vector<option> getopt_table() {
 }
 
 std::optional<Command> find_command(std::string_view word) {
-  for (const Command command :
-       {Command::plan, Command::status, Command::fix, Command::doctor, Command::selftest,
-        Command::bandwidth, Command::record, Command::resume, Command::help})
+  for (const Command command : {Command::plan, Command::status, Command::fix, Command::doctor,
+                                Command::selftest, Command::bandwidth, Command::compare,
+                                Command::report, Command::record, Command::resume, Command::help})
     if (word == name_of(command))
       return command;
   return std::nullopt;
@@ -125,8 +125,7 @@ Arguments parse_arguments(std::span<char* const> argv) {
                command && arguments.command == Command::run) {
       arguments.command = *command;
       ++optind;
-    } else if ((arguments.command == Command::status || arguments.command == Command::fix) &&
-               word != "--") {
+    } else if (has_field("status,fix,report", name_of(arguments.command)) && word != "--") {
       arguments.operands.push_back(argv[optind++]);
     } else {
       arguments.operands.insert(arguments.operands.end(), argv.begin() + optind, argv.end());
@@ -142,6 +141,8 @@ std::string help_text() {
   std::string text = R"(Usage:
   gpubind [options] -- command [args]   bind this rank, then become the command
   gpubind plan [options] [-- command]   show where each rank would go
+  gpubind compare [options] -- command  time a whole job, unbound and bound
+  gpubind report [--json] FILE...       sum logs up by job, user and program
   gpubind status [options] [PID...]     show where running processes really are
   gpubind fix [options] [PID...]        move running processes next to their GPUs
   gpubind doctor [options]              check that this node can run a GPU job

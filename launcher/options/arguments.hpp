@@ -8,7 +8,7 @@ namespace gpubind {
 struct Arguments {
   Command command = Command::run;
   std::vector<Setting> flags;
-  std::vector<const char*> operands; // the program to start, or the PIDs of `status`
+  std::vector<const char*> operands; // the program to start, or the PIDs or files to look at
 };
 
 // Takes argv as main gets it.

@@ -1,7 +1,11 @@
 // The options that steer the shim and gpubind itself.
 
+#include "common/log.hpp"
 #include "common/programs.hpp"
 #include "options/values.hpp"
+#include "os/files.hpp"
+
+#include <climits>
 
 namespace gpubind {
 
@@ -42,6 +46,27 @@ void parse_programs(Request& request, std::string_view text) {
     fail("a fact is missing; write NAME=FACT, as in solver=sets-threads");
 }
 
+void parse_log(Request& request, std::string_view text) {
+  if (equal_ignoring_case(text, system_log))
+    request.log = system_log;
+  else if (const auto on = parse_switch(text); on == true || text == "-" || text.starts_with("--"))
+    fail(quote(text), " is no place for a log; give a file, syslog or off");
+  else if (text.starts_with('~'))
+    fail("only a shell expands the ~ in ", quote(text), "; give the whole path");
+  else
+    request.log = on ? "" : from_root(text);
+  if (contains(request.log, ";") || request.log.size() >= PATH_MAX)
+    fail("the log's path has a semicolon, or is over the limit of ", PATH_MAX, " bytes; change it");
+}
+
+void parse_tries(Request& request, std::string_view text) {
+  constexpr size_t most = 8;
+  for (const std::string_view options : split(text, '\n'))
+    request.tries.push_back(replace_all(trim(options), "{newline}", " "));
+  if (request.tries.size() > most)
+    fail("there are more than the limit of ", most, "; compare fewer at once");
+}
+
 // clang-format off
 constexpr std::array shim{
   Option{"no-shim", "", placing, Reach::inherited, toggle<&Request::no_shim>,
@@ -78,12 +103,12 @@ constexpr std::array looking{
          "explain each choice (also -v)"},
   Option{"dry-run", "", "run,fix", Reach::command, toggle<&Request::dry_run>,
          "print this rank's placement and stop"},
-  Option{"json", "", "run,plan,status,fix,doctor,selftest", Reach::command, toggle<&Request::json>,
-         "print JSON in place of text"},
+  Option{"json", "", "run,plan,status,fix,doctor,selftest,compare,report", Reach::command,
+         toggle<&Request::json>, "print JSON in place of text"},
   Option{"ranks", "N", "plan", Reach::command, number<&Request::ranks, max_ranks>,
          "plan: the number of ranks (default: one for each GPU)"},
-  Option{"svg", "FILE", "plan", Reach::command, path<&Request::svg>,
-         "plan: draw the node into a file"},
+  Option{"svg", "FILE", "plan,compare", Reach::command, path<&Request::svg>,
+         "plan, compare: draw a picture into a file"},
   Option{"emit", words_of(EmitFormat{}), "plan", Reach::command, choice<&Request::emit, EmitFormat>,
          "plan: print srun flags, a rankfile or a script"},
   Option{"watch", "", "status", Reach::command, toggle<&Request::watch>,
@@ -91,11 +116,26 @@ constexpr std::array looking{
   Option{"timeout", "SECONDS", "status,fix,doctor,selftest,bandwidth", Reach::command,
          number<&Request::timeout, 3600>, "time limit of each question to a GPU's driver"},
 };
+constexpr std::array measuring{
+  Option{"report", "", placing, Reach::inherited, toggle<&Request::report>,
+         "say how each GPU process has fared, as it ends"},
+  Option{"log", "FILE|syslog", placing, Reach::inherited, parse_log,
+         "write that as JSON lines, for `gpubind report`"},
+  Option{"runs", "N", "compare", Reach::command, number<&Request::runs, max_runs>,
+         "compare: runs of each side (default: 12)"},
+  Option{"metric", "REGEX", "compare", Reach::command, path<&Request::metric>,
+         "compare: the job's own figure, in place of wall time"},
+  Option{"lower-is-better", "", "compare", Reach::command, toggle<&Request::lower_is_better>,
+         "compare: that figure is a time, not a speed"},
+  Option{"try", "OPTIONS", "compare", Reach::command, parse_tries,
+         "compare: add a side with these options", "\n"},
+};
 // clang-format on
 
 constexpr std::array groups{OptionGroup{"Steer the shim, the library that gpubind preloads", shim},
                             OptionGroup{"Describe the job and the machine", job},
-                            OptionGroup{"See and check what happens", looking}};
+                            OptionGroup{"See and check what happens", looking},
+                            OptionGroup{"Learn what binding gains", measuring}};
 
 } // namespace
 

@@ -14,7 +14,9 @@ std::string Option::variable() const {
 bool Option::applies_to(Command command) const {
   if (command == Command::record || command == Command::resume)
     return reach != Reach::command;
-  return has_field(commands, name_of(command));
+  // `compare` runs its job with the options that it is given.
+  return has_field(commands, name_of(command)) ||
+         (command == Command::compare && reach != Reach::command);
 }
 
 std::vector<OptionGroup> option_groups() {
@@ -64,10 +66,17 @@ void Setting::apply(Request& request) const {
   }
 }
 
+bool names_file(const Setting& setting) {
+  const std::string_view value = trim(setting.value);
+  if (setting.option == find_option("log"))
+    return !equal_ignoring_case(value, "syslog") && !parse_switch(value).has_value();
+  return setting.option->value == "FILE" && value != "example";
+}
+
 std::string_view name_of(Command command) {
-  constexpr std::array<std::string_view, 11> names{"run",    "plan",     "status",    "fix",
-                                                   "doctor", "selftest", "bandwidth", "record",
-                                                   "resume", "help",     "version"};
+  constexpr std::array names{"run",      "plan",      "status",  "fix",    "doctor",
+                             "selftest", "bandwidth", "compare", "report", "record",
+                             "resume",   "help",      "version"};
   return names[static_cast<size_t>(command)];
 }
 

@@ -55,6 +55,9 @@ struct Setting {
   void apply(Request& request) const;
 };
 
+// Whether the value is a path, and no word such as `example`.
+bool names_file(const Setting& setting);
+
 std::string_view name_of(Command command);
 
 } // namespace gpubind

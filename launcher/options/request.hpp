@@ -14,6 +14,8 @@ enum class Command {
   doctor,
   selftest,
   bandwidth,
+  compare,
+  report,
   record,
   resume,
   help,
@@ -48,6 +50,8 @@ struct Request : Policy {
   bool unbind = false;
   bool dry_run = false;
   bool verbose = false;
+  bool report = false;
+  std::string log; // `syslog`, or a path from the root
 
   int ranks = 0;
   bool json = false;
@@ -55,7 +59,14 @@ struct Request : Policy {
   std::optional<EmitFormat> emit;
   bool watch = false;
   int timeout = 30;
+
+  int runs = 12;
+  std::string metric;
+  bool lower_is_better = false;
+  std::vector<std::string> tries;
 };
+
+constexpr int max_runs = 1000;
 
 // A job that wants a GPU alone looks for this many sharers, so it can never be raised.
 constexpr int max_jobs_per_gpu = 64;

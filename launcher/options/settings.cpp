@@ -17,8 +17,7 @@ void read_config(std::string_view named, const std::string& usual, std::vector<S
   for (Setting& setting :
        parse_config(read_text_file(path, mebibyte, "config file"), path, host_name())) {
     // A path in a file is relative to the file, not to wherever a job happens to start.
-    if (setting.option == find_option("topology") && !setting.value.starts_with('/') &&
-        setting.value != "example")
+    if (names_file(setting) && !setting.value.starts_with('/'))
       setting.value = cat(directory_of(path), "/", setting.value);
     settings.push_back(std::move(setting));
   }
@@ -77,7 +76,7 @@ Request make_request(const std::vector<Setting>& settings) {
   for (const Setting& setting : settings) {
     const std::string_view name = setting.option->name;
     if (request.mode != RunMode::observe || setting.option->reach == Reach::command ||
-        has_field("topology,config,cache,verbose,no-shim,local-rank,local-size", name))
+        has_field("topology,config,cache,verbose,no-shim,local-rank,local-size,log,report", name))
       setting.apply(request);
     else if (setting.source == Setting::Source::flag && name != "mode")
       fail(setting.origin, " asks for a change, and the mode observe makes none; leave it out, or ",

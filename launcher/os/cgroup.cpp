@@ -54,6 +54,23 @@ std::string cpuset_directory(const Group& group) {
   return "";
 }
 
+struct Quota {
+  int64_t cpus;
+  std::string directory;
+};
+
+Quota tightest_quota(const std::string& root) {
+  const auto [group, version_1] = find_group(root + "/proc/self/cgroup", "cpu");
+  std::string_view path = group;
+  // A container may be told its path on the host while its own cgroup is mounted as the top.
+  const std::string top = cat(root, "/sys/fs/cgroup", version_1 ? "/cpu" : "");
+  Quota quota{quota_in(top, version_1), top};
+  for (; path.size() > 1 && path[0] == '/'; path = path.substr(0, path.rfind('/')))
+    if (const int64_t cpus = quota_in(cat(top, path), version_1); cpus < quota.cpus)
+      quota = {cpus, cat(top, path)};
+  return quota;
+}
+
 } // namespace
 
 std::optional<CpuSet> read_cpuset(pid_t pid) {
@@ -67,14 +84,13 @@ std::optional<CpuSet> read_cpuset(pid_t pid) {
 }
 
 int read_cpu_quota(const std::string& root) {
-  const auto [group, version_1] = find_group(root + "/proc/self/cgroup", "cpu");
-  std::string_view path = group;
-  // A container may be told its path on the host while its own cgroup is mounted as the top.
-  const std::string top = cat(root, "/sys/fs/cgroup", version_1 ? "/cpu" : "");
-  int64_t quota = quota_in(top, version_1);
-  for (; path.size() > 1 && path[0] == '/'; path = path.substr(0, path.rfind('/')))
-    quota = std::min(quota, quota_in(cat(top, path), version_1));
-  return quota < unlimited ? static_cast<int>(quota) : 0;
+  const int64_t cpus = tightest_quota(root).cpus;
+  return cpus < unlimited ? static_cast<int>(cpus) : 0;
+}
+
+std::string find_throttled_group(const std::string& root) {
+  const Quota quota = tightest_quota(root);
+  return quota.cpus < unlimited ? quota.directory : "";
 }
 
 } // namespace gpubind

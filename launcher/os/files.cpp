@@ -125,6 +125,17 @@ std::string real_path(const std::string& path) {
   return realpath(path.c_str(), resolved.data()) != nullptr ? resolved.data() : "";
 }
 
+std::string from_root(std::string_view path) {
+  return path.starts_with('/') ? cat(path) : cat(real_path("."), "/", path);
+}
+
+bool can_write(const std::string& path) {
+  struct stat status {};
+  if (stat(path.c_str(), &status) == 0)
+    return !S_ISDIR(status.st_mode) && access(path.c_str(), W_OK) == 0;
+  return errno == ENOENT && access(directory_of(from_root(path)).c_str(), W_OK) == 0;
+}
+
 std::string directory_of(std::string_view path) {
   const size_t slash = path.rfind('/');
   return slash == std::string_view::npos ? "." : std::string(path.substr(0, slash));

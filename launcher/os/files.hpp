@@ -52,6 +52,8 @@ std::vector<std::string> list_directory(const std::string& path);
 bool exists(const std::string& path);
 std::string read_link(const std::string& path);
 std::string real_path(const std::string& path);
+std::string from_root(std::string_view path); // a relative one starts at the working directory
+bool can_write(const std::string& path);      // the file, or else a new one there
 std::string directory_of(std::string_view path);
 
 // Writes to stdout, and fails if that does.

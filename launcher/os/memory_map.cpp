@@ -1,5 +1,6 @@
 #include "os/memory_map.hpp"
 
+#include "common/findings.hpp"
 #include "os/files.hpp"
 #include "os/process.hpp"
 #include "planner/text.hpp"
@@ -13,16 +14,12 @@ std::string read_numa_maps(pid_t pid) {
 std::vector<Region> parse_regions(std::string_view text) {
   std::vector<Region> regions;
   for (std::string_view line : split(text, '\n')) {
-    if (contains(line, " file=") && !contains(line, " huge "))
-      continue;
     const uint64_t page = parse_number<uint32_t>(line.substr(line.rfind('=') + 1)).value_or(4);
     Region region{parse_number<uintptr_t>(take_field(line, ' '), 16).value_or(0), page * 1024};
     // Two policies have a space in their names: `prefer (many)` and `weighted interleave`.
     const bool spaced = line.starts_with("prefer (") || line.starts_with("weighted ");
     region.policy = line.substr(0, line.find(' ', spaced ? line.find(' ') + 1 : 0));
-    for (std::string_view field : split(line, ' '))
-      if (const auto node = number_after(take_field(field, '='), "N"))
-        region.kibibytes_on_node[*node] += page * parse_number<uint32_t>(field).value_or(0);
+    for_each_node(line, [&](int node, uint64_t size) { region.kibibytes_on_node[node] += size; });
     if (!region.kibibytes_on_node.empty())
       regions.push_back(std::move(region));
   }

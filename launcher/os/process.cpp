@@ -3,6 +3,7 @@
 #include "os/files.hpp"
 #include "planner/text.hpp"
 
+#include <pwd.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 #include <sys/utsname.h>
@@ -53,6 +54,11 @@ std::optional<uid_t> owner_of(pid_t pid) {
   if (stat(process_path(pid, "").c_str(), &status) != 0)
     return std::nullopt;
   return status.st_uid;
+}
+
+std::string user_name(uid_t user) {
+  const passwd* account = getpwuid(user);
+  return account != nullptr ? account->pw_name : cat(user);
 }
 
 std::string host_name() {

@@ -25,6 +25,9 @@ std::vector<std::string> read_command(pid_t pid);
 std::optional<Environment> read_environment(pid_t pid);
 std::optional<uid_t> owner_of(pid_t pid);
 
+// Its number, if it has no name.
+std::string user_name(uid_t user);
+
 // The first label of this machine's name.
 std::string host_name();
 

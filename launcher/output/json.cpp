@@ -1,34 +1,13 @@
 #include "output/json.hpp"
 
-#include <nlohmann/json.hpp>
+#include "output/json_value.hpp"
 
 namespace gpubind {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
-constexpr int json_version = 1;
-
-std::string dump(const Json& document) {
-  return document.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
-}
-
 template <class Set>
 Json numbers(const Set& set) {
   return std::vector<int>(set.begin(), set.end());
-}
-
-template <class T>
-Json or_null(const std::optional<T>& value) {
-  return value ? Json(*value) : Json();
-}
-
-template <class Range, class Convert>
-Json array_of(const Range& items, Convert convert) {
-  Json array = Json::array();
-  for (const auto& item : items)
-    array.push_back(convert(item));
-  return array;
 }
 
 Json gpu_json(const Gpu* gpu) {
@@ -65,6 +44,7 @@ Json finding_json(const Finding& finding) {
 }
 
 Json process_json(const Observed& process, const Verdicts& verdicts) {
+  const Share wait = process.cpu_times.wait_share();
   return {{"pid", process.pid},
           {"name", process.name},
           {"local_rank", or_null(process.rank)},
@@ -74,7 +54,10 @@ Json process_json(const Observed& process, const Verdicts& verdicts) {
           {"threads", process.threads.size()},
           {"local_page_share", or_null(verdicts.local_page_share)},
           {"findings", array_of(verdicts.findings, finding_json)},
-          {"renders_on", array_of(process.rendered, gpu_json)}};
+          {"renders_on", array_of(process.rendered, gpu_json)},
+          {"bound", process.bound},
+          {"job", process.job_name.empty() ? Json() : Json(process.job_name)},
+          {"cpu_wait_share", wait ? Json(*wait / 1000.0) : Json()}};
 }
 
 Json lease_json(const LeaseListing& job) {
@@ -93,6 +76,10 @@ Json lease_json(const LeaseListing& job) {
 }
 
 } // namespace
+
+std::string dump(const Json& document) {
+  return document.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
+}
 
 std::string plan_json(const Plan& plan, const Remarks& remarks) {
   Json warnings = Json::array();

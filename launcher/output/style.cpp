@@ -42,6 +42,18 @@ std::string Style::paint(std::string_view text, Colour colour) const {
   return coloured_ ? cat("\033[1;38;5;", colour.terminal, "m", text, "\033[0m") : cat(text);
 }
 
+std::string printable(std::string text) {
+  std::ranges::replace_if(
+      text, [](char c) { return c < ' ' || c > '~'; }, '?');
+  return text;
+}
+
+std::string time_span(int64_t seconds) {
+  if (seconds < 120)
+    return cat(seconds, " s");
+  return seconds < 7200 ? cat(seconds / 60, " min") : cat(seconds / 3600, " h");
+}
+
 std::string pad(std::string_view text, size_t width) {
   return cat(text, std::string(width - std::min(width, text.size()), ' '));
 }

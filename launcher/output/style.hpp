@@ -29,6 +29,12 @@ private:
   bool coloured_;
 };
 
+// Text that another user may have chosen, made safe for a terminal.
+std::string printable(std::string text);
+
+// `45 s`, `12 min` or `3 h`.
+std::string time_span(int64_t seconds);
+
 std::string pad(std::string_view text, size_t width);
 
 // Breaks text after spaces and commas into lines of at most `width` characters.

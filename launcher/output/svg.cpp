@@ -2,36 +2,22 @@
 
 #include "output/layout.hpp"
 #include "output/style.hpp"
+#include "output/svg_shapes.hpp"
 
 #include <utility>
 
 namespace gpubind {
+
+using namespace svg;
+
 namespace {
 
-constexpr int margin = 14;
 constexpr int box_width = 420;
 constexpr int line_height = 18;
 constexpr int cell_height = 26;
 constexpr int device_height = 28;
 constexpr size_t box_characters = 54;
-constexpr std::string_view ink = "#22272e";
-constexpr std::string_view faint_ink = "#59636e";
 constexpr std::string_view unused_fill = "#dfe3e8";
-
-std::string escape(std::string_view text) {
-  return replace_all(replace_all(replace_all(text, "&", "&amp;"), "<", "&lt;"), ">", "&gt;");
-}
-
-std::string text_at(int x, int y, std::string_view text, std::string_view fill,
-                    std::string_view extra = "") {
-  return cat("<text x='", x, "' y='", y, "' fill='", fill, "'", extra, ">", escape(text),
-             "</text>\n");
-}
-
-std::string box_at(int x, int y, int width, int height, std::string_view fill) {
-  return cat("<rect x='", x, "' y='", y, "' width='", width, "' height='", height,
-             "' rx='4' fill='", fill, "'/>\n");
-}
 
 // Draws one domain from the origin down, and grows as it goes.
 class DomainBox {
@@ -110,13 +96,7 @@ std::string draw_svg(const Machine& machine, const Job& job, const Plan& plan) {
   for (const std::string& links : describe_links(machine))
     for (const std::string& line : wrap("Links: " + links, 2 * box_characters))
       body += text_at(margin, (y += line_height) + 8, line, ink);
-  const int width = 2 * box_width + 3 * margin;
-  const int height = y + 8 + margin;
-  return cat(
-      "<svg xmlns='http://www.w3.org/2000/svg' width='", width, "' height='", height,
-      "' viewBox='0 0 ", width, " ", height,
-      "' font-family='DejaVu Sans Mono, Menlo, Consolas, monospace' font-size='12'>\n<title>",
-      escape(title), "</title>\n", box_at(0, 0, width, height, "#fff"), body, "</svg>\n");
+  return document(2 * box_width + 3 * margin, y + 8 + margin, title, body);
 }
 
 } // namespace gpubind

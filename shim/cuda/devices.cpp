@@ -11,6 +11,7 @@
 #include "gpu/choice.hpp"
 #include "gpu/usage.hpp"
 #include "process/state.hpp"
+#include "report/events.hpp"
 
 #include <cstdlib>
 #include <unistd.h>
@@ -223,6 +224,7 @@ void note_use(cuda::Device device) {
   if (first && rank_record() != nullptr)
     check_choice(record, device, pci.text());
   note_gpu(record, pci.text(), device);
+  report_gpu(record, pci.text());
 }
 
 cuda::Result after_context(cuda::Result result, cuda::Device device) {

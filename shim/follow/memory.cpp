@@ -26,18 +26,6 @@ int call_kernel(int process, unsigned long count, void** pages, const int* nodes
   return static_cast<int>(syscall(SYS_move_pages, process, count, pages, nodes, results, flags));
 }
 
-// A node with no CPUs is a GPU's memory or a slow tier, where pages lie on purpose.
-__attribute__((noinline)) void sort_nodes(Workspace& space, const CpuSet& cpus) {
-  const NodeSet allowed = get_allowed_nodes().value_or(NodeSet{});
-  for (const int node : allowed) {
-    std::array<char, 64> path{};
-    Writer(path) << "/sys/devices/system/node/node" << node << "/cpulist";
-    if (const auto own = CpuSet::parse(read_kernel_file(path.data(), space.text));
-        own && !own->empty())
-      (own->meets(cpus) ? space.mover.to : space.mover.from).add(node);
-  }
-}
-
 size_t private_pages(Workspace& space) {
   std::string_view sizes = read_kernel_file("/proc/self/statm", space.text);
   take_field(sizes, ' ');
@@ -85,13 +73,24 @@ size_t move_all(Workspace& space, size_t page_size) {
 
 } // namespace
 
+__attribute__((noinline)) void sort_nodes(const CpuSet& cpus, NodeSet& near, NodeSet& far,
+                                          std::span<char> buffer) {
+  const NodeSet allowed = get_allowed_nodes().value_or(NodeSet{});
+  for (const int node : allowed) {
+    std::array<char, 64> path{};
+    Writer(path) << "/sys/devices/system/node/node" << node << "/cpulist";
+    if (const auto own = CpuSet::parse(read_kernel_file(path.data(), buffer)); own && !own->empty())
+      (own->meets(cpus) ? near : far).add(node);
+  }
+}
+
 void move_pages_next_to(const CpuSet& cpus) {
   const Pages<Workspace> pages(1);
   if (!pages)
     return;
   Workspace& space = *new (pages.items().data()) Workspace;
   space.mover.call = call_kernel;
-  sort_nodes(space, cpus);
+  sort_nodes(cpus, space.mover.to, space.mover.from, space.text);
   if (space.mover.to.empty() || space.mover.from.empty())
     return;
   const size_t page_size = getauxval(AT_PAGESZ);

@@ -10,4 +10,8 @@ namespace gpubind {
 // nothing where the kernel forbids it, or where it would take more than a few seconds.
 void move_pages_next_to(const CpuSet& cpus);
 
+// Adds each allowed node to `near` if it has one of the CPUs, and otherwise to `far`. A node with
+// no CPUs is neither: it is a GPU's memory or a slow tier, where pages lie on purpose.
+void sort_nodes(const CpuSet& cpus, NodeSet& near, NodeSet& far, std::span<char> buffer);
+
 } // namespace gpubind

@@ -53,9 +53,8 @@ void announce_visit(std::string_view pci) {
   [[maybe_unused]] const int failed = bind(handle, name.get(), name.size);
 }
 
-bool has_visitor(const Record& record, bool waits) {
+bool has_visitor(std::string_view gpus, bool waits) {
   constexpr int64_t patience = 250 * millisecond;
-  std::string_view gpus = record.gpus;
   const Name own(take_field(gpus, ','));
   const int64_t end = waits ? now() + patience : 0;
   for (pollfd told{handle, POLLIN, 0}; !(visited = visited || is_held(own)) && now() < end;)

@@ -5,14 +5,14 @@
 // abstract socket name `gpubind/visitor/UID/JOB/THAT-GPU` for as long as it lives.
 #pragma once
 
-#include "common/record.hpp"
+#include <string_view>
 
 namespace gpubind {
 
 // Says that this rank uses the GPU at `pci`, which is not its own.
 void announce_visit(std::string_view pci);
 
-// Whether another rank has come to this one's GPU. `waits`: it gives that rank a moment.
-bool has_visitor(const Record& record, bool waits = false);
+// Whether another rank has come to the first of this one's `gpus`. `waits`: it gives it a moment.
+bool has_visitor(std::string_view gpus, bool waits = false);
 
 } // namespace gpubind

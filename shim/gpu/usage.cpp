@@ -36,7 +36,7 @@ __attribute__((noinline)) bool should_leave(const Record& record, std::string_vi
 
 void warn_of_crowding() {
   const Record& record = *known_record();
-  if (warning_due.exchange(0) != 0 && !has_visitor(record))
+  if (warning_due.exchange(0) != 0 && !has_visitor(record.gpus))
     warn_or_stop(
         "this rank has opened GPU ", crowded.data(), ", which is another rank's, and not its own, ",
         record.gpus, "; ",
@@ -79,7 +79,7 @@ void note_gpu(const Record& record, std::string_view pci, int ordinal) {
   away = away || should_leave(record, pci);
   // Unless another rank takes its cores over, they would lie idle while it crowds others.
   const bool may_crowd = is_taken || record.mode != RunMode::normal;
-  const bool swapped = has_visitor(record, is_first && away && is_taken);
+  const bool swapped = has_visitor(record.gpus, is_first && away && is_taken);
   if (away)
     follow_gpu(record, pci, may_crowd && !swapped);
   const bool first = crowded[0] == '\0' && is_taken && !swapped && !drifted;

@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <new>
+#include <sys/auxv.h>
 #include <unistd.h>
 
 namespace gpubind {
@@ -17,8 +18,13 @@ std::atomic<const Record*> published;
 } // namespace
 
 void read_switches(Variables variables) {
-  disabled = variables.is_on("GPUBIND_DISABLE");
+  disabled = variables.is_on(disable_variable) ||
+             equal_ignoring_case(variables.text(disable_variable), disable_all);
   verbose = variables.is_on("GPUBIND_VERBOSE");
+}
+
+const char* executed_path() {
+  return reinterpret_cast<const char*>(getauxval(AT_EXECFN)); // NOLINT(performance-no-int-to-ptr)
 }
 
 bool is_starting() {

@@ -11,6 +11,9 @@ namespace gpubind {
 // Reads the switches. It runs before libc has set `environ`.
 void read_switches(Variables variables);
 
+// As it was given to execve; for a script, the script's.
+const char* executed_path();
+
 // Whether the shim is still in its start-up, before any code of the program has run.
 bool is_starting();
 void end_start();

@@ -37,10 +37,6 @@ extern "C" __attribute__((weak)) const char* gnu_get_libc_version();
 namespace gpubind {
 namespace {
 
-const char* executed_path() {
-  return reinterpret_cast<const char*>(getauxval(AT_EXECFN)); // NOLINT(performance-no-int-to-ptr)
-}
-
 // Before glibc 2.33, libc exports no stat.
 bool look_at(const char* path, struct stat& file) {
   return syscall(SYS_newfstatat, AT_FDCWD, path, &file, 0) == 0;

@@ -14,7 +14,8 @@ from harness.node import Node, large_xml
 from harness.paths import BUILD, CLIENT, TOOLS
 from harness.runs import BASE, A, B, out, run
 from large_node import large_node
-from throughput import ddp, gromacs
+from logs import logs
+from throughput import ddp, gromacs, stencil
 from timing import GPUBIND, LAUNCH, RANK, SHIM, TASKSET, TRUE, medians, ratio, timed
 from waiters import waiters
 
@@ -132,7 +133,7 @@ def peers(scratch):
 
 def main():
     sections = [launch, rivals, first_launch, large_node, preload, calls, scale, peers, waiters]
-    known = {one.__name__: one for one in [*sections, torch, gromacs, ddp]}
+    known = {one.__name__: one for one in [*sections, logs, torch, stencil, gromacs, ddp]}
     if unknown := set(sys.argv[1:]) - set(known):
         sys.exit(f"there is no measurement {unknown.pop()}; choose from {' '.join(known)}")
     missed = False

@@ -1,13 +1,13 @@
 """How fast real programs run with gpubind and without it, on this machine's CPUs."""
 
+import json
 import os
-import re
 import shutil
 import sys
 from pathlib import Path
 
-from harness.paths import TOOLS
-from harness.runs import run
+from harness.paths import BUILD, TOOLS
+from harness.runs import out, run
 from timing import GPUBIND
 
 TRAINING = """
@@ -33,16 +33,20 @@ PRIVATE = ["unshare", "--net", "--uts", *(["--map-root-user"] if os.geteuid() el
 PRIVATE += ['ip link set lo up; ip address add 127.0.0.2/8 dev lo; hostname localhost; "$@"', "sh"]
 
 
-def compare(work, unit, rounds, command, folder):
-    """Whatever else the machine does can only slow a run, so the best of each kind counts."""
+def compare(work, runs, command, folder, gains=False):
+    options = ["--json", "--runs", runs, "--metric", r"Performance:\s*([\d.]+)"]
+    text = out(*PRIVATE, GPUBIND, "compare", *options, "--", *command, cwd=folder, timeout=3000)
+    (arm,) = json.loads(text)["arms"]
+    result = "{ratio:.2f}x ({low:.2f} to {high:.2f}), `{verdict}`".format(**arm)
+    met = arm["verdict"] == "faster" if gains else arm["verdict"] != "slower"
+    return f"Speed bound, to unbound: {work}", result, "faster" if gains else "not slower", met
 
-    def speed(*prefix):
-        result = run(*PRIVATE, *prefix, *command, cwd=folder)
-        return float(re.search(r"Performance:\s*([\d.]+)", result.stdout + result.stderr)[1])
 
-    ours, theirs = map(max, zip(*((speed(GPUBIND, "--"), speed()) for _ in range(rounds))))
-    result = f"{ours / theirs:.3f}x ({ours:.1f} to {theirs:.1f} {unit})"
-    return work, result, "at least 0.99x", ours >= 0.99 * theirs
+def stencil(scratch):
+    job = ["mpiexec.mpich", "-n", 2, BUILD / "tests/stencil"]
+    yield compare("two ranks of an OpenMP stencil under Hydra", 12, job, scratch, gains=True)
+    job = ["env", "OMP_NUM_THREADS=1", *job]
+    yield compare("the same, where the user has set one thread each", 40, job, scratch)
 
 
 def gromacs(scratch):
@@ -58,7 +62,7 @@ def gromacs(scratch):
     run("gmx", "genconf", "-f", water, "-nbox", 2, 2, 2, "-o", "conf.gro", cwd=scratch)
     run("gmx", "grompp", "-maxwarn", 2, cwd=scratch)
     command = ["gmx", "-nobackup", "mdrun", "-nt", 2, "-noconfout", "-resethway"]
-    yield compare("GROMACS on a box of water, to no gpubind", "ns/day", 7, command, scratch)
+    yield compare("GROMACS on a box of water", 40, command, scratch)
 
 
 def ddp(scratch):
@@ -68,4 +72,4 @@ def ddp(scratch):
         return
     (scratch / "train.py").write_text(TRAINING)
     command = [torchrun, "--nproc-per-node=2", "train.py"]
-    yield compare("torch DDP with two workers, to no gpubind", "steps/s", 3, command, scratch)
+    yield compare("torch DDP with two workers", 20, command, scratch)

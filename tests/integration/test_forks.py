@@ -23,3 +23,9 @@ def test_nor_does_the_child_of_a_rank(node, seed):
 @pytest.mark.parametrize("scene", ["plan", "bind", "malloc"])
 def test_no_child_hangs_on_a_lock_of_the_library(node, scene, seed):
     assert out(STRESS, scene, seed, INSTALLED / "lib/libgpubind-api.so", env=node.env) == "0"
+
+
+def test_nor_does_one_that_writes_a_log(node):
+    env = node.env | PRELOAD | {"SIM_LOG": None, "GPUBIND_LOG": node.root / "log"}
+    assert out(STRESS, "contexts", 0, env=env) == "0"
+    assert '"exit"' in (node.root / "log").read_text()

@@ -1,6 +1,7 @@
 """On a real kernel with four NUMA nodes, SMT and cgroups: see tests/guest."""
 
 import json
+import re
 
 import pytest
 from harness.guest import NODE_OF_GPU, boot, core_of
@@ -93,6 +94,17 @@ def test_status(guest, name, kinds, local):
     (process,) = json.loads(guest[f"status-{name}"])["processes"]
     assert [finding["kind"] for finding in process["findings"]] == kinds
     assert process["local_page_share"] > 0.9 if local else process["local_page_share"] < 0.1
+
+
+def test_a_report_sees_the_real_pages_and_the_real_quota(guest):
+    near, far = (
+        int(re.search(r"(\d+)% local pages", guest[f"report-{name}"])[1])
+        for name in ("near", "far")
+    )
+    assert near > 90 and far < 10
+    assert "far-cpus" in guest["report-far"] and "far-" not in guest["report-near"]
+    if "report-quota" in guest:
+        assert int(re.search(r"throttled in (\d+)%", guest["report-quota"])[1]) > 50
 
 
 def test_the_cache_follows_cpu_hotplug(guest):

@@ -39,8 +39,8 @@ def test_the_planner_links_alone_and_can_reach_nothing_outside(tmp_path):
 # Each folder may include only itself and those before it.
 FOLDERS = {
     "launcher": "common planner os options machine job lease launch "
-    "inspect output cli api plugins selftest",
-    "shim": "common process interpose ask follow gpu cuda hip render startup",
+    "inspect output compare cli api plugins selftest",
+    "shim": "common process interpose ask follow gpu report cuda hip render startup",
 }
 
 

@@ -13,7 +13,7 @@ from harness.flux import find_flux
 from harness.installed import install
 from harness.jobs import IN_ALLOCATION
 from harness.node import Node
-from harness.paths import GPUBIND, PROBE, program
+from harness.paths import CLIENT, GPUBIND, PROBE, program
 from harness.runs import A, B, need_private_network, out, placements, run, started, wait_until
 from harness.slurm import cluster
 
@@ -278,3 +278,23 @@ def test_a_broken_gpubind_fails_no_flux_job(flux, site):
     with replaced(site / "moved/libexec/gpubind-task", "ulimit -c 0; kill -SEGV $$"):
         result = flux()
     assert is_unbound(result.stdout) and "runs unbound" in result.stderr
+
+
+def test_a_site_can_observe_with_a_log(env, site):
+    plug_in(site, f"mode=observe log={site}/{{user}}.log")
+    run(*STEP, CLIENT, "dlsym", "init", "retain:0", env=env)
+    (job,) = json.loads(out(GPUBIND, "report", "--json", site / "root.log"))["jobs"]
+    assert job["job"].isdigit()
+    assert [job[key] for key in ("program", "ranks", "piled_gpu", "far_cpus")] == [
+        "client",
+        2,
+        2,
+        2,
+    ]
+
+
+def test_the_unbound_side_of_a_comparison_has_no_plugin(env):
+    show = ["--export=NONE", "/bin/sh", "-c", 'echo "speed 1${GPUBIND_PLACED_RANK:+0}"']
+    options = ["--json", "--runs", 1, "--metric", r"speed (\d+)"]
+    result = json.loads(out(GPUBIND, "compare", *options, "--", *STEP, *show, env=env))
+    assert (result["unbound"]["values"], result["arms"][0]["values"]) == ([1], [10])

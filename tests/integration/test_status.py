@@ -7,6 +7,7 @@ import shutil
 import pytest
 from harness.node import Node
 from harness.paths import CLIENT, GPUBIND, PHYSICS, PROBE, need_root
+from harness.programs import opens
 from harness.runs import A, B, out, rank, refusal, run, started, worker
 
 
@@ -153,3 +154,23 @@ def test_watch_repeats_until_the_process_ends(node, hold):
         process.stdin.close()
         assert json.loads(watch.stdout.readlines()[-1])["processes"] == []
         assert watch.wait() == 0
+
+
+def test_a_process_that_waits_for_its_cpu_is_starved(node, hold):
+    spin = ["taskset", "-c", B, *opens(0, then="print(flush=True)\nwhile True: pass")]
+    pair = [hold(*spin, env={}) for _ in range(2)]
+    assert findings(node, *pair) == [["cpu-starved"]] * 2
+
+
+def test_it_says_which_processes_gpubind_has_bound_and_their_job(node, hold):
+    processes = [
+        hold(GPUBIND, "--", *on_gpus(0), env=rank(0, 2) | {"SLURM_JOB_ID": 42}),
+        hold(GPUBIND, "--mode", "observe", "--", *on_gpus(0), env=rank(0, 2)),
+        hold(*on_gpus(1), env={}),
+    ]
+    text = out(GPUBIND, "status", "--json", env=node.env, status=1)
+    by_pid = {one["pid"]: one for one in json.loads(text)["processes"]}
+    bound, observed, plain = (by_pid[process.pid] for process in processes)
+    assert (bound["bound"], observed["bound"], plain["bound"]) == (True, False, False)
+    assert bound["job"] == "42" and plain["job"].endswith(f":{plain['pid']}")
+    assert "far-cpus" in [finding["kind"] for finding in observed["findings"]]

@@ -1,7 +1,10 @@
 unit_sources = files(
   '../../shim/follow/origin.cpp',
+  '../../launcher/compare/metric.cpp',
+  '../../launcher/compare/statistics.cpp',
   'allowance.cpp',
   'classify.cpp',
+  'compare.cpp',
   'cores.cpp',
   'gpus.cpp',
   'origins.cpp',

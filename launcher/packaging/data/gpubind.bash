@@ -28,7 +28,7 @@ _gpubind() {
     fi
   done < <("$1" --help | sed -nE 's/^  (--[a-z-]+( [^ ]+)?)( .*)?$/\1/p')
 
-  [[ $word == -* ]] || flags=(plan status fix doctor selftest bandwidth --)
+  [[ $word == -* ]] || flags=(plan compare report status fix doctor selftest bandwidth --)
   mapfile -t COMPREPLY < <(compgen -W "${flags[*]}" -- "$word")
 }
 

@@ -1,0 +1,17 @@
+// A comparison as text, as a picture and as JSON.
+#pragma once
+
+#include "compare/comparison.hpp"
+#include "output/style.hpp"
+
+namespace gpubind {
+
+std::string results_text(const Comparison& comparison, const Style& style);
+std::string results_svg(const Comparison& comparison, std::string_view job);
+std::string results_json(const Comparison& comparison, bool interrupted);
+
+// The end of a run's output, fit for a terminal.
+std::vector<std::string> last_lines(std::string_view output);
+std::string quote_lines(const std::vector<std::string>& lines);
+
+} // namespace gpubind

@@ -1,0 +1,100 @@
+#include "launch/logging.hpp"
+
+#include "common/log.hpp"
+#include "job/identity.hpp"
+#include "os/cgroup.hpp"
+#include "os/files.hpp"
+#include "planner/steps.hpp"
+
+namespace gpubind {
+namespace {
+
+// As a field of the record can hold it.
+std::string plain(std::string_view text) {
+  constexpr size_t longest = 255;
+  return replace_all(text.substr(0, longest), ";", "?");
+}
+
+std::string log_path(const Request& request, std::string_view user) {
+  if (request.log.empty() || request.log == system_log)
+    return request.log;
+  return replace_all(replace_all(request.log, "{host}", host_name()), "{user}", user);
+}
+
+} // namespace
+
+LogFields::LogFields(const Invocation& call, const Target& target, const Decision& decision)
+    : report_(call.request.report) {
+  if (!report_ && call.request.log.empty())
+    return;
+  const Job& job = decision.job;
+  const Plan& plan = decision.plan;
+  quota_ = find_throttled_group(call.root());
+  near_enough_ = plan.own().cpus.meets(decision.machine->socket_cpus(near_cpus(plan.own().gpus)));
+  gpu_count_ = plan.gpu_count;
+  // With no plan, each rank is measured by the GPU that the mode safe would expect it on.
+  if (const auto& gpus = job.gpus.allowed; call.request.mode == RunMode::observe && !gpus.empty()) {
+    gpu_count_ = static_cast<int>(gpus.size());
+    if (const int rank = job.rank ? static_cast<int>(*job.rank) : -1; rank >= 0) {
+      due_ = identify(gpus[rank % gpu_count_]);
+      taken_ = join(std::span(gpus).first(std::min(std::max(job.size, rank), gpu_count_)), ",",
+                    identify);
+    }
+  }
+  if (call.request.log.empty())
+    return;
+  // A process that has made itself a rank is the one that starts the others.
+  const bool started_as_rank = !target.program.target.empty();
+  const JobIdentity identity = identify_job(call.process, started_as_rank ? target.rank : Rank{},
+                                            call.environment, call.ancestors);
+  job_ = plain(identity.job);
+  step_ = identity.step;
+  user_ = plain(user_name(getuid()));
+  log_ = log_path(call.request, user_);
+}
+
+void LogFields::add_to(Record& record) const {
+  record.report = report_;
+  record.log = log_;
+  record.job = job_;
+  record.step = step_;
+  record.user = user_;
+  record.gpu_count = gpu_count_;
+  record.near_enough = near_enough_;
+  record.quota = contains(quota_, ";") ? std::string_view() : quota_;
+  record.due = due_;
+  record.taken = taken_.empty() ? record.taken : taken_;
+}
+
+void check_logging(const Invocation& call, Remarks& remarks) {
+  const Request& request = call.request;
+  const auto is_flag = [&](std::string_view name) {
+    return std::ranges::count(call.arguments.flags, find_option(name), &Setting::option) > 0;
+  };
+  if (call.rank.local > 0)
+    return;
+  if (request.no_shim && (request.report || is_flag("log")))
+    remarks.add(Severity::note, Code{"report-needs-shim"},
+                "only the shim sees which GPU a process uses; leave --no-shim out");
+  if (request.log.empty() || !is_flag("log"))
+    return;
+  const std::string path = log_path(request, user_name(getuid()));
+  if (path == system_log ? !exists("/dev/log") : !can_write(path))
+    remarks.add(Severity::note, Code{"log-missing"}, "cannot write to ", quote(path),
+                " here, so the job runs with no log; give --log another file");
+}
+
+void log_start(const Invocation& call, const Target& target, const Environment& bound) {
+  const Earlier& earlier = call.earlier;
+  const bool has_line =
+      earlier.nesting == Nesting::same && earlier.record && !earlier.record->log.empty();
+  if (call.request.log.empty() || target.role != Role::rank || has_line ||
+      target.program.target.empty())
+    return;
+  std::vector<char> buffer(max_log_line);
+  if (const std::optional<Record> record = parse_record(bound.text(record_variable)))
+    write_log(*record, {"start", call.process, base_name(target.program.target[0]), record->cpus},
+              buffer);
+}
+
+} // namespace gpubind

@@ -1,0 +1,35 @@
+#include "launch/unbound.hpp"
+
+#include "launch/exec.hpp"
+#include "launch/handoff.hpp"
+
+namespace gpubind {
+
+void become_unbound(Invocation& call, const std::string& path) {
+  Request& request = call.request;
+  const std::vector<const char*>& words = call.arguments.operands;
+  std::vector<std::string> command(words.begin(), words.end());
+  Environment environment = call.inherited;
+  std::optional<Decision> decision;
+  if (!request.gpus.empty() || request.free_gpus) {
+    Target target = examine(call, words, path);
+    if (request.free_gpus && request.free_count == 0 && !call.earlier.leased) {
+      if (target.role == Role::launcher || target.is_rank)
+        fail("an unbound job has no ranks that would take the lease; give --gpus free:N, with N ",
+             "the number of GPUs");
+      request.free_count = std::max(request.gpus_per_rank, 1);
+    }
+    // A launcher is shown all of the chosen GPUs, and gets no share of anything else.
+    target.role = Role::launcher;
+    target.only_passes = false;
+    request.mode = RunMode::safe;
+    if (Remarks ignored; (decision = decide(call, target, ignored))) {
+      environment = bound_environment(call, target, *decision);
+      keep_lease(decision->lease.line);
+    }
+  }
+  forward_variables(command, path, environment);
+  become(path, command, environment);
+}
+
+} // namespace gpubind

@@ -1,0 +1,181 @@
+"""`gpubind compare`. The jobs print a figure that follows from their binding, so nothing is timed."""
+
+import json
+import os
+import signal
+import xml.etree.ElementTree as ET
+
+import pytest
+from harness.launchers import NAMES, in_way
+from harness.leases import FREE, holding, listed
+from harness.node import Node
+from harness.paths import GPUBIND, PROBE
+from harness.runs import BOTH, PRELOAD, A, B, out, rank, refusal, report, run, started, wait_until
+
+COMPARE = [GPUBIND, "compare"]
+METRIC = ["--metric", r"speed (\d+)"]
+
+# Twice as fast on one core as on two.
+CROWDED = ["sh", "-c", 'echo "speed 1"; echo "speed $((120 / $(nproc)))"']
+
+
+def compared(*words, **options):
+    return json.loads(out(*COMPARE, "--json", "--runs", 3, *words, **options))
+
+
+def outcomes(document):
+    return [(arm["verdict"], arm["ratio"] and round(arm["ratio"], 6)) for arm in document["arms"]]
+
+
+def test_each_side_gets_a_verdict_and_a_better_one_its_config_lines(node):
+    job = ["sh", "-c", 'echo "speed $((120 / $(nproc) * ${BOOST:-1}))"']
+    tries = ["--try", '--env BOOST=3 --env A="{rank} --omp-bind', "--try", f"cpus={BOTH}"]
+    env = node.env | rank(0, 2)
+    document = compared(*METRIC, *tries, "--", *job, env=env)
+    assert outcomes(document) == [("faster", 2), ("faster", 6), ("faster", 2)]
+    default, better, _ = document["arms"]
+    assert (default["options"], better["options"]) == ("", tries[1])
+    assert better["low"] <= better["ratio"] <= better["high"]
+    assert [arm["config"] is not None for arm in document["arms"]] == [False, True, False]
+    config = node.write("config.toml", better["config"])
+    show = ["sh", "-c", "echo $BOOST $A $OMP_PLACES"]
+    assert out(GPUBIND, "--config", config, "--", *show, env=env) == '3 "0 cores'
+    assert better["config"] in run(*COMPARE, *METRIC, *tries, "--", *job, env=env).stdout
+
+
+def test_a_figure_may_be_a_time(node):
+    document = compared(*METRIC, "--lower-is-better", "--", *CROWDED, env=node.env | rank(0, 2))
+    assert outcomes(document) == [("slower", 0.5)]
+
+
+def test_the_job_runs_as_often_as_it_is_said_to_and_in_a_shuffled_order(node):
+    job = ["sh", "-c", "echo ${GPUBIND_DISABLE:-bound} >>runs"]
+    said = run(*COMPARE, "--runs", 30, "--", *job, env=node.env, cwd=node.root).stderr
+    runs = (node.root / "runs").read_text().split()
+    assert said.startswith("The job will run 62 times") and "s left" in said and len(runs) == 62
+    assert set(zip(runs[2::2], runs[3::2])) == {("all", "bound"), ("bound", "all")}
+
+
+@pytest.mark.parametrize("launcher", NAMES)
+@pytest.mark.parametrize("way", ["none", "behind", "preload"])
+def test_it_works_in_front_of_each_launcher_and_turns_inner_prefixes_off(
+    schedulers, tmp_path, launcher, way
+):
+    start, env = schedulers.two_ranks(launcher)
+    show = ["sh", "-c", 'echo "speed 1${GPUBIND_PLACED_RANK:+0}"']
+    job = [*start, *show] if way == "none" else in_way(way, start, show)
+    env |= Node(tmp_path, (B, B, A, A)).env
+    document = compared("--runs", 1, *METRIC, "--", *job, env=env)
+    assert outcomes(document) == [("unclear", 10)]
+
+
+def test_the_unbound_side_is_the_job_as_it_was(node):
+    env = node.env | rank(1, 2) | {"GPUBIND_DISABLE": " ALL"}
+    plain = out("env", env=env)
+    assert out(GPUBIND, "--nic", "--cpus", A, "--", GPUBIND, "--", "env", env=env) == plain
+    assert report(GPUBIND, "--", PROBE, env=env | PRELOAD)["cpus"] == BOTH
+
+
+@pytest.mark.parametrize("gpus", ["1", "free", "free:1"])
+def test_no_side_leaves_the_chosen_gpus(node, gpus):
+    job = ["sh", "-c", "echo $CUDA_VISIBLE_DEVICES $(nproc) >>seen"]
+    with holding(*FREE, env=node.env | {"CUDA_VISIBLE_DEVICES": 0}):
+        compared("--gpus", gpus, "--", *job, env=node.env, cwd=node.root)
+    assert set((node.root / "seen").read_text().splitlines()) == {"1 2", "1 1"}
+    wait_until(lambda: listed(node) == ([], []))
+
+
+def test_nor_do_unbound_ranks_with_a_prefix_of_their_own(schedulers, tmp_path):
+    node = Node(tmp_path, (B, B, A, A))
+    start, _ = schedulers.two_ranks("hydra")
+    env = node.env | {"GPUBIND_DISABLE": "all"}
+    show = ["sh", "-c", "echo $CUDA_VISIBLE_DEVICES $(nproc)"]
+    with holding(GPUBIND, "--gpus", "free:2", env=node.env | {"CUDA_VISIBLE_DEVICES": "0,1"}):
+        for gpus in "2,3", "free:2":
+            job = [*start, GPUBIND, "--gpus", gpus, "--", *show]
+            assert out(*job, env=env).splitlines() == ["2,3 2"] * 2
+    assert "free:N" in refusal(*FREE, "--", *start, "true", env=env)
+
+
+def test_a_side_that_fails_is_reported_with_its_last_lines(node):
+    job = ["sh", "-c", "seq 100; [ -z $BAD ] || { printf 'no \\033[2Jdevice' >&2; exit 3; }"]
+    words = ["--try", "--env BAD=1", "--", *job]
+    default, broken = compared(*words, env=node.env, status=1)["arms"]
+    assert len(default["values"]) == 3
+    assert (broken["verdict"], broken["ratio"]) == ("failed", None)
+    assert "exit status 3" in broken["failure"]
+    assert broken["last_lines"][-2:] == ["100", "no ?[2Jdevice"]
+    assert "| no ?[2Jdevice" in out(*COMPARE, "--runs", 2, *words, env=node.env, status=1)
+
+
+@pytest.mark.parametrize(
+    ("script", "cause"),
+    [("echo rate 5", "matches no line"), ("echo speed 0", "above 0"), ("exit 4", "exit status 4")],
+)
+def test_a_fault_of_the_job_or_the_pattern_ends_it_after_one_run(node, script, cause):
+    job = ["sh", "-c", f"echo >>runs; {script}"]
+    result = run(*COMPARE, *METRIC, "--", *job, env=node.env, cwd=node.root, status=125)
+    assert cause in result.stderr.splitlines()[-1] and result.stdout == ""
+    assert (node.root / "runs").read_text() == "\n"
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interruption_ends_the_whole_job_and_reports_the_rest(node, number):
+    script = "echo >>runs; [ $(wc -l <runs) -le 8 ] || { sleep 600 & echo $! >pid; wait; }"
+    pid = node.root / "pid"
+    with started(*COMPARE, "--json", "--", "sh", "-c", script, env=node.env, cwd=node.root) as job:
+        wait_until(lambda: pid.exists() and pid.read_text())
+        job.send_signal(number)
+        document = json.loads(job.communicate(timeout=60)[0])
+    assert (job.returncode, document["interrupted"]) == (128 + number, True)
+    assert len(document["arms"][0]["values"]) == 3 and document["arms"][0]["low"] > 0
+    wait_until(lambda: not os.path.exists(f"/proc/{pid.read_text().strip()}/cwd"))
+
+
+def test_a_job_may_print_much_read_its_input_and_leave_a_process_behind(node):
+    script = "cat; sleep 600 & echo $! >>pids; head -c 40000000 /dev/zero; echo; echo speed 7"
+    words = ["--runs", 1, *METRIC, "--", "sh", "-c", script]
+    try:
+        assert compared(*words, env=node.env, cwd=node.root)["unbound"]["values"] == [7]
+    finally:
+        for pid in (node.root / "pids").read_text().split():
+            os.kill(int(pid), signal.SIGKILL)
+
+
+def test_the_picture_has_each_run_and_keeps_text_as_text(node):
+    path = node.root / "runs.svg"
+    words = ["--svg", path, "--try", "--env A=<b>&", "--", "true", b"<&\x01\xff".decode("latin-1")]
+    compared(*words, env=node.env)
+    picture = ET.parse(path)
+    assert len(picture.findall(".//{*}circle")) == 9
+    assert "--env A=<b>&" in [text.text for text in picture.findall(".//{*}text")]
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["--runs", "0"], "--runs"),
+        (["--runs", "1001"], "1000"),
+        (["--metric", "(("], "no regular expression"),
+        (["--metric", "a" * 2000], "limit"),
+        (["--try", "--veiw all"], "did you mean view"),
+        (["--try", "--view some"], "no choice"),
+        (["--try", "--dry-run"], "leave it out"),
+        (["--try", " "], "empty"),
+        (["--try", "--nic"] * 9, "limit of 8"),
+        (["--svg", "/dev/null/runs.svg"], "cannot write"),
+        (["--watch"], "does not apply"),
+    ],
+)
+def test_bad_options_are_refused_before_any_run(node, words, cause):
+    assert cause in refusal(*COMPARE, *words, "--", "touch", node.root / "ran", env=node.env)
+    assert not (node.root / "ran").exists()
+
+
+def test_so_is_a_job_that_cannot_be_compared(node):
+    assert "no job" in refusal(*COMPARE, env=node.env)
+    refusal(*COMPARE, "--", "no-such-program", env=node.env, status=127)
+    assert "in front of" in refusal(*COMPARE, "--", "true", env=node.env | rank(1, 2))
+    sbatch = node.write("sbatch", "#!/bin/sh")
+    sbatch.chmod(0o755)
+    assert "inside the script" in refusal(*COMPARE, "--", sbatch, "job.sh", env=node.env)
