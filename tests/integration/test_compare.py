@@ -1,4 +1,4 @@
-"""`gpubind compare`. The jobs print a figure that follows from their binding, so nothing is timed."""
+"""`gpubind compare`. Each job's figure follows from its binding, so nothing is timed."""
 
 import json
 import os

@@ -91,7 +91,7 @@ def test_the_tarball_runs_the_main_job(tarball, node):
 def test_the_tarball_needs_only_glibc_2_28_and_has_the_licences(tarball):
     check_portable(tarball)
     licences = {path.suffix for path in tarball.glob("share/doc/gpubind/LICENSE*")}
-    assert licences == {"", ".hwloc", ".glibc", ".gcc-runtime", ".nlohmann-json", ".tomlplusplus"}
+    assert licences == {"", ".hwloc", ".gcc-runtime", ".nlohmann-json", ".tomlplusplus"}
 
 
 def test_the_tarball_runs_with_no_root_where_there_is_only_glibc_2_28(tarball, public_path):

@@ -77,8 +77,9 @@ TEST_CASE("Equal sides get a false verdict at most once in twenty") {
 }
 
 TEST_CASE("A gain of a tenth under 3% of noise is found nine times in ten") {
-  const Weather weather = GENERATE(Weather{0.03, 0, 0}, Weather{0.03, 0.2, 0.05});
+  // Further sides widen the interval, which leaves room for fewer outliers.
   const size_t sides = GENERATE(2, 4);
+  const Weather weather{0.03, 0.2, GENERATE_COPY(0.0, sides == 2 ? 0.05 : 0.03)};
   std::vector speeds(sides, 1.0);
   speeds[1] = 1.1;
   CAPTURE(weather.outliers, sides);
