@@ -66,7 +66,7 @@ void forward_through_open_mpi(Line& command, Environment& environment) {
 
 // Slurm's --export takes ALL, NONE, or the names of the only variables to pass on.
 std::string widen_export(std::string_view given, Environment& environment) {
-  const std::string value = join(split(given, ','), ",", [&](std::string_view entry) {
+  std::string value = join(split(given, ','), ",", [&](std::string_view entry) {
     std::string text(entry);
     if (text.starts_with("LD_PRELOAD="))
       add_shim(text, environment);

@@ -60,7 +60,7 @@ public:
       for (size_t at = 0; at < keys_.size(); ++at)
         if (const Gpu* gpu = wanted_.candidates[at].gpu;
             gpu != nullptr && !gpu->mig && gpu->pci.address == user.gpu && !reused_.contains(at) &&
-            !(loads_[at] > 0 && may_share(user.pid, keys_[at])))
+            (loads_[at] == 0 || !may_share(user.pid, keys_[at])))
           loads_[at] = wanted_.jobs_per_gpu;
     attempt.idle = open();
   }

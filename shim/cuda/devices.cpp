@@ -165,8 +165,9 @@ cuda::Result after_init(cuda::Result result) {
   if (record != nullptr && !record->warning.empty())
     give_warning(record->warning);
   // musl has no on_exit.
-  if (rank_record() != nullptr && !rewritten && on_exit != nullptr &&
-      std::ranges::count(record->order, ',') >= record->visible_count)
+  if (const Record* rank = rank_record();
+      rank != nullptr && !rewritten && on_exit != nullptr &&
+      std::ranges::count(rank->order, ',') >= rank->visible_count)
     on_exit(explain_failure, nullptr);
   return result;
 }

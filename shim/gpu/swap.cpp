@@ -49,6 +49,8 @@ void announce_visit(std::string_view pci) {
   job = find_rank(Variables(environ)).job;
   const Name name(pci);
   handle = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+  if (handle < 0)
+    return;
   // It fails if another visitor has said so already.
   [[maybe_unused]] const int failed = bind(handle, name.get(), name.size);
 }
