@@ -28,6 +28,11 @@ def node(tmp_path):
     return Node(tmp_path / "node")
 
 
+@pytest.fixture
+def four(tmp_path):
+    return Node(tmp_path, (runs.B, runs.B, runs.A, runs.A))
+
+
 @pytest.fixture(scope="module")
 def schedulers(tmp_path_factory):
     running = Schedulers(tmp_path_factory)

@@ -193,7 +193,7 @@ beats a variable, which beats the user's file, which beats the site's.
 	For *plan*. The default is one rank for each GPU.
 
 *--json*
-	For *plan*, *compare*, *report*, *status*, *fix*, *doctor*, *selftest* and *--dry-run*.
+	For *--dry-run*, and every subcommand but *bandwidth*.
 
 *--svg* _FILE_
 	Draw the plan, or the runs of *compare*, into a file.

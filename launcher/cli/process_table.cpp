@@ -12,8 +12,7 @@ TableRow row_for(const Observed& process, const Verdicts& verdicts) {
   const auto& share = verdicts.local_page_share;
   const bool sound = verdicts.findings.empty();
   return {{cat(process.pid), printable(process.name), process.rank ? cat(*process.rank) : "-",
-           gpus.empty() ? "-" : gpus, cat(process.cpus()), process.bound ? "yes" : "no",
-           process.job_name.empty() ? "?" : printable(process.job_name),
+           gpus.empty() ? "-" : gpus, cat(process.cpus()),
            share ? cat(nearest_whole(*share * 100), "%") : "?",
            sound ? "ok" : join(verdicts.findings, ",", &Finding::kind)},
           sound ? green : red};
@@ -33,11 +32,18 @@ std::vector<pid_t> parse_pids(const std::vector<const char*>& operands) {
 }
 
 std::string draw_processes(const Survey& survey, const std::vector<Verdicts>& verdicts,
-                           const Style& style) {
-  std::vector<TableRow> rows{
-      {{"PID", "NAME", "RANK", "GPUS", "CPUS", "BOUND", "JOB", "LOCAL", "VERDICT"}}};
-  for (size_t i = 0; i < verdicts.size(); ++i)
-    rows.push_back(row_for(survey.processes[i], verdicts[i]));
+                           const Style& style, bool with_jobs) {
+  std::vector<TableRow> rows{{{"PID", "NAME", "RANK", "GPUS", "CPUS", "LOCAL", "VERDICT"}}};
+  const auto add_job = [&](std::string_view bound, std::string_view job) {
+    if (std::vector<std::string>& cells = rows.back().cells; with_jobs)
+      cells.insert(cells.end() - 2, {cat(bound), job.empty() ? "?" : printable(cat(job))});
+  };
+  add_job("BOUND", "JOB");
+  for (size_t i = 0; i < verdicts.size(); ++i) {
+    const Observed& process = survey.processes[i];
+    rows.push_back(row_for(process, verdicts[i]));
+    add_job(process.bound ? "yes" : "no", process.job_name);
+  }
   return verdicts.empty() ? "No GPU process to show.\n" : draw_table(rows, style);
 }
 

@@ -9,7 +9,7 @@ namespace gpubind {
 std::vector<pid_t> parse_pids(const std::vector<const char*>& operands);
 
 std::string draw_processes(const Survey& survey, const std::vector<Verdicts>& verdicts,
-                           const Style& style);
+                           const Style& style, bool with_jobs = false);
 
 // Each finding with its cure, then the survey's notes.
 std::string draw_findings(const Survey& survey, const std::vector<Verdicts>& verdicts);

@@ -18,6 +18,12 @@ using By = LogSummary::By;
 constexpr std::array<std::pair<By, std::string_view>, 3> tables{
     {{By::job, "job"}, {By::user, "user"}, {By::program, "program"}}};
 
+constexpr std::array<std::pair<std::string_view, std::string_view>, 4> compressors{
+    {{"\x1f\x8b", "zcat"},
+     {"\3757zXZ", "xzcat"},
+     {"\x28\xb5\x2f\xfd", "zstdcat"},
+     {"BZh", "bzcat"}}};
+
 void read_log(const std::string& path, LogSummary& summary) {
   const Descriptor file(path == "-" ? dup(STDIN_FILENO) : open(path.c_str(), O_RDONLY | O_CLOEXEC));
   std::vector<char> block(max_log_line);
@@ -30,8 +36,9 @@ void read_log(const std::string& path, LogSummary& summary) {
     if (count == 0)
       return summary.add_line(line);
     std::string_view text(block.data(), count);
-    if (first && text.starts_with("\x1f\x8b"))
-      fail(quote(path), " is compressed; write `zcat -f FILE... | gpubind report -`");
+    for (const auto& [mark, tool] : compressors)
+      if (first && text.starts_with(mark))
+        fail(quote(path), " is compressed; write `", tool, " -f FILE... | gpubind report -`");
     if (first && (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")))
       fail(quote(path), " is in UTF-16; write `iconv -f utf-16 FILE | gpubind report -`");
     while (contains(text, "\n")) {

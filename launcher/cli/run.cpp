@@ -153,8 +153,7 @@ int run_command(Invocation& call) {
   Launch launch{words.empty() ? "" : find_program(words[0], call.environment),
                 {words.begin(), words.end()},
                 {}};
-  if (equal_ignoring_case(call.inherited.text(disable_variable), disable_all) &&
-      !call.request.dry_run)
+  if (disables_all(call.inherited.variables()) && !call.request.dry_run)
     become_unbound(call, launch.path);
   const Target target = examine(call, words, launch.path);
   if (stays_bound(call, target.program.facts))

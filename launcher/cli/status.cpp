@@ -82,10 +82,10 @@ int status_command(Invocation& call) {
     const std::vector<LeaseListing> leases = list_leases(machine);
     const std::vector<IdleGpu> idle = list_idle_gpus(machine, leases, survey.gpu_users);
     print(cat(redraw ? "\033[H\033[2J" : "",
-              request.json
-                  ? status_json(survey, verdicts, leases, idle)
-                  : draw_processes(survey, verdicts, style) + draw_findings(survey, verdicts) +
-                        hint_at_fix(verdicts) + draw_leases(leases, style) + draw_idle(idle)));
+              request.json ? status_json(survey, verdicts, leases, idle)
+                           : draw_processes(survey, verdicts, style, true) +
+                                 draw_findings(survey, verdicts) + hint_at_fix(verdicts) +
+                                 draw_leases(leases, style) + draw_idle(idle)));
     status = all_sound(verdicts) ? status : 1;
     if (!request.watch || (!pids.empty() && verdicts.empty()))
       return status;

@@ -1,12 +1,11 @@
 #include "common/log.hpp"
 
+#include "common/message.hpp"
+
 #include <bit>
-#include <cerrno>
-#include <csignal>
 #include <ctime>
 #include <fcntl.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 #include <sys/un.h>
 #include <sys/utsname.h>
 #include <unistd.h>
@@ -101,20 +100,6 @@ void send_to_system_log(std::string_view line) {
   sendto(handle, line.data(), line.size(), MSG_NOSIGNAL,
          reinterpret_cast<const sockaddr*>(&address), sizeof address);
   close(handle);
-}
-
-// A pipe with no reader, and a file past `ulimit -f`, raise a signal that would end the program.
-void write_quietly(int file, std::string_view line) {
-  constexpr auto bit_of = [](int signal) { return uint64_t{1} << (signal - 1); };
-  constexpr uint64_t fatal = bit_of(SIGPIPE) | bit_of(SIGXFSZ);
-  uint64_t mask = 0;
-  syscall(SYS_rt_sigprocmask, SIG_BLOCK, &fatal, &mask, sizeof mask);
-  if (write(file, line.data(), line.size()) < 0 && (errno == EPIPE || errno == EFBIG)) {
-    const uint64_t raised = bit_of(errno == EPIPE ? SIGPIPE : SIGXFSZ);
-    const timespec no_wait{};
-    syscall(SYS_rt_sigtimedwait, &raised, nullptr, &no_wait, sizeof raised);
-  }
-  syscall(SYS_rt_sigprocmask, SIG_SETMASK, &mask, nullptr, sizeof mask);
 }
 
 } // namespace

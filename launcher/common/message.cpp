@@ -2,10 +2,28 @@
 
 #include <cerrno>
 #include <climits>
+#include <csignal>
+#include <sys/syscall.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
 namespace gpubind {
+
+void write_quietly(int file, std::string_view line) {
+  constexpr auto bit_of = [](int signal) { return uint64_t{1} << (signal - 1); };
+  constexpr uint64_t fatal = bit_of(SIGPIPE) | bit_of(SIGXFSZ);
+  uint64_t mask = 0;
+  syscall(SYS_rt_sigprocmask, SIG_BLOCK, &fatal, &mask, sizeof mask);
+  ssize_t count = 0;
+  while ((count = write(file, line.data(), line.size())) < 0 && errno == EINTR) {
+  }
+  if (count < 0 && (errno == EPIPE || errno == EFBIG)) {
+    const uint64_t raised = bit_of(errno == EPIPE ? SIGPIPE : SIGXFSZ);
+    const timespec no_wait{};
+    syscall(SYS_rt_sigtimedwait, &raised, nullptr, &no_wait, sizeof raised);
+  }
+  syscall(SYS_rt_sigprocmask, SIG_SETMASK, &mask, nullptr, sizeof mask);
+}
 
 void write_message(int rank, std::string_view level, std::string_view text) {
   utsname system{};
@@ -25,8 +43,7 @@ void write_message(int rank, std::string_view level, std::string_view text) {
       buffer.data(), buffer.data() + size,
       [](char c) { return static_cast<unsigned char>(c) < ' ' || c == '\x7f'; }, '?');
   buffer[size] = '\n';
-  while (write(STDERR_FILENO, buffer.data(), size + 1) < 0 && errno == EINTR) {
-  }
+  write_quietly(STDERR_FILENO, {buffer.data(), size + 1});
 }
 
 } // namespace gpubind

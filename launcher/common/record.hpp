@@ -12,6 +12,10 @@ constexpr std::string_view record_variable = "GPUBIND_STATE";
 constexpr std::string_view disable_variable = "GPUBIND_DISABLE";
 constexpr std::string_view disable_all = "all";
 
+inline bool disables_all(Variables variables) {
+  return equal_ignoring_case(variables.text(disable_variable), disable_all);
+}
+
 // Linux refuses an environment string of 128 KiB or more.
 constexpr size_t max_record_size = size_t{120} * 1024;
 

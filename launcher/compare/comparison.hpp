@@ -17,6 +17,8 @@ struct Side {
   double latest_seconds = 0;
   std::string failure = {};
   std::vector<std::string> last_lines = {}; // of the run that failed
+  std::string output_file = {};             // with all that was kept of it
+  std::vector<std::string> messages = {};   // gpubind's own, from the warm-up
 
   Estimate result = {}; // against the unbound side
   bool beats_default = false;

@@ -6,27 +6,58 @@
 #include "compare/progress.hpp"
 #include "compare/results.hpp"
 #include "compare/runner.hpp"
+#include "os/child.hpp"
 #include "output/emit.hpp"
 
+#include <bit>
+#include <fcntl.h>
 #include <random>
 
 namespace gpubind {
 namespace {
 
+// In a child, since some patterns take for ever.
+double read_figure(const Metric& metric, std::string_view output) {
+  constexpr std::chrono::seconds limit{20};
+  const ChildResult found = run_in_child(
+      [&](const Send& send) { send(cat(std::bit_cast<uint64_t>(metric.read(output)))); }, limit);
+  if (!found.error.empty())
+    fail(found.error);
+  if (found.end != ChildResult::End::finished)
+    fail("--metric cannot be matched within ", limit.count(), " s; simplify it, and start it with ",
+         "a plain word");
+  return std::bit_cast<double>(parse_number<uint64_t>(found.output).value_or(0));
+}
+
+// Returns the file's name, or nothing.
+std::string keep_output(std::string_view output, const Environment& environment) {
+  std::string path =
+      cat(environment.has("TMPDIR") ? environment.text("TMPDIR") : "/tmp", "/gpubind-run-XXXXXX");
+  const Descriptor file(mkostemp(path.data(), O_CLOEXEC));
+  return file && write_all(file.get(), output) ? path : "";
+}
+
 void run_once(Side& side, Runner& runner, const std::optional<Metric>& metric, bool counts) {
-  const Run run = runner.run(side.command, side.environment);
+  Run run;
+  do
+    run = runner.run(side.command, side.environment);
+  while (run.was_paused);
   if (runner.interruption() != 0)
     return;
   side.latest_seconds = run.seconds;
+  if (!counts)
+    side.messages = own_messages(run.output);
   try {
     if (!run.failure.empty())
-      fail("the job has failed with ", run.failure);
-    const double value = metric ? metric->read(run.output) : run.seconds;
+      fail("the job has ", run.failure);
+    const double value = metric ? read_figure(*metric, run.output) : run.seconds;
     if (counts)
       side.values.push_back(value);
   } catch (const Error& error) {
     side.failure = error.what();
     side.last_lines = last_lines(run.output);
+    if (std::ranges::count(run.output, '\n') > std::ssize(side.last_lines))
+      side.output_file = keep_output(run.output, side.environment);
   }
 }
 
@@ -51,8 +82,11 @@ void run_rounds(Comparison& comparison, Runner& runner, const std::optional<Metr
 }
 
 void print_results(const Comparison& comparison, const Invocation& call, bool interrupted) {
-  print(call.request.json ? results_json(comparison, interrupted)
-                          : results_text(comparison, Style::for_stdout(call.environment)));
+  const std::string text = call.request.json
+                               ? results_json(comparison, interrupted)
+                               : results_text(comparison, Style::for_stdout(call.environment));
+  if (!write_all(STDOUT_FILENO, text)) // Ctrl-C has ended a `tee` too
+    write_all(STDERR_FILENO, text);
   if (!call.request.svg.empty())
     write_text_file(call.request.svg,
                     results_svg(comparison, join(call.arguments.operands, " ", shell_word)));
@@ -72,9 +106,10 @@ int compare(std::span<char* const> argv) {
   if (unbound.failure.empty() || !unbound.values.empty())
     print_results(comparison, call, runner.interruption() != 0);
   if (!unbound.failure.empty()) {
-    write_all(STDERR_FILENO, quote_lines(unbound.last_lines));
+    write_all(STDERR_FILENO, draw_last_lines(unbound));
     fail("in the unbound run, ", unbound.failure,
-         contains(unbound.failure, ";") ? "" : "; make the job run without gpubind first");
+         contains(unbound.failure, ";") ? ""
+                                        : "; a comparison needs a job that runs without gpubind");
   }
   if (runner.interruption() != 0)
     return 128 + runner.interruption();

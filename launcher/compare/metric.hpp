@@ -10,7 +10,7 @@ class Metric {
 public:
   explicit Metric(const std::string& pattern);
 
-  // The number in the last match. Throws an Error if there is none, or if it is not above 0.
+  // The number in the last match. Throws an Error unless there is just one, above 0.
   [[nodiscard]] double read(std::string_view output) const;
 
 private:

@@ -3,6 +3,7 @@
 #include "output/json_value.hpp"
 #include "output/svg_shapes.hpp"
 
+#include <climits>
 #include <cstdio>
 
 namespace gpubind {
@@ -103,8 +104,10 @@ std::string config_lines(const std::vector<Setting>& settings) {
 std::string advice_on(const Side& side) {
   const std::string label = side.name + ": ";
   std::string text = side.options.empty() ? "" : hang(label, printable(side.options));
+  if (side.failure.empty())
+    text += join(side.messages, "", [&](const std::string& line) { return hang(label, line); });
   if (!side.failure.empty())
-    text += hang(label, printable(side.failure)) + quote_lines(side.last_lines);
+    text += hang(label, printable(side.failure)) + draw_last_lines(side);
   else if (const auto needed = side.result.runs_needed)
     text += hang(label, cat("about ", *needed, " runs would settle it: give --runs ", *needed));
   else if (side.result.verdict == Verdict::unclear)
@@ -113,8 +116,9 @@ std::string advice_on(const Side& side) {
                             : cat("no number of runs up to ", max_runs,
                                   " would settle it; use a quieter node, or a longer job"));
   if (side.beats_default)
-    text += hang(label, "this beats the default; to keep it, put into "
-                        "~/.config/gpubind/config.toml:") +
+    text += hang(label, cat("this beats the side `bound`",
+                            side.result.verdict == Verdict::slower ? ", but not `unbound`" : "",
+                            "; to keep what it adds, put into ~/.config/gpubind/config.toml:")) +
             config_lines(side.tried);
   return text;
 }
@@ -125,7 +129,9 @@ Json side_json(const Side& side) {
           {"median", count > 0 ? Json(median(side.values)) : Json()},
           {"spread", count > 1 ? Json(relative_deviation(side.values)) : Json()},
           {"failure", side.failure.empty() ? Json() : Json(side.failure)},
-          {"last_lines", side.last_lines}};
+          {"last_lines", side.last_lines},
+          {"output_file", side.output_file.empty() ? Json() : Json(side.output_file)},
+          {"messages", side.messages}};
 }
 
 Json arm_json(const Side& side) {
@@ -202,8 +208,20 @@ std::vector<std::string> last_lines(std::string_view output) {
   return lines;
 }
 
-std::string quote_lines(const std::vector<std::string>& lines) {
-  return join(lines, "", [](const std::string& line) { return cat("  | ", line, "\n"); });
+std::string draw_last_lines(const Side& side) {
+  return join(side.last_lines, "",
+              [](const std::string& line) { return cat("  | ", line, "\n"); }) +
+         (side.output_file.empty() ? "" : cat("  More is in ", side.output_file, "\n"));
+}
+
+std::vector<std::string> own_messages(std::string_view output) {
+  constexpr size_t most = 8;
+  std::vector<std::string> lines;
+  for (size_t at = 0; lines.size() < most && (at = output.find("gpubind[")) != std::string::npos;) {
+    output.remove_prefix(at);
+    lines.push_back(printable(cat(take_field(output, '\n').substr(0, PIPE_BUF))));
+  }
+  return lines;
 }
 
 } // namespace gpubind

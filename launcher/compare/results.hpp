@@ -12,6 +12,9 @@ std::string results_json(const Comparison& comparison, bool interrupted);
 
 // The end of a run's output, fit for a terminal.
 std::vector<std::string> last_lines(std::string_view output);
-std::string quote_lines(const std::vector<std::string>& lines);
+std::string draw_last_lines(const Side& side);
+
+// The first few of gpubind's own lines in it.
+std::vector<std::string> own_messages(std::string_view output);
 
 } // namespace gpubind

@@ -56,12 +56,12 @@ void settle_piles(std::vector<Line>& step) {
   std::map<uint32_t, int> users;
   size_t ranks = 0;
   size_t gpu_count = 0;
-  for (const Line& line : step)
-    if (line.rank >= 0 && line.gpu != no_gpu) {
+  for (const Line& line : step) {
+    ranks += line.rank >= 0 ? 1 : 0;
+    gpu_count = std::max<size_t>(gpu_count, line.gpu_count);
+    if (line.rank >= 0 && line.gpu != no_gpu)
       ++users[line.gpu];
-      ++ranks;
-      gpu_count = std::max<size_t>(gpu_count, line.gpu_count);
-    }
+  }
   if (ranks < 2 || gpu_count == 0 || users.contains(several_gpus))
     return;
   for (Line& line : step)
@@ -101,9 +101,9 @@ bool LogSummary::add_object(std::string_view text) {
   const Object object = Object::parse(text, nullptr, false);
   const std::string event = text_of(field(object, "event"));
   const int32_t pid = number_of(field(object, "pid"), 0);
-  if (event.empty() || pid == 0)
-    return false;
   const Object& gpus = field(object, "gpus_used");
+  if (event.empty() || pid == 0 || !gpus.is_array())
+    return false;
   const Object& wait = field(object, "cpu_wait_share");
   Line line{.rank = number_of(field(object, "local_rank"), -pid),
             .pid = pid,

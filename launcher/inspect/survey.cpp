@@ -56,7 +56,8 @@ void read_identity(Observed& process, const Machine& machine, bool must_assume) 
   std::vector<const Gpu*> expected;
   const auto record = parse_record(environment->text(record_variable));
   if (record) {
-    process.bound = !record->cpus.empty() && record->mode != RunMode::observe;
+    process.bound = !record->cpus.empty() && record->mode != RunMode::observe &&
+                    !disables_all(environment->variables());
     process.pool = record->pool;
     process.leased_gpus = gpus_at(machine, record->leased);
   }
@@ -91,6 +92,7 @@ std::optional<Observed> observe(pid_t pid, const Machine& machine, const GpuUser
   return process;
 }
 
+// A process that has leased through the library shows no tag, and nor do its forks.
 std::vector<const Gpu*> leased_above(pid_t pid, const std::vector<LeaseListing>& leases) {
   std::vector<const Gpu*> gpus;
   for (const LeaseListing& job : leases)

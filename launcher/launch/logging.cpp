@@ -1,6 +1,7 @@
 #include "launch/logging.hpp"
 
 #include "common/log.hpp"
+#include "common/program_file.hpp"
 #include "job/identity.hpp"
 #include "os/cgroup.hpp"
 #include "os/files.hpp"
@@ -13,6 +14,13 @@ namespace {
 std::string plain(std::string_view text) {
   constexpr size_t longest = 255;
   return replace_all(text.substr(0, longest), ";", "?");
+}
+
+// A log may have any mode, so the file's start decides.
+bool is_program(const std::string& path) {
+  const char* name = path.c_str();
+  const ProgramFile file(Words(&name, 1), name);
+  return file.is_binary() || !file.script().empty();
 }
 
 std::string log_path(const Request& request, std::string_view user) {
@@ -71,6 +79,8 @@ void check_logging(const Invocation& call, Remarks& remarks) {
   const auto is_flag = [&](std::string_view name) {
     return std::ranges::count(call.arguments.flags, find_option(name), &Setting::option) > 0;
   };
+  if (is_flag("log") && is_program(request.log))
+    fail("--log names the program ", quote(request.log), "; write `--log FILE -- command`");
   if (call.rank.local > 0)
     return;
   if (request.no_shim && (request.report || is_flag("log")))

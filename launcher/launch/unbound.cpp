@@ -14,10 +14,12 @@ void become_unbound(Invocation& call, const std::string& path) {
   if (!request.gpus.empty() || request.free_gpus) {
     Target target = examine(call, words, path);
     if (request.free_gpus && request.free_count == 0 && !call.earlier.leased) {
-      if (target.role == Role::launcher || target.is_rank)
-        fail("an unbound job has no ranks that would take the lease; give --gpus free:N, with N ",
-             "the number of GPUs");
-      request.free_count = std::max(request.gpus_per_rank, 1);
+      const int ranks = target.is_rank ? target.rank.size : 1;
+      if (target.role == Role::launcher || ranks == 0)
+        fail(
+            "unbound, the job's ranks cannot be counted for its lease; give --gpus free:N, with N ",
+            "the number of GPUs");
+      request.free_count = ranks * std::max(request.gpus_per_rank, 1);
     }
     // A launcher is shown all of the chosen GPUs, and gets no share of anything else.
     target.role = Role::launcher;

@@ -63,12 +63,6 @@ std::optional<std::string> lease_tag_of(pid_t pid) {
   return record && record->leased ? std::optional<std::string>(record->lease) : std::nullopt;
 }
 
-bool descends_from(pid_t pid, pid_t ancestor) {
-  while (pid != 0 && pid != ancestor)
-    pid = read_process(pid).parent;
-  return pid != 0;
-}
-
 bool has_gpu_open(pid_t pid) {
   return std::ranges::any_of(list_directory(process_path(pid, "fd")), [&](const std::string& fd) {
     const std::string target = read_link(process_path(pid, "fd/" + fd));

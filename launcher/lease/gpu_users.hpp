@@ -12,9 +12,6 @@ GpuUsers job_users(const Machine& machine, std::chrono::seconds limit = nvml_tim
 // variables cannot be read. Earlier versions of gpubind leave the tag empty.
 std::optional<std::string> lease_tag_of(pid_t pid);
 
-// Or is that process. One that leased through the library shows no tag, and nor do its forks.
-bool descends_from(pid_t pid, pid_t ancestor);
-
 // For where NVML cannot tell: whether the process has a GPU's compute node open.
 bool has_gpu_open(pid_t pid);
 

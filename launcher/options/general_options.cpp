@@ -49,10 +49,13 @@ void parse_programs(Request& request, std::string_view text) {
 void parse_log(Request& request, std::string_view text) {
   if (equal_ignoring_case(text, system_log))
     request.log = system_log;
-  else if (const auto on = parse_switch(text); on == true || text == "-" || text.starts_with("--"))
+  else if (const auto on = parse_switch(text);
+           on == true || has_field("-,stdout,stderr", text) || text.starts_with("--"))
     fail(quote(text), " is no place for a log; give a file, syslog or off");
   else if (text.starts_with('~'))
     fail("only a shell expands the ~ in ", quote(text), "; give the whole path");
+  else if (contains(replace_all(replace_all(text, "{host}", ""), "{user}", ""), "{"))
+    fail(quote(text), " has a field that is not known; a log's name may have {host} and {user}");
   else
     request.log = on ? "" : from_root(text);
   if (contains(request.log, ";") || request.log.size() >= PATH_MAX)

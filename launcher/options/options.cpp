@@ -19,6 +19,11 @@ bool Option::applies_to(Command command) const {
          (command == Command::compare && reach != Reach::command);
 }
 
+bool Option::only_looks() const {
+  return reach == Reach::command ||
+         has_field("topology,config,cache,verbose,no-shim,local-rank,local-size,log,report", name);
+}
+
 std::vector<OptionGroup> option_groups() {
   std::vector<OptionGroup> groups;
   for (const auto part : {gpu_options(), placement_options(), general_options()})

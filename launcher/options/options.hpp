@@ -23,6 +23,7 @@ struct Option {
 
   [[nodiscard]] std::string variable() const;
   [[nodiscard]] bool applies_to(Command command) const;
+  [[nodiscard]] bool only_looks() const; // it changes nothing in a job, so `observe` takes it
 };
 
 // The options for one task of the user's, under its heading in the help.

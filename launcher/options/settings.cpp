@@ -75,8 +75,7 @@ Request make_request(const std::vector<Setting>& settings) {
   }
   for (const Setting& setting : settings) {
     const std::string_view name = setting.option->name;
-    if (request.mode != RunMode::observe || setting.option->reach == Reach::command ||
-        has_field("topology,config,cache,verbose,no-shim,local-rank,local-size,log,report", name))
+    if (request.mode != RunMode::observe || setting.option->only_looks())
       setting.apply(request);
     else if (setting.source == Setting::Source::flag && name != "mode")
       fail(setting.origin, " asks for a change, and the mode observe makes none; leave it out, or ",

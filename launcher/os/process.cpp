@@ -36,6 +36,12 @@ Process read_process(pid_t pid) {
           .start_time = field(22)};
 }
 
+bool descends_from(pid_t pid, pid_t ancestor) {
+  while (pid != 0 && pid != ancestor)
+    pid = read_process(pid).parent;
+  return pid != 0;
+}
+
 std::vector<std::string> read_command(pid_t pid) {
   const std::string line = read_attribute(process_path(pid, "cmdline"), 16 * mebibyte);
   const std::vector<std::string_view> words = split(line, '\0');

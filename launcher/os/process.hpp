@@ -19,6 +19,7 @@ struct Process {
 
 std::string process_path(pid_t pid, std::string_view entry);
 Process read_process(pid_t pid);
+bool descends_from(pid_t pid, pid_t ancestor); // or is that process
 std::vector<std::string> read_command(pid_t pid);
 
 // As it was when the process started its program.

@@ -83,7 +83,8 @@ void export_mode(Environment& environment, Choice& site, const Choice& user) {
     return;
   // Options of the user's own would have no effect under `observe`.
   const bool asks = user.on || own_preload ||
-                    (!user.flags.empty() && parse_mode<RunMode>(mode->value) == RunMode::observe);
+                    (parse_mode<RunMode>(mode->value) == RunMode::observe &&
+                     !std::ranges::all_of(user.flags, &Option::only_looks, &Setting::option));
   if (!asks)
     environment.set(site_mode_variable, mode->value);
   site.flags.erase(mode);

@@ -18,8 +18,7 @@ std::atomic<const Record*> published;
 } // namespace
 
 void read_switches(Variables variables) {
-  disabled = variables.is_on(disable_variable) ||
-             equal_ignoring_case(variables.text(disable_variable), disable_all);
+  disabled = variables.is_on(disable_variable) || disables_all(variables);
   verbose = variables.is_on("GPUBIND_VERBOSE");
 }
 

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import xml.etree.ElementTree as ET
+from pathlib import Path
 
 import pytest
 from harness.launchers import NAMES, in_way
@@ -91,7 +92,7 @@ def test_nor_do_unbound_ranks_with_a_prefix_of_their_own(schedulers, tmp_path):
     env = node.env | {"GPUBIND_DISABLE": "all"}
     show = ["sh", "-c", "echo $CUDA_VISIBLE_DEVICES $(nproc)"]
     with holding(GPUBIND, "--gpus", "free:2", env=node.env | {"CUDA_VISIBLE_DEVICES": "0,1"}):
-        for gpus in "2,3", "free:2":
+        for gpus in "2,3", "free:2", "free":
             job = [*start, GPUBIND, "--gpus", gpus, "--", *show]
             assert out(*job, env=env).splitlines() == ["2,3 2"] * 2
     assert "free:N" in refusal(*FREE, "--", *start, "true", env=env)
@@ -100,10 +101,12 @@ def test_nor_do_unbound_ranks_with_a_prefix_of_their_own(schedulers, tmp_path):
 def test_a_side_that_fails_is_reported_with_its_last_lines(node):
     job = ["sh", "-c", "seq 100; [ -z $BAD ] || { printf 'no \\033[2Jdevice' >&2; exit 3; }"]
     words = ["--try", "--env BAD=1", "--", *job]
+    node.env["TMPDIR"] = node.root
     default, broken = compared(*words, env=node.env, status=1)["arms"]
     assert len(default["values"]) == 3
     assert (broken["verdict"], broken["ratio"]) == ("failed", None)
     assert "exit status 3" in broken["failure"]
+    assert Path(broken["output_file"]).read_text().startswith("1\n2\n")
     assert broken["last_lines"][-2:] == ["100", "no ?[2Jdevice"]
     assert "| no ?[2Jdevice" in out(*COMPARE, "--runs", 2, *words, env=node.env, status=1)
 
@@ -121,7 +124,8 @@ def test_a_fault_of_the_job_or_the_pattern_ends_it_after_one_run(node, script, c
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interruption_ends_the_whole_job_and_reports_the_rest(node, number):
-    script = "echo >>runs; [ $(wc -l <runs) -le 8 ] || { sleep 600 & echo $! >pid; wait; }"
+    script = "echo >>runs; [ $(wc -l <runs) -le 8 ] || "
+    script += "{ timeout 600 sh -c 'echo $$ >pid; exec sleep 600'; :; }"
     pid = node.root / "pid"
     with started(*COMPARE, "--json", "--", "sh", "-c", script, env=node.env, cwd=node.root) as job:
         wait_until(lambda: pid.exists() and pid.read_text())
@@ -130,6 +134,27 @@ def test_an_interruption_ends_the_whole_job_and_reports_the_rest(node, number):
     assert (job.returncode, document["interrupted"]) == (128 + number, True)
     assert len(document["arms"][0]["values"]) == 3 and document["arms"][0]["low"] > 0
     wait_until(lambda: not os.path.exists(f"/proc/{pid.read_text().strip()}/cwd"))
+
+
+def test_a_paused_run_is_repeated_and_a_closed_pipe_loses_no_result(node):
+    script = "echo >>runs; [ $(wc -l <runs) != 3 ] || until [ -e go ]; do sleep 0.05; done"
+    runs = node.write("runs")
+    with started(*COMPARE, "--runs=1", "sh", "-c", script, env=node.env, cwd=node.root) as job:
+        wait_until(lambda: len(runs.read_text()) == 3)
+        job.send_signal(signal.SIGTSTP)
+        os.waitpid(job.pid, os.WUNTRACED)
+        job.stdout.close()
+        node.write("go")
+        job.send_signal(signal.SIGCONT)
+        assert "VERDICT" in job.stderr.read() and job.wait() == 0
+    assert len(runs.read_text()) == 5
+
+
+def test_each_run_reads_a_file_on_stdin_and_gpubinds_warnings_are_shown(node):
+    job = ["taskset", "-c", A, *COMPARE, "--runs", 2, *METRIC, "--", "cat"]
+    with open(node.write("input", "speed 42\n")) as data:
+        shown = out(*job, env=node.env | rank(0, 1) | {"CUDA_VISIBLE_DEVICES": 0}, stdin=data)
+    assert shown.count(" 2     42 ") == 2 and "warning: no CPU next to GPU" in shown
 
 
 def test_a_job_may_print_much_read_its_input_and_leave_a_process_behind(node):

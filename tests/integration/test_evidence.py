@@ -36,11 +36,6 @@ STALE = {
 
 
 @pytest.fixture
-def four(tmp_path):
-    return Node(tmp_path, (B, B, A, A))
-
-
-@pytest.fixture
 def hydra():
     return [find_mpirun("hydra"), "-n", 2]
 

@@ -169,8 +169,25 @@ def test_a_log_that_cannot_be_written_never_harms_a_job(node, log, place):
 def test_a_flag_that_names_no_usable_log_is_told(node):
     said = run(GPUBIND, "--strict", "--log", "/no/such/log", "--", "true", env=node.env).stderr
     assert "note: cannot write" in said
-    for value in "on", "a;b", "~/log", "--report":
+    for value in (
+        "on",
+        "a;b",
+        "~/log",
+        "--report",
+        "stderr",
+        "{rank}.log",
+        node.write("job.sh", "#!/bin/sh"),
+    ):
         refusal(GPUBIND, "--log", value, "--", "true", env=node.env)
+
+
+def test_nor_does_a_report_that_nobody_reads(node):
+    with started(
+        GPUBIND, "--report", CLIENT, "dlsym", "init", "retain:0", "wait", env=node.env
+    ) as job:
+        job.stderr.close()
+        job.stdin.close()
+        assert job.wait(60) == 0
 
 
 def test_the_path_holds_where_the_job_changes_directory(node, schedulers):

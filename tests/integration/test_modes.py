@@ -22,11 +22,6 @@ from harness.runs import (
 SAFE = [GPUBIND, "--mode", "safe"]
 
 
-@pytest.fixture
-def four(tmp_path):
-    return Node(tmp_path, (B, B, A, A))
-
-
 @pytest.mark.parametrize("mode", ["safe", "observe"])
 @pytest.mark.parametrize("listed", [None, "3,1"])
 def test_no_variable_but_ours_is_touched(four, mode, listed):

@@ -298,3 +298,11 @@ def test_the_unbound_side_of_a_comparison_has_no_plugin(env):
     options = ["--json", "--runs", 1, "--metric", r"speed (\d+)"]
     result = json.loads(out(GPUBIND, "compare", *options, "--", *STEP, *show, env=env))
     assert (result["unbound"]["values"], result["arms"][0]["values"]) == ([1], [10])
+
+
+@pytest.mark.parametrize(
+    ("user", "observes"), [("log=off", True), ("report", True), ("nic", False)]
+)
+def test_a_user_who_only_asks_to_look_stays_in_observe(site, user, observes):
+    answer = out(site / "moved/libexec/gpubind-task", "flux", "mode=observe log=syslog", user)
+    assert ("GPUBIND_SITE_MODE=observe" in answer) == observes

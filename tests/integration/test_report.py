@@ -70,10 +70,20 @@ def test_ranks_are_piled_only_on_one_node_and_beside_an_unused_gpu(hosts, gpu_co
     assert summed(text)["jobs"][0]["piled_gpu"] == piled
 
 
+def test_the_only_rank_with_a_gpu_is_not_piled():
+    text = line("start", gpus_used=[]) + line(local_rank=1, gpu_count=2, findings=["piled-gpu"])
+    assert summed(text)["jobs"][0]["piled_gpu"] == 0
+
+
 def test_prefixes_are_taken_and_damaged_lines_counted():
     good = ["\ufeff" + line(), "Dec 26 09:00:01 node1 gpubind[7]: " + line().replace("\n", "\r\n")]
-    good.append(line(user=[1], local_rank="x", findings=3, gpus_used="a", cpu_wait_share=1e300))
-    bad = ["{}\n", '{"event": "exit", "pid": 1e99}\n', "\0" * 300_000 + "\n", "sshd: hello\n"]
+    good.append(line(user=[1], local_rank="x", findings=3, gpus_used=[{}], cpu_wait_share=1e300))
+    bad = [
+        '{"event": "login", "pid": 5}\n',
+        '{"event": "exit", "pid": 1e99}\n',
+        "\0" * 300_000 + "\n",
+        "sshd: hello\n",
+    ]
     bad += ['{"a":' + "[" * 60_000 + "]" * 60_000 + "}\n", line()[:40]]
     summary = summed("\n \n".join(good) + "".join(bad) + line(job="after a torn line").strip())
     assert (summary["lines"], summary["damaged_lines"]) == (4, 6)

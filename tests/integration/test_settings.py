@@ -28,11 +28,12 @@ def test_every_option_is_also_a_variable_and_a_key(node):
     for name in re.findall(r"^  --([a-z-]+) (?:N|R|LIST)", out(GPUBIND, "--help"), re.MULTILINE):
         if name != "gpus":
             variable = "GPUBIND_" + name.upper().replace("-", "_")
-            assert f"{variable}: '?'" in refusal(GPUBIND, "plan", env={variable: "?"})
+            command = "compare" if name == "runs" else "plan"
+            assert f"{variable}: '?'" in refusal(GPUBIND, command, env={variable: "?"})
             assert f"c.toml:2: {name}: '?'" in refusal(
                 GPUBIND, "plan", "--config", node.write("c.toml", f"\n{name} = '?'")
             )
-    assert name == "ranks"
+    assert name == "runs"
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -174,3 +174,4 @@ def test_it_says_which_processes_gpubind_has_bound_and_their_job(node, hold):
     assert (bound["bound"], observed["bound"], plain["bound"]) == (True, False, False)
     assert bound["job"] == "42" and plain["job"].endswith(f":{plain['pid']}")
     assert "far-cpus" in [finding["kind"] for finding in observed["findings"]]
+    assert out(GPUBIND, "status", bound["pid"], env=node.env).split()[-4:-2] == ["yes", "42"]

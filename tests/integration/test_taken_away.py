@@ -37,11 +37,6 @@ def open_gpu(device):
 
 
 @pytest.fixture
-def four(tmp_path):
-    return Node(tmp_path, (B, B, A, A))
-
-
-@pytest.fixture
 def hydra():
     return [find_mpirun("hydra"), "-n", 2]
 

@@ -4,14 +4,8 @@ import sys
 
 import pytest
 from harness.launchers import NAMES, WAYS, find_mpirun, in_way
-from harness.node import Node
 from harness.paths import GPUBIND, PROBE, program, tool
 from harness.runs import BOTH, A, B, out, placements, plan, rank, report, reports, run
-
-
-@pytest.fixture
-def four(tmp_path):
-    return Node(tmp_path, (B, B, A, A))
 
 
 def wrapper(name, node):

@@ -116,13 +116,17 @@ TEST_CASE("A metric is the number in the last match") {
   };
   CHECK(read(R"(speed: (\d+\.\d+))", "speed: 1.5\nspeed: 2.5 speed: 3.5\r\ndone\n") == 3.5);
   CHECK(read(R"(([\d.]+) ?it/s)", "1%| 2.0it/s\r99%| 4.25it/s") == 4.25);
-  CHECK(read(R"(^fp16 rate=\S+$)", "fp16 rate=1.5e+03\n") == 1500);
+  CHECK(read("speed: ([0-9.]+)", "fp16 speed: 1.5e+03 on 4 GPUs") == 1500);
+  CHECK(read(R"((\d+) it/s)", "epoch 3: 1,234.5 it/s") == 1234.5);
+  CHECK(read(R"(,(\d+),)", "100,200,300") == 200);
+  CHECK(read(R"((tokens|samples)/s: (\S+))", "samples/s: \033[32m12.5\033[0m") == 12.5);
   CHECK(read("tokens/s: (.*)", "tokens/s: 12,345.5.\n") == 12345.5);
   CHECK(read(R"(a=(\d+)|b=(\d+))", "b=7") == 7);
   CHECK(read("step-[0-9]+", "step-40") == 40);
   CHECK(read("[0-9.]*", "took .5 s\n\n") == 0.5);
   CHECK(read(".*rate (.*)", std::string(1'000'000, 'x') + "rate 2") == 2);
-  for (const char* output : {"", "rate 0", "rate -3", "rate nan", "rate 1,5", "rate 1e999"})
+  for (const char* output : {"", "rate 0", "rate -3", "rate nan", "rate 1,5", "rate 0,125",
+                             "rate 1m5.3s", "rate 52.3 0.459", "rate 1e999"})
     CHECK_THROWS(read("rate (.*)", output));
   CHECK_THROWS(Metric("("));
 }
