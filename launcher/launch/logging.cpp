@@ -23,10 +23,13 @@ bool is_program(const std::string& path) {
   return file.is_binary() || !file.script().empty();
 }
 
-std::string log_path(const Request& request, std::string_view user) {
-  if (request.log.empty() || request.log == system_log)
-    return request.log;
-  return replace_all(replace_all(request.log, "{host}", host_name()), "{user}", user);
+const std::string& own_name() {
+  static const std::string name = plain(user_name(getuid()));
+  return name;
+}
+
+std::string log_path(const Request& request) {
+  return replace_all(replace_all(request.log, "{host}", host_name()), "{user}", own_name());
 }
 
 } // namespace
@@ -57,8 +60,8 @@ LogFields::LogFields(const Invocation& call, const Target& target, const Decisio
                                             call.environment, call.ancestors);
   job_ = plain(identity.job);
   step_ = identity.step;
-  user_ = plain(user_name(getuid()));
-  log_ = log_path(call.request, user_);
+  user_ = own_name();
+  log_ = log_path(call.request);
 }
 
 void LogFields::add_to(Record& record) const {
@@ -88,7 +91,7 @@ void check_logging(const Invocation& call, Remarks& remarks) {
                 "only the shim sees which GPU a process uses; leave --no-shim out");
   if (request.log.empty() || !is_flag("log"))
     return;
-  const std::string path = log_path(request, user_name(getuid()));
+  const std::string path = log_path(request);
   if (path == system_log ? !exists("/dev/log") : !can_write(path))
     remarks.add(Severity::note, Code{"log-missing"}, "cannot write to ", quote(path),
                 " here, so the job runs with no log; give --log another file");
@@ -101,7 +104,7 @@ void log_start(const Invocation& call, const Target& target, const Environment& 
   if (call.request.log.empty() || target.role != Role::rank || has_line ||
       target.program.target.empty())
     return;
-  std::vector<char> buffer(max_log_line);
+  static std::array<char, max_log_line> buffer; // so that only the pages in use are touched
   if (const std::optional<Record> record = parse_record(bound.text(record_variable)))
     write_log(*record, {"start", call.process, base_name(target.program.target[0]), record->cpus},
               buffer);

@@ -99,7 +99,7 @@ void tell(const Record& record, bool exits) {
   for (const UsedGpu& gpu : used)
     if (gpu.is_written && !has_field(gpus.text(), gpu.pci.data()))
       gpus << (gpus.text().empty() ? "" : ",") << gpu.pci.data();
-  measure(found, record, gpus.text());
+  measure(found, record, gpus.text(), exits);
   found.throttled = share_of(periods.throttled - first_throttled, periods.all - first_periods);
   if (exits && record.report) {
     measure_pages(found);

@@ -18,7 +18,7 @@ __attribute__((noinline)) void add_near(CpuSet& near, const Record& record, std:
 
 // Returns whether it uses a GPU of its own.
 bool measure_gpus(Measurement& found, const Record& record, std::string_view gpus) {
-  const std::string_view own = own_gpus(record);
+  const std::string_view own = record.mode == RunMode::observe ? record.due : record.gpus;
   bool uses_own = false;
   for (std::string_view rest = gpus; !rest.empty();)
     uses_own = has_field(own, take_field(rest, ',')) || uses_own;
@@ -67,16 +67,13 @@ Periods read_periods(const Record& record, std::span<char> buffer) {
   return periods;
 }
 
-std::string_view own_gpus(const Record& record) {
-  return record.mode == RunMode::observe ? record.due : record.gpus;
-}
-
-void measure(Measurement& found, const Record& record, std::string_view gpus) {
+void measure(Measurement& found, const Record& record, std::string_view gpus, bool with_threads) {
   const bool is_planned =
       measure_gpus(found, record, gpus) && record.mode != RunMode::observe && record.rank >= 0;
   read_main_cpus(found.main_cpus);
-  measure_threads(found, is_planned ? record.cpus : found.near);
-  found.cpus |= found.main_cpus; // /proc may be missing
+  found.cpus |= found.main_cpus;
+  if (with_threads)
+    measure_threads(found, is_planned ? record.cpus : found.near);
   // A plan may give a rank another NUMA node of its GPU's socket, or far cores on top of near ones.
   if (is_planned && record.near_enough)
     found.near |= record.cpus;

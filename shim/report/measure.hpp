@@ -17,7 +17,7 @@ Periods read_periods(const Record& record, std::span<char> buffer);
 
 // Too large for a thread's stack.
 struct Measurement {
-  CpuSet cpus; // of all its threads
+  CpuSet cpus; // of the threads that were looked at
   CpuSet main_cpus;
   CpuSet near;
   CpuTimes times;
@@ -32,11 +32,8 @@ struct Measurement {
   bool far_memory = false;
 };
 
-// The GPUs that are the rank's own, or that it is expected on.
-std::string_view own_gpus(const Record& record);
-
 // Into a fresh measurement. `gpus` are the PCI addresses of those that the process has used.
-void measure(Measurement& found, const Record& record, std::string_view gpus);
+void measure(Measurement& found, const Record& record, std::string_view gpus, bool with_threads);
 
 // Adds where its pages lie, which takes long in a large process.
 void measure_pages(Measurement& found);

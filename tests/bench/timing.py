@@ -30,6 +30,8 @@ def medians(rounds, *commands, **options):
 def span(microseconds):
     if microseconds < 1:
         return f"{microseconds * 1000:.0f} ns"
+    if microseconds >= 1e6:
+        return f"{microseconds / 1e6:.3g} s"
     return f"{microseconds:.0f} µs" if microseconds < 1000 else f"{microseconds / 1000:.4g} ms"
 
 
