@@ -148,7 +148,7 @@ int Runner::watch(pid_t job, int pipe, Run& run) {
 
 Run Runner::run(const std::vector<std::string>& command, const Environment& environment) {
   Run run;
-  if (take_signals())
+  if (take_signals() || interruption_ != 0)
     return run;
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0)

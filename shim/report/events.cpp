@@ -34,7 +34,7 @@ struct Workspace {
   std::array<char, max_log_line> text;
 };
 
-// A program that sets its title, as Ray's workers do, may have written over the path.
+// Not the 0th argument, which a program that sets its title writes over.
 std::string_view program_name() {
   return executed_path() != nullptr ? base_name(executed_path()) : "";
 }

@@ -24,7 +24,7 @@ SCRIPT_TEXTS = {
     f'export CUDA_VISIBLE_DEVICES=${{all[-1 - {RANK} % ${{#all[@]}}]}}\nexec "$@"',
     "env-i": f'#!/bin/sh\nexec env -i {NEEDED} JOB_GPUS=$JOB_GPUS JOB_RANK={RANK} "$@"',
     "launcher": f"#!/bin/sh\nexport JOB_RANK={RANK}\nunset PMI_FD PMI_PORT\n"
-    'mpirun.mpich -n 1 "$@" </dev/null\nexit 0',
+    'mpirun.mpich -launcher fork -n 1 "$@" </dev/null\nexit 0',
 }
 IN_ALLOCATION = ["salloc", "-Q", "-N1", "-n2", "--gres=gpu:4"]  # a step may overcommit it
 WRAPPERS = [*SCRIPT_TEXTS, "bubblewrap"]
