@@ -15,7 +15,7 @@ std::cmatch last_match(std::string_view text, const std::regex& expression) {
   std::cmatch last;
   for (std::cregex_iterator at(text.data(), text.data() + text.size(), expression), end; at != end;
        ++at)
-    if (at->length() > 0)
+    if ((*at)[0].first != (*at)[0].second)
       last = *at;
   return last;
 }
