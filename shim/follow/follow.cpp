@@ -172,7 +172,16 @@ bool find_near(const Record& record, std::string_view pci) {
   return false;
 }
 
-void follow(const Record& record, std::string_view pci, bool keeps_own) {
+void keep_planned_cpus(const Record& record, Kept kept) {
+  std::ranges::fill(near.words(), 0);
+  for (std::string_view gpus = kept == Kept::far ? record.gpus : ""; !gpus.empty();)
+    add_near(record, take_field(gpus, ','), near);
+  for (const int cpu : record.cpus)
+    if (!near.has(cpu))
+      followed.add(cpu);
+}
+
+void follow(const Record& record, std::string_view pci, Kept kept) {
   bind_if_late_rank();
   if (record.workers_only && !is_worker && late.cpus.empty())
     return explain("the scheduler has granted this process its CPUs, so it keeps them all");
@@ -181,8 +190,8 @@ void follow(const Record& record, std::string_view pci, bool keeps_own) {
     followed |= near;
   else if (record.follow && followed.empty())
     followed = origin.cpus;
-  if (keeps_own && !followed.empty())
-    followed |= record.cpus;
+  if (kept != Kept::none && !followed.empty())
+    keep_planned_cpus(record, kept);
   if (followed.empty() || followed == (origin.current.empty() ? origin.cpus : origin.current))
     return;
   // The policy names the node of the GPU that was planned.
@@ -234,10 +243,10 @@ bool strays_as_late_rank(std::string_view pci) {
   return late.gpus[0] != '\0' && !has_field(late.gpus.data(), pci);
 }
 
-void follow_gpu(const Record& record, std::string_view pci, bool keeps_own) {
+void follow_gpu(const Record& record, std::string_view pci, Kept kept) {
   const int saved_errno = errno;
   const Lock lock(mutex);
-  follow(record, pci, keeps_own);
+  follow(record, pci, kept);
   errno = saved_errno;
 }
 

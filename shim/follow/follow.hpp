@@ -12,10 +12,13 @@ void before_gpu_runtime();
 // Whether the process has made itself a rank, and that rank has other GPUs than this.
 bool strays_as_late_rank(std::string_view pci);
 
+// Which of its planned CPUs a rank keeps. `far`: those that are not next to its own GPU, which a
+// rank that comes to that GPU does not take over.
+enum class Kept { none, far, all };
+
 // Adds the CPUs next to the GPU to those followed. A process with no rank stays within the mask
 // that it had; a rank that ended up on another GPU, within its job's pool.
-// `keeps_own`: the rank keeps its planned CPUs as well.
-void follow_gpu(const Record& record, std::string_view pci, bool keeps_own = false);
+void follow_gpu(const Record& record, std::string_view pci, Kept kept = Kept::none);
 
 // A rank that followed another GPU now uses its own, and goes back to its place.
 void stop_following(const Record& record);

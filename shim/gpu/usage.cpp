@@ -80,8 +80,9 @@ void note_gpu(const Record& record, std::string_view pci, int ordinal) {
   // Unless another rank takes its cores over, they would lie idle while it crowds others.
   const bool may_crowd = is_taken || record.mode != RunMode::normal;
   const bool swapped = has_visitor(record.gpus, is_first && away && is_taken);
+  const Kept kept = swapped ? Kept::far : Kept::all;
   if (away)
-    follow_gpu(record, pci, may_crowd && !swapped);
+    follow_gpu(record, pci, may_crowd ? kept : Kept::none);
   const bool first = crowded[0] == '\0' && is_taken && !swapped && !drifted;
   if (first) {
     Writer(crowded) << pci;

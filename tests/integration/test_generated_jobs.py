@@ -9,7 +9,8 @@ import os
 import pytest
 from harness.jobs import Job, Runner
 
-SEEDS = range(int(os.environ.get("TEST_JOBS", 60)))
+# In job 404, two ranks swap GPUs of one domain, and must keep the cores of the other.
+SEEDS = sorted({*range(int(os.environ.get("TEST_JOBS", 60))), 404})
 
 
 @pytest.fixture(scope="module")
@@ -75,7 +76,11 @@ def judge_normal(runner, before):
         return judge_cores(runner, before, after, divided=True)
     if not all(gpus(before)):
         return "gain: a rank that failed now runs"
-    if job.choice in ("rank", "list") and "warning" not in said:
+    # Device 0 means the rank's own GPU. Any other number names one GPU of the job.
+    named = any(
+        old.gpu != new.gpu and old.gpu != runner.node.gpus[0] for old, new in zip(before, after)
+    )
+    if job.choice in ("rank", "list") and named and "warning" not in said:
         assert job.hides_shim or "launcher" in job.wrappers
         return "exception: another GPU than the one named, where the shim cannot tell"
     assert most_on_one_gpu(after) <= most_on_one_gpu(before)
