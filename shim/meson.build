@@ -1,6 +1,6 @@
 shim_sources = files(
   'process/state.cpp',
-  'interpose/backend.cpp', 'interpose/dlsym.cpp', 'interpose/elf.cpp', 'interpose/loader.cpp',
+  'interpose/backend.cpp', 'interpose/dlsym.cpp', 'interpose/elf.cpp', 'interpose/loader.cpp', 'interpose/neighbours.cpp',
   'interpose/references.cpp',
   'ask/answer.cpp', 'ask/child.cpp',
   'follow/follow.cpp', 'follow/memory.cpp', 'follow/origin.cpp',

@@ -79,7 +79,7 @@ beats a variable, which beats the user's file, which beats the site's.
 *--gpus-per-rank* _N_
 	The default is an even share.
 
-*--vendor* nvidia|amd|intel|cambricon|mthreads
+*--vendor* nvidia|amd|intel|ascend|cambricon|mthreads
 	Whose GPUs to use on a mixed node.
 
 *--view* auto|own|own-first|all
@@ -128,9 +128,10 @@ beats a variable, which beats the user's file, which beats the site's.
 
 ## Place memory and network
 
-*--memory* prefer|bind|interleave|none|hbm|_NODES_
+*--memory* prefer|bind|interleave|none|host|hbm|_NODES_
 	How pages go to the NUMA nodes of the rank's cores. *prefer*, the default, lets a full
-	node spill over. *hbm* or a list names other nodes, and may follow a mode, as in
+	node spill over. *host* keeps them out of a GPU's memory, as on GH200. *hbm* or
+	a list names other nodes, and may follow a mode, as in
 	*bind:hbm*.
 
 *--nic*[=_LIST_]
@@ -138,7 +139,8 @@ beats a variable, which beats the user's file, which beats the site's.
 	list of names or patterns limits the choice, and *none* turns it off.
 
 *--env* _NAME_=_TEMPLATE_
-	Export a variable, with *{rank}*, *{size}*, *{gpu}*, *{gpus}*, *{device}*, *{pci}*,
+	Export a variable, with *{rank}*, *{size}*, *{global_rank}*, *{global_size}*,
+	*{gpu}*, *{gpus}*, *{device}*, *{pci}*,
 	*{cpus}*, *{cores}*, *{numa}*, *{nic}* and *{nics}* filled in. It may be repeated.
 
 ## Steer the shim
@@ -167,7 +169,7 @@ beats a variable, which beats the user's file, which beats the site's.
 
 *--programs* _NAME_=_FACT_
 	Teach gpubind a program: *counts-devices*, *sets-threads*, *starts-ranks*, *schedules*,
-	*daemon*, *shell*, *hides-shim* or *opens-device-0*. Join facts with *+*. It may be repeated.
+	*daemon*, *shell*, *hides-shim*, *serves-job* or *opens-device-0*. Join facts with *+*. It may be repeated.
 
 *--topology* _FILE_|example
 	Use hwloc XML, or the built-in example, in place of this machine.

@@ -7,9 +7,9 @@ namespace {
 
 using enum Fact;
 
-constexpr std::array<KnownProgram, 16> table{{
+constexpr std::array<KnownProgram, 17> table{{
     {"torchrun,deepspeed,torch.distributed.run,torch.distributed.launch,deepspeed.launcher.*,"
-     "accelerate-launch,accelerate.commands.launch",
+     "accelerate-launch,accelerate.commands.launch,horovodrun",
      {starts_ranks, counts_devices}},
     {"accelerate", {starts_ranks, counts_devices}, "launch"},
     {"mpirun,mpiexec,mpirun.*,mpiexec.*,orterun,prterun,mpirun_rsh", {starts_ranks}},
@@ -19,6 +19,7 @@ constexpr std::array<KnownProgram, 16> table{{
     {"flux-broker,flux-start,flux-shell,orted,prted,hydra_pmi_proxy,hydra_bstrap_proxy,mpispawn,"
      "slurmstepd,palsd,jsmd",
      {daemon}},
+    {"nvidia-cuda-mps-control", {serves_job}},
     {"sh,bash,dash,zsh,ksh,csh,tcsh,fish", {shell}},
     // GROMACS stops if the variable and its flags disagree.
     {"gmx,gmx_*,mdrun,mdrun_*", {sets_threads}, "-nt,-ntomp,-ntmpi,-ntomp_pme"},
@@ -110,6 +111,10 @@ Facts facts_of_command(Words command, std::string_view added) {
   const Facts facts = facts_of_name(command[0], command.subspan(1), added);
   const bool interprets = facts.has(shell) || is_python(command[0]);
   return interprets ? facts | facts_of_script(command.subspan(1), added) : facts;
+}
+
+Facts facts_of_variables(Variables variables) {
+  return variables.text(mps_variable).empty() ? Facts{} : Facts{names_mps_daemon};
 }
 
 bool is_python(std::string_view program) {

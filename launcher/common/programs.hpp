@@ -13,13 +13,15 @@ enum class Fact {
   schedules,      // one that has a scheduler grant its ranks their GPUs
   daemon,         // a scheduler starts it as a task, but it serves the whole node
   shell,
-  opens_device_0, // a library that ignores the device that the program chose
-  hides_shim,     // what it starts may not load the shim, as in a container
+  opens_device_0,   // a library that ignores the device that the program chose
+  hides_shim,       // what it starts may not load the shim, as in a container
+  serves_job,       // a rank starts it for all the ranks, so it gets what `--unbind` gives
+  names_mps_daemon, // known from its variables, and so it has no word
 };
 
 constexpr std::string_view words_of(Fact /*unused*/) {
   return "counts-devices|sets-threads|starts-ranks|schedules|daemon|shell|opens-device-0|hides-"
-         "shim";
+         "shim|serves-job";
 }
 
 class Facts {
@@ -57,6 +59,10 @@ Facts facts_of_name(std::string_view name, Words arguments, std::string_view add
 
 // The facts of the process that `command` starts: an interpreter's, and those of its script.
 Facts facts_of_command(Words command, std::string_view added);
+
+constexpr std::string_view mps_variable = "CUDA_MPS_PIPE_DIRECTORY";
+
+Facts facts_of_variables(Variables variables);
 
 // The names under which gpubind starts itself as a helper.
 constexpr std::string_view lease_helper_name = "gpubind-lease";

@@ -4,31 +4,39 @@ namespace gpubind {
 namespace {
 
 // Where no ancestor tells which of them started a process, the earlier row wins.
-constexpr std::array<JobLauncher, 9> launchers{{
-    {LauncherKind::manual, "manual", "GPUBIND_LOCAL_RANK", "GPUBIND_LOCAL_SIZE", "", ""},
+constexpr std::array<JobLauncher, 10> launchers{{
+    {LauncherKind::manual, "manual", "GPUBIND_LOCAL_RANK", "GPUBIND_LOCAL_SIZE", "", "", "", ""},
     {LauncherKind::torch, "torchrun", "LOCAL_RANK", "LOCAL_WORLD_SIZE,LOCAL_SIZE",
-     "TORCHELASTIC_RUN_ID,CROSS_RANK", "pt_elastic,torchrun"},
+     "TORCHELASTIC_RUN_ID,CROSS_RANK", "pt_elastic,torchrun", "RANK", "WORLD_SIZE"},
+    {LauncherKind::horovod, "horovod", "HOROVOD_LOCAL_RANK", "HOROVOD_LOCAL_SIZE",
+     "HOROVOD_GLOO_RENDEZVOUS_PORT", "horovodrun", "HOROVOD_RANK", "HOROVOD_SIZE"},
     {LauncherKind::jsrun, "jsrun", "JSM_NAMESPACE_LOCAL_RANK", "JSM_NAMESPACE_LOCAL_SIZE",
-     "PMIX_NAMESPACE", "jsmd"},
+     "PMIX_NAMESPACE", "jsmd", "JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE"},
     {LauncherKind::open_mpi, "openmpi", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE",
-     "PMIX_NAMESPACE", "orted,orterun,prted,prterun,mpirun,mpiexec,mpirun.openmpi,mpiexec.openmpi"},
+     "PMIX_NAMESPACE", "orted,orterun,prted,prterun,mpirun,mpiexec,mpirun.openmpi,mpiexec.openmpi",
+     "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
     {LauncherKind::pals, "pals", "PALS_LOCAL_RANKID", "PALS_LOCAL_SIZE,PMI_LOCAL_SIZE", "PALS_APID",
-     "palsd"},
-    {LauncherKind::hydra, "hydra", "MPI_LOCALRANKID", "MPI_LOCALNRANKS", "", "hydra_pmi_proxy"},
+     "palsd", "PALS_RANKID,PMI_RANK", "PMI_SIZE"},
+    {LauncherKind::hydra, "hydra", "MPI_LOCALRANKID", "MPI_LOCALNRANKS", "", "hydra_pmi_proxy",
+     "PMI_RANK,PMI_ID", "PMI_SIZE"},
     {LauncherKind::mvapich, "mvapich", "MV2_COMM_WORLD_LOCAL_RANK", "MV2_COMM_WORLD_LOCAL_SIZE", "",
-     "mpispawn"},
-    {LauncherKind::flux, "flux", "FLUX_TASK_LOCAL_ID", "FLUX_JOB_SIZE", "FLUX_JOB_ID",
-     "flux-shell"},
+     "mpispawn", "MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"},
+    {LauncherKind::flux, "flux", "FLUX_TASK_LOCAL_ID", "FLUX_JOB_SIZE", "FLUX_JOB_ID", "flux-shell",
+     "FLUX_TASK_RANK", "FLUX_JOB_SIZE"},
     {LauncherKind::slurm, "srun", "SLURM_LOCALID", "SLURM_STEP_TASKS_PER_NODE",
-     "SLURM_JOB_ID,SLURM_STEP_ID", "slurmstepd"},
+     "SLURM_JOB_ID,SLURM_STEP_ID", "slurmstepd", "SLURM_PROCID",
+     "SLURM_STEP_NUM_TASKS,SLURM_NTASKS"},
 }};
 
-constexpr std::array<Scheduler, 4> schedulers{{
+constexpr std::array<Scheduler, 6> schedulers{{
     {"SLURM_JOB_ID,SLURM_STEP_ID", "SLURM_JOB_ID", "SLURM_STEP_GPUS,SLURM_JOB_GPUS",
      "SLURM_TASK_PID,SLURM_STEP_GPUS,SLURM_JOB_GPUS"},
     {"PBS_JOBID", "PBS_JOBID", "PBS_JOBID", "PBS_JOBCOOKIE"},
     {"LSB_JOBID", "LSB_JOBID", "LSB_JOBID", "LSB_JOBFILENAME"},
     {"FLUX_JOB_ID", "FLUX_URI,FLUX_JOB_ID", "FLUX_JOB_ID", "FLUX_KVS_NAMESPACE"},
+    // Grid Engine's JOB_ID is too plain a name, and HTCondor sets no id. Each job has a folder.
+    {"SGE_JOB_SPOOL_DIR", "SGE_JOB_SPOOL_DIR", "SGE_JOB_SPOOL_DIR", "SGE_JOB_SPOOL_DIR"},
+    {"_CONDOR_SCRATCH_DIR", "_CONDOR_SCRATCH_DIR", "_CONDOR_SCRATCH_DIR", "_CONDOR_SCRATCH_DIR"},
 }};
 
 std::string_view first_set(Variables variables, std::string_view names) {
@@ -113,7 +121,7 @@ std::span<const JobLauncher> job_launchers() {
 std::string_view scheduler_job(Variables variables) {
   for (const Scheduler& scheduler : schedulers)
     if (std::string_view ids = scheduler.ids; !first_set(variables, ids).empty())
-      return variables.text(take_field(ids, ','));
+      return base_name(variables.text(take_field(ids, ',')));
   return {};
 }
 
@@ -155,6 +163,19 @@ Rank read_rank(const JobLauncher& launcher, Variables variables) {
   if (launcher.kind == LauncherKind::torch && rank.local == 0)
     rank.local = unmask_torch_rank(variables, rank.size);
   return rank;
+}
+
+GlobalRank read_global_rank(const JobLauncher& launcher, Variables variables) {
+  if (launcher.kind == LauncherKind::manual)
+    for (const JobLauncher& other : launchers)
+      if (&other != &launcher && !first_set(variables, other.global_ranks).empty())
+        return read_global_rank(other, variables);
+  const auto number = [&](std::string_view names) {
+    const std::string_view name = first_set(variables, names);
+    const auto value = name.empty() ? std::nullopt : parse_number(variables.text(name));
+    return value >= 0 && value < 1 << 30 ? value : std::nullopt;
+  };
+  return {number(launcher.global_ranks), number(launcher.global_sizes)};
 }
 
 bool is_new_rank(const Rank& rank, Variables variables, std::string_view seen,

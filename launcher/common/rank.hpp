@@ -7,7 +7,18 @@ namespace gpubind {
 
 constexpr int max_ranks = 8192;
 
-enum class LauncherKind { manual, torch, open_mpi, hydra, mvapich, pals, jsrun, flux, slurm };
+enum class LauncherKind {
+  manual,
+  torch,
+  horovod,
+  open_mpi,
+  hydra,
+  mvapich,
+  pals,
+  jsrun,
+  flux,
+  slurm
+};
 
 // One row for each job launcher. Lists are separated by commas.
 struct JobLauncher {
@@ -17,6 +28,8 @@ struct JobLauncher {
   std::string_view size_variables; // the first that is set counts
   std::string_view job_variables;  // together they tell one job from another
   std::string_view daemons;        // the names of the process that starts the ranks
+  std::string_view global_ranks;   // in the whole job; here too, the first that is set counts
+  std::string_view global_sizes;
 };
 
 // One row for each scheduler. Each field lists variables.
@@ -50,6 +63,14 @@ std::span<const JobLauncher> job_launchers();
 
 // What one launcher's variables say.
 Rank read_rank(const JobLauncher& launcher, Variables variables);
+
+struct GlobalRank {
+  std::optional<int> rank;
+  std::optional<int> size;
+};
+
+// For a rank that was named by hand, that of the first launcher whose variables are set.
+GlobalRank read_global_rank(const JobLauncher& launcher, Variables variables);
 
 // A rank's children inherit its variables, but are no further ranks. So a record lists the ranks
 // that the variables showed when it was written, as `seen`, and a rank in that list is not new.

@@ -39,6 +39,7 @@ void for_each_field(R& record, Visit visit) {
   visit("verbose", record.verbose);
   visit("mode", record.mode);
   visit("order", record.order);
+  visit("grant", record.grant);
   visit("workers-only", record.workers_only);
   visit("warning", record.warning);
   visit("report", record.report);

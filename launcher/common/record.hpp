@@ -54,6 +54,7 @@ struct Record {
   int home = 0;           // the ordinal of its first GPU
   int fold_below = 0;     // the ordinals that a program may take for its own
   std::string_view order; // the GPUs that it would count without gpubind, if it sees others now
+  std::string_view grant = {}; // the variable whose GPUs the visible list has numbered anew
 
   // What the shim is to do.
   std::string_view near; // `pci,pci=cpus/pci=cpus`: the CPUs next to each GPU

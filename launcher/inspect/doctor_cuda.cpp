@@ -64,7 +64,7 @@ std::string module_version(const std::string& root) {
 Check check_driver(const std::string& module, const Overview& overview) {
   if (!module.empty())
     return {"driver", Health::ok, cat("kernel module ", module, " is loaded")};
-  if (overview.error.empty()) // as under WSL and gVisor
+  if (overview.error.empty()) // as on a Jetson, and under WSL and gVisor
     return {"driver", Health::ok, "it answers, though /proc does not show it"};
   return {"driver", Health::fail, "the nvidia kernel module is not loaded; run `modprobe nvidia`"};
 }
@@ -94,7 +94,8 @@ Check check_start(const Job& job, const Overview& overview) {
   if (missing != job.gpus.allowed.end())
     return {"cuda", Health::fail,
             cat("CUDA does not see ", missing->gpu->pci.address,
-                "; it may have fallen off the bus, so look for Xid lines in dmesg")};
+                ", so the GPUs after it have other indexes than gpubind counts on; it may have "
+                "fallen off the bus, so look for Xid lines in dmesg")};
   return {"cuda", Health::ok, cat("it starts and sees ", count_of(overview.devices.size(), "GPU"))};
 }
 

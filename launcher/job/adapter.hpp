@@ -38,6 +38,9 @@ void read_daemon_gpus(Job& job, const Evidence& evidence);
 bool has_open_mpi_default_binding(const Job& job, const Machine& machine, pid_t daemon,
                                   const CpuSet& pool);
 
+// The same for Intel MPI. `mpiexec` is the parent of its daemon.
+bool has_intel_mpi_default_binding(const Job& job, const Ancestor* mpiexec);
+
 // The number of tasks in the table, or 0 if `launcher` left none.
 int count_listed_tasks(const Environment& environment, std::string_view launcher);
 

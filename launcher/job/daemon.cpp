@@ -53,12 +53,15 @@ void read_daemon_cpus(Job& job, const Evidence& evidence) {
   bool rebound = false; // by a wrapper between the daemon and us
   for (size_t depth = 0; seen && depth < starter->depth; ++depth)
     rebound = rebound || evidence.cpus_of(*evidence.ancestors.at(depth)) != job.cpus;
-  if (open_mpi && seen && !pool.empty() && !rebound &&
-      has_open_mpi_default_binding(job, evidence.machine, daemon->process.pid, pool)) {
+  if (seen && !pool.empty() && !rebound &&
+      (open_mpi
+           ? has_open_mpi_default_binding(job, evidence.machine, daemon->process.pid, pool)
+           : evidence.rank.launcher->kind == LauncherKind::hydra &&
+                 has_intel_mpi_default_binding(job, evidence.ancestors.at(starter->depth + 1)))) {
     job.cpus = pool;
-    job.remarks.add(Severity::reason, Code{"cpus-divided-anew"},
-                    "Open MPI bound the ranks without regard to GPUs, so the CPUs of its daemon ",
-                    "are divided anew");
+    job.remarks.add(
+        Severity::reason, Code{"cpus-divided-anew"}, open_mpi ? "Open MPI" : "Intel MPI",
+        " bound the ranks without regard to GPUs, so the CPUs of its daemon ", "are divided anew");
     return;
   }
   keep_cpus(job, cat("they may be an explicit choice; turn off the binding of ", job.launcher,

@@ -24,15 +24,32 @@ bool version_4_chose_freely(const Environment& environment) {
 
 // For a flag, or an MCA parameter with its value. A file of further options counts too.
 bool may_choose_cpus(std::string_view option) {
-  return contains(to_lower(option), "pe=") ||
+  const std::string lowered = ":" + replace_all(to_lower(option), "=pe", ":pe");
+  return contains(lowered, ":pe=") || contains(lowered, ",pe=") || contains(lowered, ":pe-list") ||
          std::ranges::any_of(
-             split("bind-to,bindto,binding_policy,cpu-,cpus-,cpu_,slot-list,slot_list,"
+             split("bind-to,bind_to,bindto,binding_policy,cpu-,cpus-,cpu_,slot-list,slot_list,"
                    "rankfile,rank_file,-rf,-app,-tune",
                    ','),
              [&](std::string_view part) { return contains(option, part); });
 }
 
-// Version 5 hands on nothing, so only mpirun's own node can tell, from mpirun's command line.
+// For a line of mca-params.conf, as in `hwloc_base_binding_policy = core`.
+bool is_binding_parameter(std::string_view line) {
+  return std::ranges::any_of(std::array{"hwloc_", "rmaps_", "bind", "map"},
+                             [&](const char* start) { return line.starts_with(start); }) &&
+         may_choose_cpus(line);
+}
+
+// Version 4 hands on nothing that it has read from there.
+bool user_file_chooses_cpus(const Environment& environment) {
+  const std::string path = cat(environment.text("HOME"), "/.openmpi/mca-params.conf");
+  const std::string text = is_regular_file(path) ? read_attribute(path) : "";
+  return std::ranges::any_of(split(text, '\n'),
+                             [](auto line) { return is_binding_parameter(trim(line)); });
+}
+
+// Version 5 hands on what its mca-params.conf files say, but no flag. So only mpirun's own node
+// can tell, from mpirun's command line.
 bool version_5_chose_freely(const Environment& environment, pid_t daemon) {
   const std::vector<std::string> words = read_command(daemon);
   const auto variables = read_environment(daemon);
@@ -41,6 +58,10 @@ bool version_5_chose_freely(const Environment& environment, pid_t daemon) {
   for (const std::string_view entry : variables->entries())
     if ((entry.starts_with("PRTE_MCA_") || entry.starts_with("OMPI_MCA_")) &&
         may_choose_cpus(entry))
+      return false;
+  for (const std::string_view entry : environment.entries())
+    if ((entry.starts_with("PRTE_MCA_") || entry.starts_with("PMIX_MCA_")) &&
+        is_binding_parameter(entry.substr(entry.find("MCA_") + 4)))
       return false;
   bool of_program = false;
   for (size_t i = 1; i < words.size(); ++i) {
@@ -78,7 +99,7 @@ bool has_open_mpi_default_binding(const Job& job, const Machine& machine, pid_t 
   const bool version_5 = environment.has("PRTE_LAUNCHED");
   if (has_field("taskset,numactl,hwloc-bind,likwid-pin", program_of(environment)) ||
       !(version_5 ? version_5_chose_freely(environment, daemon)
-                  : version_4_chose_freely(environment)))
+                  : version_4_chose_freely(environment) && !user_file_chooses_cpus(environment)))
     return false;
   if (!job.cpus.within(pool) || !job.cpus.meets(machine.cpus()))
     return true; // it ignores a taskset around mpirun, which is the user's limit

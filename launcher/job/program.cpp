@@ -23,9 +23,7 @@ std::string cure_for_missing(std::string_view name) {
 }
 
 bool is_executable(const std::string& path) {
-  struct stat status {};
-  return stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode) &&
-         access(path.c_str(), X_OK) == 0;
+  return is_regular_file(path) && access(path.c_str(), X_OK) == 0;
 }
 
 // A guess may only give, so these are the only facts that are taken from words.

@@ -159,6 +159,7 @@ Job read_job(const Machine& machine, const Environment& environment, const Reque
     job.rank = LocalRank{rank.local};
     job.size = size_of(rank, environment);
     job.launcher = rank.launcher->name;
+    job.global = read_global_rank(*rank.launcher, environment.variables());
     job.remarks.add(Severity::reason, Code{"rank"}, "local rank ", rank.local, " of ",
                     job.size > 0 ? cat(job.size) : "an unknown number", ", from ",
                     rank.launcher->rank_variable, " (", job.launcher, ")");

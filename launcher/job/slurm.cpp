@@ -34,17 +34,25 @@ std::set<size_t> parse_indexes(std::string_view list) {
 
 // How the step deals out its GPUs, as in `closest` or `per_task:1`; empty if it does not.
 std::string gpu_binding(const Environment& environment) {
+  const auto plain = [](std::string_view text) {
+    return replace_all(to_lower(text), "verbose,", "");
+  };
+  // As in `gres/gpu:verbose,closest+gres/nic:closest`.
   for (const char* name : {"SLURMD_TRES_BIND", "SLURM_TRES_BIND"})
-    if (const std::string_view value = environment.text(name); contains(value, "gpu:"))
-      return replace_all(value.substr(value.find("gpu:") + 4), "verbose,", "");
+    for (std::string_view part : split(environment.text(name), '+'))
+      if (has_field("gpu,gres/gpu", take_field(part, ':')))
+        return plain(part);
   if (environment.has("SLURM_GPU_BIND"))
-    return replace_all(environment.text("SLURM_GPU_BIND"), "verbose,", "");
-  return environment.has("SLURM_GPUS_PER_TASK") ? "per_task:" : "";
+    return plain(environment.text("SLURM_GPU_BIND"));
+  return environment.has("SLURM_GPUS_PER_TASK") ||
+                 contains(environment.text("SLURM_TRES_PER_TASK"), "gpu")
+             ? "per_task:"
+             : "";
 }
 
 bool gives_distinct_gpus(std::string_view binding, int tasks) {
   const std::string_view kind = take_field(binding, ':');
-  if (kind != "map_gpu" && kind != "mask_gpu")
+  if (!has_field("map,mask,map_gpu,mask_gpu", kind))
     return kind == "per_task" || (kind == "single" && binding == "1");
   const auto entries = split(binding, ',');
   return !contains(binding, "*") && std::cmp_equal(entries.size(), tasks) &&

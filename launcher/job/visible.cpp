@@ -79,9 +79,14 @@ public:
     // Schedulers write one list into all the variables. Stacked, it would hide the job's GPUs.
     if (!stacked.empty() && environment_.text(stacked) != environment_.text(variable))
       devices = filter(devices, stacked);
-    if (!allowance.listed && std::ranges::all_of(devices, &GrantedGpu::gpu))
+    if (!allowance.listed && vendor_.keeps_order && std::ranges::all_of(devices, &GrantedGpu::gpu))
       std::ranges::sort(devices, {}, [](const GrantedGpu& granted) { return granted.gpu->index; });
-    if (order_unknown_ && !std::ranges::all_of(devices, &GrantedGpu::gpu))
+    if (is_order_hidden())
+      remarks_.add(Severity::degraded, Code{"gpu-order-unknown"},
+                   "the driver does not tell this user "
+                   "which card has which number, so cores cannot be chosen to match; make the "
+                   "cards' dev_id files in sysfs readable");
+    else if (order_unknown_ && !std::ranges::all_of(devices, &GrantedGpu::gpu))
       remarks_.add(
           Severity::degraded, Code{"gpu-order-unknown"},
           "the GPUs are of unlike models, so CUDA's order of them is ",
@@ -101,6 +106,10 @@ private:
       if (environment_.get(name))
         return name;
     return {};
+  }
+
+  [[nodiscard]] bool is_order_hidden() const {
+    return std::ranges::any_of(reachable_, &Gpu::order_hidden);
   }
 
   // Whether the GPUs are of one model, but for those left out.
@@ -127,8 +136,9 @@ private:
     const auto is_small = [](const Gpu* gpu) { return gpu->auxiliary && is_small_gpu(gpu->pci); };
     const bool ours_to_order = !allowance.listed && (may_reorder || are_alike(&Gpu::auxiliary));
     const bool by_pci = order.empty() && ours_to_order;
-    // A small chip is surely the slowest.
-    if (by_speed && !by_pci)
+    // A small chip is surely the slowest. Level Zero counts integrated graphics last as well.
+    if (order != vendor_.pci_order_value &&
+        (by_speed ? !by_pci : allowance.listed || !order.empty()))
       std::ranges::stable_sort(reachable_, {}, is_small);
     const bool ambiguous = by_speed && !by_pci && !are_alike(is_small);
     const bool have_uuids =
@@ -136,7 +146,7 @@ private:
     // A MIG instance has no index, and CUDA takes no mix of indexes and UUIDs.
     const bool by_uuid =
         std::ranges::any_of(reachable_, &Gpu::mig) || (ambiguous && ours_to_order && have_uuids);
-    order_unknown_ = ambiguous && !by_uuid;
+    order_unknown_ = (ambiguous && !by_uuid) || is_order_hidden();
     // Under a list of the user's, another order could change which GPUs that names.
     allowance.counts_by_pci = !vendor_.pci_order_variable.empty() && order.empty() && !by_uuid &&
                               !order_unknown_ && !allowance.listed;
@@ -149,13 +159,16 @@ private:
   [[nodiscard]] std::optional<GrantedGpu> by_index(const std::vector<GrantedGpu>& devices,
                                                    std::string_view token) const {
     const size_t digits = std::min(token.find_first_not_of("0123456789"), token.size());
-    const auto index = parse_number<size_t>(token.substr(0, digits));
+    const auto index = leading_number(token);
+    // Slurm counts the MIG instances that it hands out.
+    const bool by_instance =
+        environment_.has("SLURM_JOB_GPUS") || environment_.has("SLURM_STEP_GPUS");
     const bool tile = !vendor_.hierarchy_variable.empty() && token.substr(digits).starts_with('.');
     size_t position = 0;
     for (const GrantedGpu& device : devices) {
       // An index counts cards: it names the first MIG instance of one, and `card.tile` starts so.
-      const bool counted =
-          device.gpu == nullptr || device.gpu->partition == 0 || !(device.gpu->mig || tile);
+      const bool counted = device.gpu == nullptr || device.gpu->partition == 0 ||
+                           !((device.gpu->mig && !by_instance) || tile);
       if (counted && position++ == index)
         return tile ? tile_of(device, token) : device;
     }
@@ -208,7 +221,8 @@ private:
     std::vector<GrantedGpu> kept;
     for (std::string_view token : split(list, ',')) {
       token = trim(token);
-      if (token == "-1" || token == "NoDevFiles") // the usual ways to say "none"
+      // The usual ways to say "none"; the last is HTCondor's.
+      if (token == "-1" || token == "NoDevFiles" || token == "10000")
         break;
       const std::string start = to_lower(token.substr(0, 4));
       const bool is_uuid = start == "gpu-" || start == "mig-";
@@ -226,7 +240,8 @@ private:
     }
     if (!vendor_.keeps_order)
       std::ranges::stable_sort(kept, {}, [](const GrantedGpu& granted) {
-        return granted.gpu != nullptr ? granted.gpu->index : 0;
+        return std::pair(leading_number(granted.name),
+                         granted.gpu != nullptr ? granted.gpu->partition : 0);
       });
     return kept;
   }
@@ -250,10 +265,14 @@ GpuAllowance read_gpu_allowance(const Machine& machine, const Environment& envir
   }
   const bool named = !policy.gpus.empty() || policy.free_gpus || !policy.map.empty() ||
                      environment.has("PBS_GPUFILE");
+  // In the other modes the program picks among all that it sees.
+  const bool chooses = named || policy.mode == RunMode::normal;
   const bool all_used = size >= std::ranges::count(machine.gpus_of(vendor), false, &Gpu::auxiliary);
   GpuAllowance allowance =
       ListReader(machine, environment, *vendor, remarks).read(named || all_used);
   apply_pbs_gpu_file(allowance, environment, remarks);
+  if (chooses)
+    apply_granted_gpus(allowance, environment, remarks);
   if (machine.gpus.empty()) {
     remarks.add(Severity::reason, Code{"gpus-unlocated"}, "the job may use ",
                 count_of(allowance.allowed.size(), "GPU"),

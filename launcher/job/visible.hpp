@@ -1,4 +1,4 @@
-// The GPUs that the device cgroup, the visible lists and PBS_GPUFILE leave to a job.
+// The GPUs that the device cgroup, the visible lists and its scheduler's grant leave to a job.
 #pragma once
 
 #include "planner/job.hpp"
@@ -15,5 +15,9 @@ std::vector<int> parse_gpu_file(std::string_view text, std::string_view name,
                                 std::string_view host);
 
 void apply_pbs_gpu_file(GpuAllowance& allowance, const Environment& environment, Remarks& remarks);
+
+// For a job with no visible list, whose scheduler or container runtime names its GPUs in another
+// variable and does not hide the rest.
+void apply_granted_gpus(GpuAllowance& allowance, const Environment& environment, Remarks& remarks);
 
 } // namespace gpubind

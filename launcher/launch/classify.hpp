@@ -20,7 +20,7 @@ struct Traits {
   bool stale_rank = false;  // but no job launcher stands above it
   bool interactive = false; // a shell that reads from a person
   bool moved = false;       // it was started from a gpubind on another node or in another job
-  bool unbinds = false;     // --unbind
+  bool unbinds = false;     // --unbind, or a program that serves the whole job
   bool names_gpus = false;  // --gpus LIST
   bool leases_gpus = false; // --gpus free
 };

@@ -1,5 +1,6 @@
 #include "launch/decision.hpp"
 
+#include "job/mps.hpp"
 #include "launch/picked_gpus.hpp"
 #include "os/cgroup.hpp"
 #include "planner/steps.hpp"
@@ -30,6 +31,10 @@ void leave_shares_to_ranks(Request& request, Role role) {
   static_cast<Policy&>(request) = std::move(whole);
 }
 
+bool unbinds(const Invocation& call, const Program& program) {
+  return call.request.unbind || (call.rank && program.target_facts.has(Fact::serves_job));
+}
+
 Decision read_job_of(const Target& target, const Invocation& call, const Machine& machine,
                      std::optional<int> imagined_ranks = {}) {
   Decision decision;
@@ -37,16 +42,19 @@ Decision read_job_of(const Target& target, const Invocation& call, const Machine
   decision.request = call.request;
   decision.given = call.earlier.given_state();
   // Open MPI and Slurm give each rank a mask of its own. The job has all of those.
-  if (const auto& record = call.earlier.record; call.request.unbind && record) {
+  if (const auto& record = call.earlier.record; unbinds(call, target.program) && record) {
     decision.given.cpus |= record->pool;
-    decision.given.chosen_cpus.reset();
+    if (call.request.unbind)
+      decision.given.chosen_cpus.reset();
   }
   job = read_job(machine, call.environment, call.request,
                  {target.rank, call.earlier.outer, decision.given, call.ancestors, imagined_ranks});
   const Facts facts = target.program.facts;
-  job.program.counts_devices =
-      (target.role == Role::rank || target.role == Role::program) &&
-      (facts.has(Fact::counts_devices) || expects_local_rank(job, target.rank, call.ancestors));
+  job.gpus.behind_mps = job.gpus.vendor != nullptr && job.gpus.vendor->cuda &&
+                        mps_may_renumber(job.environment, call.root());
+  job.program.counts_devices = (target.role == Role::rank || target.role == Role::program) &&
+                               (facts.has(Fact::counts_devices) || job.gpus.behind_mps ||
+                                expects_local_rank(job, target.rank, call.ancestors));
   job.program.sets_threads = facts.has(Fact::sets_threads);
   if (job.rank && (!imagined_ranks || call.request.topology.empty()) &&
       !job.environment.has("OMP_NUM_THREADS"))
@@ -150,6 +158,7 @@ Target examine(const Invocation& call, Words command, const std::string& path, b
                                                  !program.facts.has(Fact::starts_ranks))
     program.facts =
         program.facts | (wrapper->facts & Facts{Fact::counts_devices, Fact::sets_threads});
+  program.facts = program.facts | facts_of_variables(call.environment.variables());
   const bool launches = program.target_facts.has(Fact::starts_ranks);
   const Classification found =
       classify({.facts = program.target_facts,
@@ -158,7 +167,7 @@ Target examine(const Invocation& call, Words command, const std::string& path, b
                 .stale_rank = launches && call.rank && has_no_launcher(call.rank, call.ancestors),
                 .interactive = program.interactive,
                 .moved = call.earlier.moved,
-                .unbinds = request.unbind,
+                .unbinds = unbinds(call, program),
                 .names_gpus = !request.gpus.empty(),
                 .leases_gpus = request.free_gpus});
   return {found, std::move(program), found.is_rank ? call.rank : Rank{}};

@@ -40,6 +40,10 @@ Facts awaited_by(const Target& target, const Decision& decision, const Invocatio
     return {};
   Facts awaited{Fact::starts_ranks};
   const Job& job = decision.job;
+  if (job.rank)
+    awaited = awaited | Facts{Fact::serves_job};
+  if (job.rank && decision.plan.view != View::all && decision.plan.gpu_count > 1)
+    awaited = awaited | Facts{Fact::names_mps_daemon};
   if (job.rank && call.request.view == View::automatic && !job.program.counts_devices &&
       call.request.mode == RunMode::normal && decision.plan.gpu_count > 1)
     awaited = awaited | Facts{Fact::counts_devices, Fact::hides_shim};
@@ -177,6 +181,7 @@ std::string record_text(const Invocation& call, const Target& target, const Deci
       .fold_below =
           job.rank ? std::max({job.size, plan.gpu_count, static_cast<int>(*job.rank) + 1}) : 0,
       .order = order,
+      .grant = target.role == Role::bystander ? "" : job.gpus.grant,
       .near = near,
       .steer = request.steer,
       .peer = request.peer,

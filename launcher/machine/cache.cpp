@@ -18,7 +18,7 @@
 namespace gpubind {
 namespace {
 
-constexpr std::string_view format = "gpubind-hardware 2";
+constexpr std::string_view format = "gpubind-hardware 3";
 
 // The boot id covers reboots and other nodes; the rest covers hotplug.
 std::optional<uint64_t> hardware_key(const std::string& root) {

@@ -118,6 +118,28 @@ void probe_cambricon(Machine& machine, const Vendor& vendor, const std::string& 
   adopt(machine, vendor, found);
 }
 
+// Boards number these cards in an order of their own, which the driver tells to few users.
+void probe_ascend(Machine& machine, const Vendor& vendor, const std::string& root) {
+  std::vector<Gpu> found;
+  for (const Gpu* card : machine.gpus_of(&vendor)) {
+    const std::string path = cat(pci_directory(root), card->pci.address, "/dev_id");
+    const auto id = parse_number(read_attribute(path));
+    Gpu& gpu = found.emplace_back(*card);
+    gpu.order_hidden = !id && exists(path);
+    gpu.runtime_order = id.value_or(card->index);
+    // A container has as many nodes as it has cards, so the count is right even with the order
+    // hidden.
+    if (exists(root + "/dev/davinci_manager"))
+      use_device_node(gpu, cat(root, "/dev/davinci", gpu.runtime_order));
+  }
+  adopt(machine, vendor, found);
+}
+
+bool is_compute_driver(std::string_view name) {
+  return !name.empty() && !contains(name, "vfio") &&
+         !has_field("pci-stub,pciback,nouveau,NovaCore,radeon", name);
+}
+
 void probe_render_nodes(Machine& machine, const Vendor& vendor, const std::string& root) {
   std::vector<Gpu> found;
   for (const Gpu* card : machine.gpus_of(&vendor))
@@ -133,6 +155,9 @@ int count_unlocated_gpus(const std::string& root) {
   // WSL2 has one device node for all its GPUs.
   if (exists(root + "/dev/dxg"))
     return nvml_gpu_count();
+  // A Jetson's GPU is a part of its processor.
+  if (exists(root + "/dev/nvgpu/igpu0") || exists(root + "/dev/nvhost-ctrl-gpu"))
+    return 1;
   if (!exists(root + "/dev/nvidiactl"))
     return 0;
   return static_cast<int>(
@@ -149,8 +174,27 @@ void probe_driver(Machine& machine, const Vendor& vendor, const std::string& roo
     probe_amd(machine, vendor, root);
   else if (vendor.name == "cambricon")
     probe_cambricon(machine, vendor, root);
+  else if (vendor.name == "ascend")
+    probe_ascend(machine, vendor, root);
   else
     probe_render_nodes(machine, vendor, root);
+}
+
+void drop_driverless_cards(Machine& machine, const std::string& root) {
+  std::map<PciAddress, std::string> others; // the cards that no compute driver has
+  bool any_works = false;
+  for (const Gpu& gpu : machine.gpus)
+    if (const std::string driver = gpu.device_node.empty() ? driver_of(gpu.pci, root) : "";
+        gpu.device_node.empty() && !is_compute_driver(driver))
+      others[gpu.pci.address] = driver;
+    else
+      any_works = any_works || !gpu.auxiliary;
+  for (const auto& other : others) {
+    if (other.second.empty() && !any_works)
+      continue;
+    machine.driverless.push_back({other.first, other.second});
+    std::erase_if(machine.gpus, [&](const Gpu& gpu) { return gpu.pci.address == other.first; });
+  }
 }
 
 } // namespace gpubind

@@ -12,4 +12,9 @@ void probe_driver(Machine& machine, const Vendor& vendor, const std::string& roo
 // The NVIDIA GPUs that work in a sandbox with no PCI devices in sysfs: gVisor or WSL2.
 int count_unlocated_gpus(const std::string& root);
 
+// After the probes: takes out the cards that are kept for a virtual machine or a display, and those
+// with no driver beside a GPU that has one. A driver may otherwise still load when it is first
+// used.
+void drop_driverless_cards(Machine& machine, const std::string& root);
+
 } // namespace gpubind

@@ -68,7 +68,8 @@ public:
 
   Machine read(hwloc_obj_t root, const hwloc_distances_s* distances) {
     visit(root);
-    for (const int node : machine_.nodes_of(machine_.cpus()))
+    with_cores_ = machine_.nodes_of(in_cores_);
+    for (const int node : with_cores_)
       machine_.nodes.push_back(describe(memory_.at(node)));
     if (distances != nullptr)
       read_distances(*distances);
@@ -97,8 +98,7 @@ private:
                       std::ranges::none_of(memory_, size_of)};
     const uint64_t usual = bandwidth_of_(ordinary);
     for (const auto& [id, extra] : memory_) {
-      if (std::ranges::count(machine_.cores, id, &Core::node) > 0 ||
-          !cpus_of(extra).meets(cpus_of(ordinary)))
+      if (with_cores_.has(id) || !cpus_of(extra).meets(cpus_of(ordinary)))
         continue;
       const std::string_view subtype = text_of(extra->subtype);
       const bool is_hbm =
@@ -150,6 +150,8 @@ private:
     device.near = cpus_of(above);
     if (const Vendor* vendor = gpu_vendor(device))
       add_gpus(object, device, *vendor);
+    else if (is_unknown_accelerator(device))
+      machine_.unknown_accelerators.push_back(device);
     else if (const auto fabric = fabric_of(device))
       for (hwloc_obj_t os = object->io_first_child; os != nullptr; os = os->next_sibling)
         add_nic(os, {device, *fabric, std::string(text_of(os->name))});
@@ -227,6 +229,7 @@ private:
   std::map<int, hwloc_obj_t> memory_; // every NUMA node, by OS index
   Machine machine_;
   CpuSet in_cores_;
+  NodeSet with_cores_;
 };
 
 } // namespace

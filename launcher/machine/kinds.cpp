@@ -21,14 +21,22 @@ void mark(Machine& machine, const CpuSet& slow) {
       core.slow = slow.has(core.cpus[0]);
 }
 
-// Cores of one kind differ by a few percent, since the best samples may boost further.
-CpuSet slower_by(const std::vector<CoreKind>& kinds, int CoreKind::*measure) {
-  const int64_t least = std::ranges::min(kinds, {}, measure).*measure;
-  const int64_t most = std::ranges::max(kinds, {}, measure).*measure;
+// Cores of one kind differ by a few percent from one to the next, since the best samples may boost
+// further. AMD ranks its cores so, and the steps add up to a third.
+CpuSet slower_by(std::vector<CoreKind> kinds, int CoreKind::*measure) {
+  std::ranges::sort(kinds, {}, measure);
+  CpuSet below;
   CpuSet slow;
-  for (const CoreKind& kind : kinds)
-    if (const int64_t speed = kind.*measure; 10 * speed < 9 * most && 2 * speed <= least + most)
-      slow |= kind.cpus;
+  int64_t widest = 0;
+  for (size_t i = 1; i < kinds.size(); ++i) {
+    const int64_t lower = kinds[i - 1].*measure;
+    const int64_t higher = kinds[i].*measure;
+    below |= kinds[i - 1].cpus;
+    if (10 * lower < 9 * higher && higher - lower >= widest) {
+      widest = higher - lower;
+      slow = below;
+    }
+  }
   return slow;
 }
 
@@ -50,7 +58,8 @@ void mark_slow_cores(Machine& machine, const std::vector<CoreKind>& kinds) {
       if (const CpuSet slow = slower_by(kinds, measure); !slow.empty())
         return mark(machine, slow);
     }
-  if (!measured)
+  // Among more than three, the ranks alone do not tell where one kind ends.
+  if (!measured && kinds.size() <= 3)
     mark(machine, slower_by(kinds, &CoreKind::efficiency));
 }
 

@@ -51,6 +51,7 @@ Machine load_machine(const MachineSource& source) {
   for (const Vendor& vendor : vendors())
     if (!machine.gpus_of(&vendor).empty())
       probe_driver(machine, vendor, source.root);
+  drop_driverless_cards(machine, source.root);
   if (machine.gpus.empty())
     machine.unlocated_gpus = count_unlocated_gpus(source.root);
   if (source.with_nic_ports)

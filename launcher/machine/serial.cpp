@@ -82,6 +82,8 @@ bool read_line(Words words, Machine& machine) {
                             plain(words.word()), plain(words.word()), words.number(),
                             words.number(0, 1) == 1, words.number(0, 1) == 1,
                             words.number(0, 0xffff)});
+  } else if (kind == "accelerator") {
+    machine.unknown_accelerators.push_back(words.device());
   } else if (kind == "link") {
     machine.links.push_back({words.address(), words.address(),
                              static_cast<LinkKind>(words.number(0, 3)), words.number()});
@@ -144,6 +146,8 @@ std::string serialise(const Machine& machine) {
     text += cat("nic ", serialise(nic.pci), " ", static_cast<int>(nic.fabric), " ", plain(nic.name),
                 " ", plain(nic.fabric_name), " ", nic.port, " ", nic.up ? 1 : 0, " ",
                 nic.ethernet ? 1 : 0, " ", nic.rate, "\n");
+  for (const PciDevice& device : machine.unknown_accelerators)
+    text += cat("accelerator ", serialise(device), "\n");
   for (const Link& link : machine.links)
     text += cat("link ", link.first, " ", link.second, " ", static_cast<int>(link.kind), " ",
                 link.bandwidth, "\n");

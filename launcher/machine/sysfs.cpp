@@ -66,11 +66,14 @@ void scan_pci(Machine& machine, const std::string& root) {
     const auto address = PciAddress::parse(name);
     if (!address)
       continue;
-    PciDevice device{
-        *address, read_hex(directory + "/vendor"), 0, read_hex(directory + "/class") >> 8, {}, {}};
-    if (gpu_vendor(device) == nullptr && !fabric_of(device))
+    PciDevice device{*address,
+                     read_hex(directory + "/vendor"),
+                     read_hex(directory + "/device"),
+                     read_hex(directory + "/class") >> 8,
+                     {},
+                     {}};
+    if (gpu_vendor(device) == nullptr && !fabric_of(device) && !is_unknown_accelerator(device))
       continue;
-    device.model = read_hex(directory + "/device");
     device.near = read_locality(directory);
     device.bridges = bridges_of(directory);
     if (const Vendor* vendor = gpu_vendor(device))
@@ -78,8 +81,18 @@ void scan_pci(Machine& machine, const std::string& root) {
         machine.gpus.push_back({vendor, device, tile});
     else if (const auto fabric = fabric_of(device))
       machine.nics.push_back({device, *fabric});
+    else
+      machine.unknown_accelerators.push_back(device);
   }
   machine.arrange();
+}
+
+std::string driver_of(const PciDevice& device, const std::string& root) {
+  const std::string directory = cat(pci_directory(root), device.address);
+  const std::string link = read_link(directory + "/driver");
+  // With a topology file of another machine, something else may have that address.
+  return !link.empty() && read_hex(directory + "/vendor") == device.vendor ? cat(base_name(link))
+                                                                           : "";
 }
 
 void refresh_locality(Machine& machine, const std::string& root, bool with_nics) {

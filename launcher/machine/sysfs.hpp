@@ -19,4 +19,7 @@ void refresh_locality(Machine& machine, const std::string& root, bool with_nics)
 // An adapter that this machine lacks (one in a topology file) stays as it is.
 void read_nic_ports(Machine& machine, const std::string& root);
 
+// The name of the kernel driver that has the device; empty if none has.
+std::string driver_of(const PciDevice& device, const std::string& root);
+
 } // namespace gpubind

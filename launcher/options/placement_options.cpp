@@ -71,23 +71,26 @@ void parse_omp_threads(Request& request, std::string_view text) {
   request.omp_threads = request.leaves_omp_threads ? 0 : whole_number(text, 1, max_cpus);
 }
 
-// `MODE`, `NODES` or `MODE:NODES`, where NODES is a list or `hbm`.
+// `MODE`, `NODES` or `MODE:NODES`, where NODES is a list, `hbm` or `host`.
 void parse_memory(Request& request, std::string_view text) {
   std::string_view nodes = text;
   request.memory = parse_mode<MemoryMode>(take_field(nodes, ':'));
   const bool mode_only = request.memory && !contains(text, ":");
   nodes = trim(request.memory ? nodes : text);
   request.hbm = equal_ignoring_case(nodes, "hbm");
+  request.host_memory = equal_ignoring_case(nodes, "host");
+  const bool is_word = request.hbm || request.host_memory;
   request.memory_nodes = {};
   if (mode_only)
     return;
   if (request.memory == MemoryMode::none ||
-      (!request.hbm && nodes.find_first_of("0123456789") == std::string_view::npos))
+      (!is_word && nodes.find_first_of("0123456789") == std::string_view::npos))
     fail(quote(text), " is no choice here; use one of ",
          replace_all(words_of(MemoryMode{}), "|", ", "),
-         ", or hbm, a list of NUMA nodes, or both, as in bind:hbm");
-  request.memory = request.memory.value_or(MemoryMode::prefer);
-  if (!request.hbm)
+         ", or host, hbm, a list of NUMA nodes, or both, as in bind:hbm");
+  request.memory =
+      request.memory.value_or(request.host_memory ? MemoryMode::bind : MemoryMode::prefer);
+  if (!is_word)
     request.memory_nodes = parse_set<NodeSet>(nodes);
 }
 
@@ -173,7 +176,7 @@ constexpr std::array cores{
          "pin OpenMP threads to the rank's cores"},
 };
 constexpr std::array others{
-  Option{"memory", "prefer|bind|interleave|none|hbm|NODES", placing, Reach::inherited,
+  Option{"memory", "prefer|bind|interleave|none|host|hbm|NODES", placing, Reach::inherited,
          parse_memory, "how memory follows the cores, or where it goes"},
   Option{"nic", "", placing, Reach::inherited, parse_nic,
          "export the nearest ports; --nic=LIST limits them"},

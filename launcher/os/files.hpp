@@ -50,6 +50,7 @@ std::string decode_text(std::string bytes);
 std::vector<std::string> list_directory(const std::string& path);
 
 bool exists(const std::string& path);
+bool is_regular_file(const std::string& path);
 std::string read_link(const std::string& path);
 std::string real_path(const std::string& path);
 std::string from_root(std::string_view path); // a relative one starts at the working directory

@@ -52,6 +52,16 @@ std::string shell_word(std::string_view text) {
   return plain && !text.empty() ? cat(text) : cat("'", replace_all(text, "'", "'\\''"), "'");
 }
 
+std::string terminal_word(std::string_view text) {
+  const auto is_control = [](char c) { return static_cast<unsigned char>(c) < ' ' || c == '\x7f'; };
+  if (std::ranges::none_of(text, is_control))
+    return shell_word(text);
+  const auto spell = [&](char c) {
+    return is_control(c) ? cat("\\x", to_hex(c, 2)) : cat(c == '\\' || c == '\'' ? "\\" : "", c);
+  };
+  return cat("$'", join(text, "", spell), "'");
+}
+
 std::string emit_srun_flags(const Plan& plan) {
   std::string flags = "--cpu-bind=mask_cpu:" +
                       join(plan.ranks, ",", [](const Placement& r) { return hex_mask(r.cpus); });

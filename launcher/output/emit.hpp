@@ -17,4 +17,7 @@ std::string emit_script(const Plan& plan);
 // `text` as one word of a shell line, whatever it holds.
 std::string shell_word(std::string_view text);
 
+// The same, but control characters are spelt out, as in $'\x1b[1m', so that a terminal shows them.
+std::string terminal_word(std::string_view text);
+
 } // namespace gpubind

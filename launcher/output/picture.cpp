@@ -77,7 +77,7 @@ std::string draw_ranks(const Plan& plan, const Style& style) {
 
 std::string draw_variables(const Placement& rank) {
   return join(rank.variables, "", [](const Assignment& variable) {
-    return cat(variable.name, "=", shell_word(variable.value), "\n");
+    return cat(variable.name, "=", terminal_word(variable.value), "\n");
   });
 }
 

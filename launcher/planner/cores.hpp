@@ -36,7 +36,7 @@ CoreDivision divide_cores(const Machine& machine, const CoreDemand& demand);
 using CoreList = std::vector<size_t>; // positions in a pool of cores
 
 // `count` parts that differ by one core at most, and by one fast core at most. In each the fast
-// cores come first.
+// cores come first. None spans sockets or domains if such parts can all avoid that.
 std::vector<CoreList> split_cores(const std::vector<Core>& pool, const CoreList& cores,
                                   size_t count);
 

@@ -129,11 +129,12 @@ void widen_to_domain(Placement& rank, const CpuSet& pool) {
 
 // With `G:`, each rank picks from its own domain, starting at its slice.
 void apply_expression(Plan& plan, const Machine& machine, const Job& job, const Policy& policy) {
+  const CpuSet common = named_cpus(machine, job, policy, plan);
   CpuSet taken;
   for (Placement& rank : plan.ranks) {
     if (rank.gpus.empty() && plan.gpu_count > 0)
       continue;
-    rank.cpus = evaluate_cpus(machine, job, policy, plan, &rank, rank.remarks);
+    rank.cpus = common | named_near_cpus(machine, policy, plan.pool, rank);
     rank.cores = static_cast<int>(cores_within(machine, rank.cpus).size());
     if (rank.cpus.meets(taken))
       rank.remarks.add(Severity::note, Code{"cpus-overlap"},
@@ -178,7 +179,7 @@ void assign_cpus(Plan& plan, const Machine& machine, const Job& job, const Polic
 
   if (per_rank_expression)
     return apply_expression(plan, machine, job, policy);
-  if (policy.cpu_scope == CpuScope::numa)
+  if (policy.cpu_scope == CpuScope::numa && per_rank == 0)
     for (Placement& rank : plan.ranks)
       widen_to_domain(rank, plan.pool);
   if (division.idle > 0 && per_rank == 0)

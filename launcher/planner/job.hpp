@@ -2,6 +2,7 @@
 // GPUs point into the Machine.
 #pragma once
 
+#include "common/rank.hpp"
 #include "planner/environment.hpp"
 #include "planner/error.hpp"
 #include "planner/machine.hpp"
@@ -27,7 +28,9 @@ struct GpuAllowance {
   GpuList reachable;               // all that the cgroup leaves, in the runtime's order
   bool listed = false;             // a visible list was set
   bool unenforced = false;         // the runtime would show more than `allowed`
-  bool counts_by_pci = false;      // the names hold only once the runtime is told that order
+  std::string_view grant = {};     // the variable that names `allowed`, if it is no visible list
+  bool behind_mps = false;    // indexes count within an MPS daemon's list, which may be shorter
+  bool counts_by_pci = false; // the names hold only once the runtime is told that order
 
   [[nodiscard]] GpuList devices() const;
 };
@@ -55,6 +58,7 @@ struct Job {
   std::optional<LocalRank> rank; // nothing: the process is no rank
   int size = 0;                  // the number of tasks on this node; 0: not known
   std::string_view launcher = "none";
+  GlobalRank global;
 
   // What this process was given.
   CpuSet cpus;

@@ -95,6 +95,8 @@ void Machine::arrange() {
   }
   for (Nic& nic : nics)
     localise(nic.pci);
+  for (PciDevice& device : unknown_accelerators)
+    localise(device);
   mark_auxiliary(gpus);
 }
 

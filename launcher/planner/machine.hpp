@@ -47,6 +47,7 @@ struct Gpu {
   std::optional<DeviceMinor> minor = {};
   bool usable = true; // false: a cgroup or a container hides it
   bool mig = false;
+  bool order_hidden = false; // the driver has an order of its own, and this user may not read it
 
   bool operator==(const Gpu&) const = default;
 };
@@ -84,13 +85,24 @@ struct Link {
   bool operator==(const Link&) const = default;
 };
 
+// A card that no job can compute on, and that therefore counts as no GPU.
+struct DriverlessCard {
+  PciAddress address;
+  std::string driver; // that has it instead, if any
+
+  bool operator==(const DriverlessCard&) const = default;
+};
+
 struct Machine {
   std::vector<Core> cores; // in topology order
   std::vector<NumaNode> nodes;
   std::vector<Gpu> gpus;
   std::vector<Nic> nics;
   std::vector<Link> links = {}; // of this node, only once `load_links` has run
-  int unlocated_gpus = 0;       // NVIDIA GPUs that work, though a sandbox hides their PCI devices
+  int unlocated_gpus =
+      0; // NVIDIA GPUs that work but show no PCI device: a sandbox's, or a Jetson's
+  std::vector<PciDevice> unknown_accelerators = {};
+  std::vector<DriverlessCard> driverless = {};
 
   [[nodiscard]] CpuSet cpus() const;
   [[nodiscard]] CpuSet cpus_of_node(int node) const;

@@ -45,6 +45,11 @@ public:
     return ordinary_for(rank);
   }
 
+  [[nodiscard]] NodeSet host_for(Placement& rank) const {
+    const NodeSet nearest = ordinary_for(rank);
+    return nearest | (ordinary_ & allowed_);
+  }
+
   [[nodiscard]] NodeSet ordinary_for(Placement& rank) const {
     const NodeSet local = domains_of(rank);
     if (const NodeSet own = local & ordinary_ & allowed_; !own.empty())
@@ -53,6 +58,8 @@ public:
     if (const NodeSet choice = allowed_ & ordinary_; !choice.empty())
       chosen = {*std::ranges::min_element(
           choice, {}, [&](int node) { return distances_.between(local, node); })};
+    if (chosen.empty()) // a topology file may give no CPU any memory
+      return chosen;
     if (!local.meets(ordinary_))
       rank.remarks.add(Severity::reason, Code{"memoryless-domain"}, "NUMA node ", local,
                        " has no memory, so this rank uses the nearest, node ", chosen);
@@ -88,9 +95,10 @@ void assign_memory(Plan& plan, const Machine& machine, const Job& job, const Pol
   const NodeSet named =
       policy.memory_nodes.empty() ? NodeSet{} : chooser.named(policy.memory_nodes, plan.remarks);
   for (Placement& rank : plan.ranks)
-    rank.memory_nodes = !named.empty() ? named
-                        : policy.hbm   ? chooser.hbm_for(rank)
-                                       : chooser.ordinary_for(rank);
+    rank.memory_nodes = !named.empty()       ? named
+                        : policy.hbm         ? chooser.hbm_for(rank)
+                        : policy.host_memory ? chooser.host_for(rank)
+                                             : chooser.ordinary_for(rank);
 }
 
 } // namespace gpubind

@@ -102,6 +102,20 @@ std::vector<GrantedGpu> place_by_map(Plan& plan, const Machine& machine, const J
   return distinct;
 }
 
+// With no GPU to go by, a rank may be using any of these.
+const PciDevice* accelerator_in_use(const Machine& machine, const CpuSet& pool,
+                                    const std::vector<GrantedGpu>& gpus) {
+  const auto is_compute_gpu = [](const GrantedGpu& granted) {
+    return granted.gpu == nullptr || !is_small_gpu(granted.gpu->pci);
+  };
+  const auto found =
+      std::ranges::find_if(machine.unknown_accelerators,
+                           [&](const PciDevice& device) { return !pool.within(device.near); });
+  return found == machine.unknown_accelerators.end() || std::ranges::any_of(gpus, is_compute_gpu)
+             ? nullptr
+             : &*found;
+}
+
 void place_by_rule(Plan& plan, const Machine& machine, const Job& job, const Policy& policy,
                    const std::vector<GrantedGpu>& gpus) {
   add_rows(plan, job,
@@ -116,6 +130,18 @@ void place_by_rule(Plan& plan, const Machine& machine, const Job& job, const Pol
     plan.keeps_cpus = plan.only_workers_follow = true;
     plan.remarks.add(Severity::reason, Code{"lone-rank"},
                      "this is the node's only rank, so it keeps all the CPUs that it was granted");
+    return;
+  }
+  if (const PciDevice* device = accelerator_in_use(machine, plan.pool, gpus);
+      device != nullptr && job.rank && by_default && !plan.team.pinned) {
+    keep_pool(plan, machine, policy);
+    for (Placement& rank : plan.ranks)
+      rank.cores = std::max(1, rank.cores / static_cast<int>(plan.ranks.size()));
+    plan.keeps_cpus = true;
+    plan.remarks.add(Severity::note, Code{"unknown-accelerator"}, "the accelerator at ",
+                     device->address,
+                     " is of a kind that gpubind does not know, so the ranks keep ",
+                     "all their CPUs; choose them with --cpus or --cpus-per-rank");
     return;
   }
   if (job.rank && by_default && policy.mode == RunMode::safe) {
@@ -165,7 +191,7 @@ Plan place(const Machine& machine, const Job& job, const Policy& policy) {
   plan.team = team_of(job);
   plan.pool = usable_cpus(machine, plan.team.cpus, policy, plan.remarks);
   if (!policy.cpus.empty() && std::ranges::none_of(policy.cpus, &CpuTerm::is_per_rank))
-    plan.pool = evaluate_cpus(machine, job, policy, plan, nullptr, plan.remarks);
+    plan.pool = named_cpus(machine, job, policy, plan);
   plan.memory =
       policy.memory.value_or(job.memory.user_policy ? MemoryMode::none : MemoryMode::prefer);
   if (job.memory.user_policy && !policy.memory)

@@ -55,7 +55,8 @@ struct Policy {
 
   std::optional<MemoryMode> memory;
   bool hbm = false;
-  NodeSet memory_nodes; // empty: those of the rank's cores
+  bool host_memory = false; // all the nodes that have CPUs, and so none of a GPU's memory
+  NodeSet memory_nodes;     // empty: those of the rank's cores
 
   bool nic = false;
   std::vector<std::string> nic_ports; // names or patterns; empty: the fastest fabric

@@ -44,7 +44,7 @@ CpuSet domain_of(const Machine& machine, const Job& job, const CpuTerm& term) {
 }
 
 // likwid's order: the first thread of every core, then the second of every core.
-CpuSet pick(const std::vector<Core>& cores, const CpuTerm& term) {
+std::vector<int> thread_order(const std::vector<Core>& cores) {
   std::vector<int> order;
   for (size_t thread = 0, before = 1; before != order.size(); ++thread) {
     before = order.size();
@@ -52,24 +52,27 @@ CpuSet pick(const std::vector<Core>& cores, const CpuTerm& term) {
       if (thread < core.cpus.size())
         order.push_back(core.cpus[thread]);
   }
-  const int count = static_cast<int>(order.size());
-  if (count == 0 || std::ranges::any_of(term.indexes, [&](int index) { return index >= count; }))
-    fail("--cpus: ", quote(term.text), " reaches past the ", count_of(count, "hardware thread"),
-         " that the job has in that domain; ask for fewer");
-  CpuSet cpus;
-  for (int index = 0; index < count; ++index)
-    if (term.indexes.empty() || term.indexes.has(index))
-      cpus.add(order[index]);
-  return cpus;
+  return order;
 }
 
-CpuSet pick_near(const Machine& machine, const CpuTerm& term, const CpuSet& usable,
-                 const Placement& rank) {
-  std::vector<Core> cores = cores_within(machine, near_cpus(rank.gpus) & usable);
-  const auto own =
-      std::ranges::find_if(cores, [&](const Core& core) { return rank.cpus.has(core.cpus[0]); });
-  std::rotate(cores.begin(), own, cores.end());
-  return pick(cores, term);
+// What some terms name in one domain.
+CpuSet pick(const std::vector<Core>& cores, std::span<const CpuTerm* const> terms) {
+  const std::vector<int> order = thread_order(cores);
+  CpuSet all;
+  for (size_t index = 0; index < order.size(); ++index)
+    all.add(static_cast<int>(index));
+  CpuSet indexes;
+  for (const CpuTerm* term : terms) {
+    if (order.empty() || !term->indexes.within(all))
+      fail("--cpus: ", quote(term->text), " reaches past the ",
+           count_of(order.size(), "hardware thread"),
+           " that the job has in that domain; ask for fewer");
+    indexes |= term->indexes.empty() ? all : term->indexes;
+  }
+  CpuSet cpus;
+  for (const int index : indexes)
+    cpus.add(order[index]);
+  return cpus;
 }
 
 CpuSet listed_cpus(const Machine& machine, const CpuTerm& term, const CpuSet& allowed,
@@ -108,6 +111,10 @@ CpuSet usable_cpus(const Machine& machine, const CpuSet& allowed, const Policy& 
     if (!cpus->within(all))
       remarks.add(Severity::degraded, Code{"cpus-absent"}, option, ": this node has no CPU ",
                   *cpus - all, "; choose among ", all);
+  CpuSet listed;
+  for (const CpuTerm& term : policy.cpus)
+    if (term.domain == Domain::os_indexes)
+      listed |= term.indexes;
   CpuSet usable;
   CpuSet fast;
   std::set<std::pair<int, int>> caches;
@@ -117,10 +124,13 @@ CpuSet usable_cpus(const Machine& machine, const CpuSet& allowed, const Policy& 
         policy.reserves_in_each_l3 && caches.emplace(core.package, core.cache).second;
     if (first_of_cache || has_any(core, policy.reserved_cpus))
       continue;
+    // --smt counts the threads that a list of --cpus names first.
     int threads = 0;
-    for (const int cpu : core.cpus)
-      if (allowed.has(cpu) && (policy.smt == 0 || threads++ < policy.smt))
-        (is_slow(core, policy) ? usable : fast).add(cpu);
+    for (const bool is_listed : {true, false})
+      for (const int cpu : core.cpus)
+        if (listed.has(cpu) == is_listed && allowed.has(cpu) &&
+            (policy.smt == 0 || threads++ < policy.smt))
+          (is_slow(core, policy) ? usable : fast).add(cpu);
   }
   usable |= fast;
   if (usable.empty())
@@ -136,20 +146,33 @@ CpuSet usable_cpus(const Machine& machine, const CpuSet& allowed, const Policy& 
   return fast.empty() ? usable : fast;
 }
 
-CpuSet evaluate_cpus(const Machine& machine, const Job& job, const Policy& policy, const Plan& plan,
-                     const Placement* rank, Remarks& remarks) {
+CpuSet named_cpus(const Machine& machine, const Job& job, const Policy& policy, Plan& plan) {
   const CpuSet& usable = plan.pool;
   CpuSet cpus;
   for (const CpuTerm& term : policy.cpus)
     if (term.domain == Domain::os_indexes)
-      cpus |= listed_cpus(machine, term, plan.team.cpus, remarks) & usable;
+      cpus |= listed_cpus(machine, term, plan.team.cpus, plan.remarks) & usable;
     else if (!term.is_per_rank())
-      cpus |= pick(cores_within(machine, domain_of(machine, job, term) & usable), term);
-    else if (rank != nullptr)
-      cpus |= pick_near(machine, term, usable, *rank);
-  if (cpus.empty())
-    fail("--cpus names none of the CPUs that the job may use; choose among ", usable);
+      cpus |=
+          pick(cores_within(machine, domain_of(machine, job, term) & usable), std::array{&term});
+  if (cpus.empty() && std::ranges::none_of(policy.cpus, &CpuTerm::is_per_rank))
+    fail("--cpus names none of the CPUs that the job may use",
+         usable == plan.team.cpus ? "" : " after --reserve-cpus, --cores and --smt",
+         "; choose among ", usable);
   return cpus;
+}
+
+CpuSet named_near_cpus(const Machine& machine, const Policy& policy, const CpuSet& pool,
+                       const Placement& rank) {
+  std::vector<const CpuTerm*> terms;
+  for (const CpuTerm& term : policy.cpus)
+    if (term.is_per_rank())
+      terms.push_back(&term);
+  std::vector<Core> cores = cores_within(machine, near_cpus(rank.gpus) & pool);
+  const auto own =
+      std::ranges::find_if(cores, [&](const Core& core) { return rank.cpus.has(core.cpus[0]); });
+  std::rotate(cores.begin(), own, cores.end());
+  return pick(cores, terms);
 }
 
 } // namespace gpubind

@@ -70,9 +70,46 @@ std::vector<std::vector<int>> choose_domains(const Machine& machine, const Domai
   return chosen;
 }
 
-} // namespace
+// Cores that follow each other on one socket or in one domain, and the number of parts they make.
+struct Group {
+  CoreList cores;
+  size_t parts = 0;
+};
 
-std::vector<CoreList> split_cores(const std::vector<Core>& pool, const CoreList& cores,
+// Empty unless there are several groups, and even parts can end on all their borders.
+std::vector<Group> group_by(int Core::*place, const std::vector<Core>& pool, const CoreList& cores,
+                            size_t count) {
+  std::vector<Group> groups;
+  for (const size_t core : cores) {
+    if (groups.empty() || pool[groups.back().cores[0]].*place != pool[core].*place)
+      groups.emplace_back();
+    groups.back().cores.push_back(core);
+  }
+  if (groups.size() < 2 || groups.size() > count || count > cores.size())
+    return {};
+  const auto fast_in = [&](const CoreList& list) -> size_t {
+    return std::ranges::count_if(list, [&](size_t core) { return !pool[core].slow; });
+  };
+  const size_t size = cores.size() / count;
+  const size_t fast_size = fast_in(cores) / count;
+  std::vector<size_t> most;
+  size_t used = 0;
+  for (Group& group : groups) {
+    const size_t fast = fast_in(group.cores);
+    group.parts =
+        std::max((group.cores.size() + size) / (size + 1), (fast + fast_size) / (fast_size + 1));
+    most.push_back(std::min(group.cores.size() / size, fast_size > 0 ? fast / fast_size : count));
+    used += group.parts;
+    if (group.parts > most.back())
+      return {};
+  }
+  for (size_t i = 0; i < groups.size(); ++i)
+    for (; used < count && groups[i].parts < most[i]; ++used)
+      ++groups[i].parts;
+  return used == count ? groups : std::vector<Group>{};
+}
+
+std::vector<CoreList> split_mixed(const std::vector<Core>& pool, const CoreList& cores,
                                   size_t count) {
   CoreList fast;
   CoreList slow;
@@ -95,6 +132,20 @@ std::vector<CoreList> split_cores(const std::vector<Core>& pool, const CoreList&
     for (; due[part] > 0; --due[part])
       parts[part].push_back(slow[next++]);
   return parts;
+}
+
+} // namespace
+
+std::vector<CoreList> split_cores(const std::vector<Core>& pool, const CoreList& cores,
+                                  size_t count) {
+  std::vector<CoreList> parts;
+  for (const auto place : {&Core::package, &Core::node}) {
+    for (const Group& group : group_by(place, pool, cores, count))
+      std::ranges::move(split_cores(pool, group.cores, group.parts), std::back_inserter(parts));
+    if (!parts.empty())
+      return parts;
+  }
+  return split_mixed(pool, cores, count);
 }
 
 std::vector<CoreList> deal_domains(const Machine& machine, const std::vector<Core>& pool,

@@ -47,11 +47,13 @@ bool is_slow(const Core& core, const Policy& policy);
 CpuSet usable_cpus(const Machine& machine, const CpuSet& allowed, const Policy& policy,
                    Remarks& remarks);
 
-// The CPUs of the plan's pool that --cpus names. `G` stands for the domain of `rank`'s GPUs,
-// counted from the first of its CPUs, so that neighbours get different ones. Without a rank it is
-// skipped.
-CpuSet evaluate_cpus(const Machine& machine, const Job& job, const Policy& policy, const Plan& plan,
-                     const Placement* rank, Remarks& remarks);
+// The CPUs of the plan's pool that --cpus names for all ranks alike.
+CpuSet named_cpus(const Machine& machine, const Job& job, const Policy& policy, Plan& plan);
+
+// Those that its `G` terms name: in the domain of the rank's GPUs, counted from the first of its
+// CPUs, so that neighbours get different ones.
+CpuSet named_near_cpus(const Machine& machine, const Policy& policy, const CpuSet& pool,
+                       const Placement& rank);
 
 // Divides `plan.pool`. `gpus` are all that the job uses or sees.
 void assign_cpus(Plan& plan, const Machine& machine, const Job& job, const Policy& policy,
@@ -79,7 +81,13 @@ void assign_variables(Plan& plan, const Machine& machine, const Job& job, const 
 // From `NAME=TEMPLATE`. Fails on a name that a shell would not take, and on an unknown placeholder.
 VariableTemplate parse_template(std::string_view text);
 
-// `size` is the number of ranks on the node.
-std::string expand_template(std::string_view text, const Placement& rank, size_t size);
+struct TemplateValues {
+  const Placement& rank;
+  size_t size = 0; // the number of ranks on the node
+  GlobalRank global = {0, 0};
+};
+
+// Fails on a global number that the job launcher does not tell.
+std::string expand_template(std::string_view text, const TemplateValues& values);
 
 } // namespace gpubind

@@ -7,23 +7,34 @@ namespace {
 
 struct Placeholder {
   std::string_view name;
-  std::string (*value)(const Placement& rank, size_t size);
+  std::string (*value)(const TemplateValues& values);
 };
 
+using Values = TemplateValues;
+
+std::string told(std::optional<int> number, std::string_view what) {
+  if (!number)
+    fail("--env: the job launcher does not tell the global ", what, "; use {", what,
+         "}, which counts on this node");
+  return cat(*number);
+}
+
 // clang-format off
-constexpr std::array<Placeholder, 12> placeholders{{
-  {"rank", [](const Placement& r, size_t) { return cat(r.rank.value_or(LocalRank{})); }},
-  {"size", [](const Placement&, size_t size) { return cat(size); }},
-  {"gpu", [](const Placement& r, size_t) { return r.gpus.empty() ? "" : r.gpus[0].name; }},
-  {"gpus", [](const Placement& r, size_t) { return join(r.gpus, ",", &GrantedGpu::name); }},
-  {"device", [](const Placement& r, size_t) { return cat(static_cast<int>(r.home)); }},
-  {"pci", [](const Placement& r, size_t) { return join(r.gpus, ",", identify); }},
-  {"cpus", [](const Placement& r, size_t) { return cat(r.cpus); }},
-  {"cores", [](const Placement& r, size_t) { return cat(r.cores); }},
-  {"numa", [](const Placement& r, size_t) { return cat(r.memory_nodes); }},
-  {"nic", [](const Placement& r, size_t) { return r.nic == nullptr ? "" : r.nic->name; }},
-  {"nics", [](const Placement& r, size_t) { return join(r.nics, ",", &Nic::name); }},
-  {"newline", [](const Placement&, size_t) { return cat("\n"); }},
+constexpr std::array<Placeholder, 14> placeholders{{
+  {"rank", [](const Values& v) { return cat(v.rank.rank.value_or(LocalRank{})); }},
+  {"size", [](const Values& v) { return cat(v.size); }},
+  {"global_rank", [](const Values& v) { return told(v.global.rank, "rank"); }},
+  {"global_size", [](const Values& v) { return told(v.global.size, "size"); }},
+  {"gpu", [](const Values& v) { return v.rank.gpus.empty() ? "" : v.rank.gpus[0].name; }},
+  {"gpus", [](const Values& v) { return join(v.rank.gpus, ",", &GrantedGpu::name); }},
+  {"device", [](const Values& v) { return cat(static_cast<int>(v.rank.home)); }},
+  {"pci", [](const Values& v) { return join(v.rank.gpus, ",", identify); }},
+  {"cpus", [](const Values& v) { return cat(v.rank.cpus); }},
+  {"cores", [](const Values& v) { return cat(v.rank.cores); }},
+  {"numa", [](const Values& v) { return cat(v.rank.memory_nodes); }},
+  {"nic", [](const Values& v) { return v.rank.nic == nullptr ? "" : v.rank.nic->name; }},
+  {"nics", [](const Values& v) { return join(v.rank.nics, ",", &Nic::name); }},
+  {"newline", [](const Values&) { return cat("\n"); }},
 }};
 // clang-format on
 
@@ -53,12 +64,12 @@ VariableTemplate parse_template(std::string_view text) {
     fail(quote(text), " names no variable; write NAME=TEMPLATE, as in LOG=run.{rank}.log");
   if (name.starts_with("GPUBIND_"))
     fail(name, " is gpubind's own variable; give the option itself");
-  expand_template(value, {}, 0);
+  expand_template(value, {Placement{}});
   return {std::string(name), std::string(value)};
 }
 
 // Other braces, as of JSON or of a shell's `${HOME}`, are plain text. `{{rank}}` gives `{rank}`.
-std::string expand_template(std::string_view text, const Placement& rank, size_t size) {
+std::string expand_template(std::string_view text, const TemplateValues& values) {
   std::string out;
   for (size_t at = 0; at < text.size();) {
     const std::string_view rest = text.substr(at);
@@ -74,7 +85,7 @@ std::string expand_template(std::string_view text, const Placement& rank, size_t
       if (known == placeholders.end())
         fail(quote(cat("{", word, "}")), " is no placeholder; double its braces, or use one of ",
              join(placeholders, ", ", &Placeholder::name));
-      out += known->value(rank, size);
+      out += known->value(values);
       at += word.size() + 2;
     }
   }

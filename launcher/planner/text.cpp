@@ -62,6 +62,10 @@ std::optional<int> number_after(std::string_view name, std::string_view prefix) 
   return number >= 0 ? number : std::nullopt;
 }
 
+std::optional<size_t> leading_number(std::string_view text) {
+  return parse_number<size_t>(text.substr(0, text.find_first_not_of("0123456789")));
+}
+
 size_t edit_distance(std::string_view a, std::string_view b) {
   std::vector<size_t> row(b.size() + 1);
   std::iota(row.begin(), row.end(), 0);

@@ -71,6 +71,9 @@ std::string_view value_after(std::string_view text, std::string_view key);
 // The number in a name such as `renderD128`, if the name is `prefix` and a number.
 std::optional<int> number_after(std::string_view name, std::string_view prefix);
 
+// The number that `text` starts with, as in `2.1`.
+std::optional<size_t> leading_number(std::string_view text);
+
 // How many letters must be added, dropped or changed to turn one text into the other.
 size_t edit_distance(std::string_view a, std::string_view b);
 

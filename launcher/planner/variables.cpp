@@ -57,8 +57,9 @@ public:
     // Scripts read the list to learn which GPUs they have leased.
     const bool narrows =
         job_.gpus.listed || policy_.free_gpus || join(names, ",") != count_up(shown);
+    const bool keeps_list = job_.gpus.listed && names.size() == job_.gpus.allowed.size();
     if (narrows)
-      write_list(vendor, names);
+      write_list(vendor, job_.gpus.behind_mps && !keeps_list ? uuids_of(names) : names);
     // CUDA counts GPUs of one model in PCI order anyway.
     const bool in_order = std::ranges::all_of(reachable, [&](const Gpu* gpu) {
       return gpu == reachable[0] ||
@@ -85,6 +86,13 @@ public:
       set_default("OMP_PLACES", "cores");
       set_default("OMP_PROC_BIND", "close");
     }
+  }
+
+  // Only where gpubind has chosen the CPUs. Elsewhere those libraries do as they would without it.
+  void write_affinity() {
+    const Vendor* vendor = job_.gpus.vendor;
+    if (!rank_.gpus.empty() && !vendor->affinity_variable.empty() && rank_.cpus != plan_.team.cpus)
+      set_default(vendor->affinity_variable, "0");
   }
 
   void write_nics(const std::string& cray_mapping) {
@@ -122,22 +130,46 @@ public:
   void write_templates() {
     for (const VariableTemplate& variable : policy_.variables) {
       std::erase_if(rank_.variables, [&](const Assignment& a) { return a.name == variable.name; });
-      set(variable.name, expand_template(variable.text, rank_, size_));
+      set(variable.name, expand_template(variable.text, {rank_, size_, global_rank()}));
     }
   }
 
 private:
+  // A job that no launcher has started has one node. Another rank's number is shown only by
+  // `plan`, which takes the node's ranks to follow each other.
+  [[nodiscard]] GlobalRank global_rank() const {
+    const int local = static_cast<int>(rank_.rank.value_or(LocalRank{}));
+    if (job_.launcher == "none" || (job_.launcher == "manual" && !job_.global.rank))
+      return {local, static_cast<int>(size_)};
+    GlobalRank global = job_.global;
+    if (global.rank)
+      *global.rank += local - static_cast<int>(job_.rank.value_or(LocalRank{}));
+    return global;
+  }
+
+  [[nodiscard]] Names uuids_of(Names names) const {
+    for (std::string_view& name : names)
+      if (const Gpu* gpu = std::ranges::find(plan_.gpus, name, &GrantedGpu::name)->gpu;
+          gpu != nullptr && !gpu->uuid.empty())
+        name = gpu->uuid;
+    return names;
+  }
+
   [[nodiscard]] Names visible_names() const {
     Names names;
     if (plan_.view != View::all)
       for (const GrantedGpu& granted : rank_.gpus)
         names.push_back(granted.name);
-    if (plan_.view == View::own || rank_.gpus.empty())
+    if (rank_.gpus.empty())
       return names;
-    for (const GrantedGpu& granted : plan_.gpus)
-      if (plan_.view == View::all ||
-          std::ranges::count(rank_.gpus, granted.name, &GrantedGpu::name) == 0)
-        names.push_back(granted.name);
+    if (plan_.view != View::own)
+      for (const GrantedGpu& granted : plan_.gpus)
+        if (plan_.view == View::all ||
+            std::ranges::count(rank_.gpus, granted.name, &GrantedGpu::name) == 0)
+          names.push_back(granted.name);
+    // Ascend's runtime refuses any other order.
+    if (!job_.gpus.vendor->keeps_order)
+      std::ranges::stable_sort(names, {}, leading_number);
     return names;
   }
 
@@ -207,6 +239,7 @@ void assign_variables(Plan& plan, const Machine& machine, const Job& job, const 
     VariableWriter writer(rank, plan, machine, job, policy);
     writer.write_visible();
     writer.write_openmp();
+    writer.write_affinity();
     if (policy.nic)
       writer.write_nics(cray_mapping);
     writer.write_summary();

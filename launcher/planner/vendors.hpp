@@ -19,7 +19,9 @@ struct Vendor {
   // With this variable at COMPOSITE, a card is one device and its tiles are `card.tile`.
   std::string_view hierarchy_variable = {};
   std::string_view control_nodes = {}; // device nodes that every process needs
-  std::string_view hwloc_prefix = {};  // of the OS devices that hwloc's plugin for it makes
+  // At 0, this variable keeps a library of the vendor's from leaving the CPUs that it inherits.
+  std::string_view affinity_variable = {};
+  std::string_view hwloc_prefix = {}; // of the OS devices that hwloc's plugin for it makes
   std::string_view hwloc_uuid = {};
   bool any_class = false;     // all of its PCI devices are accelerators
   bool fastest_first = false; // by default, unlike GPUs are counted in an order we cannot know
@@ -32,5 +34,8 @@ const Vendor* find_vendor(std::string_view name);
 
 // The vendor of a GPU, or null if the device is none.
 const Vendor* gpu_vendor(const PciDevice& device);
+
+// Whether jobs may compute on the device, though it is of none of these vendors.
+bool is_unknown_accelerator(const PciDevice& device);
 
 } // namespace gpubind

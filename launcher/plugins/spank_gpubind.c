@@ -91,7 +91,9 @@ static const char* ask_helper(char** command, char** job) {
   answer[size] = '\0';
   if (size == 0 || status != 0 || answer[size - 1] != '\0')
     size = (size_t)snprintf(answer, sizeof answer,
-                            "fault%c%s gave no answer; install gpubind again", '\0', path);
+                            "fault%c%s gave no answer; install gpubind again, or put its line in "
+                            "plugstack.conf before that of Pyxis",
+                            '\0', path);
   return answer + size;
 }
 
@@ -127,18 +129,15 @@ int slurm_spank_init(spank_t spank, int count, char** words) {
   return 0;
 }
 
-// srun sets the variable if it was given --cpu-bind. Each task's is later set to its masks.
 int slurm_spank_init_post_opt(spank_t spank, int count, char** words) {
   (void)count, (void)words;
   const size_t used = strlen(asked_binding);
-  if (spank_remote(spank) == 1)
-    spank_getenv(spank, "SLURM_CPU_BIND_TYPE", asked_binding + used,
-                 (int)(sizeof asked_binding - used));
-  return 0;
-}
-
-int slurm_spank_user_init(spank_t spank, int count, char** words) {
-  (void)spank, (void)count, (void)words;
+  if (spank_remote(spank) != 1)
+    return 0;
+  // srun sets the variable if it was given --cpu-bind. Each task's is later set to its masks.
+  spank_getenv(spank, "SLURM_CPU_BIND_TYPE", asked_binding + used,
+               (int)(sizeof asked_binding - used));
+  // Not in user_init: under contain_spank, that hook shares no descriptors with the tasks.
   struct stat status;
   rows = memfd_create("gpubind-tasks", MFD_CLOEXEC);
   if (fcntl(rows, F_SETFL, O_APPEND) == 0 && fstat(rows, &status) == 0)

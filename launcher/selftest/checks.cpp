@@ -169,22 +169,27 @@ std::string find_runtime(const Node& node) {
 } // namespace
 
 Outcome check_driver(Node& node) {
-  const Words plan = node.probe(Node::rank(0, 1), {"variable:GPUBIND_PLACED_GPUS", "has-driver"});
+  const Words plan = node.probe(Node::rank(0, 1), {"variable:GPUBIND_PLACED_GPUS", "has-driver", "variable:CUDA_VISIBLE_DEVICES"});
   const std::string root(Environment(environ).text("GPUBIND_SYSROOT"));
   const bool expected = plan[0] != "-" && exists(root + "/proc/driver/nvidia");
   if (!expected && (plan[1] != "yes" || node.probe_bare({"try-init"})[0] != "0"))
     return skipped("this job has no NVIDIA GPU, so nothing was checked");
+  Words found;
   try {
-    const Words found = node.probe_bare({"init", "describe", "gpus", "exclusive"});
-    for (const std::string_view gpu : split(found[2], ','))
-      node.gpus.emplace_back(gpu);
-    node.exclusive = found[3] == "yes";
-    node.runtime = find_runtime(node);
-    return passed(node.gpus.size(), " x ", found[1]);
+    found = node.probe_bare({"init", "describe", "gpus", "exclusive"});
   } catch (const Error& error) {
-    node.gpus.clear();
     fail("CUDA fails without gpubind, ", error.what(), "; run `gpubind doctor`");
   }
+  // Of several MIG instances, CUDA shows one.
+  for (const std::string_view gpu : split(plan[0], ','))
+    if (contains(gpu, ":") && !has_field(found[2], gpu) && !contains(plan[2], "MIG-"))
+      fail("the kernel's driver lists GPU ", gpu, ", but CUDA does not, which shifts the indexes ",
+           "after it; run `gpubind doctor`");
+  for (const std::string_view gpu : split(found[2], ','))
+    node.gpus.emplace_back(gpu);
+  node.exclusive = found[3] == "yes";
+  node.runtime = find_runtime(node);
+  return passed(node.gpus.size(), " x ", found[1]);
 }
 
 std::span<const Check> checks() {

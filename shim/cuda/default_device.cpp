@@ -4,6 +4,7 @@
 #include "cuda/contexts.hpp"
 #include "cuda/devices.hpp"
 #include "gpu/usage.hpp"
+#include "interpose/neighbours.hpp"
 #include "process/state.hpp"
 
 namespace gpubind {
@@ -104,7 +105,7 @@ void before_switch(cuda::Context context) {
 
 cuda::Result after_switch(cuda::Result result, cuda::Context context, bool stacks) {
   if (loan == Loan::held && result == cuda::success && context != nullptr && context != lent &&
-      !kept)
+      !kept && !has_neighbours())
     give_back(context, stacks);
   return result;
 }

@@ -3,6 +3,7 @@
 //
 // The loan is one reference to the primary context. If the thread moves to another context before
 // anything has been made in ours, the reference is given back, and the context ends with it.
+// That is not done beside a library whose calls the shim does not see.
 #pragma once
 
 #include "common/cuda_types.hpp"

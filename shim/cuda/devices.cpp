@@ -2,6 +2,7 @@
 
 #include "ask/answer.hpp"
 #include "common/cuda_driver.hpp"
+#include "common/programs.hpp"
 #include "cuda/contexts.hpp"
 #include "cuda/copies.hpp"
 #include "cuda/default_device.hpp"
@@ -72,6 +73,9 @@ cuda::Device device_at(int ordinal) {
 
 void drift(const Record& record, std::string_view pci) {
   seen_home = 0;
+  if (!facts_of_variables(Variables(environ)).empty())
+    return note_drift(record, pci,
+                      "its MPS daemon has chosen that GPU; if that is meant, give --mode safe");
   note_drift(record, pci,
              rewritten ? "something has set CUDA_VISIBLE_DEVICES since; if that is meant, as under "
                          "Ray, give --mode safe"
@@ -122,7 +126,12 @@ void check_choice(const Record& record, cuda::Device device, std::string_view pc
 void explain_failure(int status, void* /*unused*/) {
   const Record& record = *known_record();
   const auto all = std::ranges::count(record.order, ',') + 1;
-  if (status != 0 && devices_used == 0 && getpid() == started_in)
+  if (status == 0 || devices_used > 0 || getpid() != started_in)
+    return;
+  if (!record.grant.empty())
+    say("note", "this process has failed before it opened a GPU; gpubind numbers those of ",
+        record.grant, " from 0, so if the program takes its number from there, use --mode safe");
+  else
     say("note", "this rank has failed before it opened a GPU, and it saw only ",
         record.visible_count, " of the job's ", all,
         "; if the program picks its GPU by its rank, use --view all");
@@ -165,9 +174,11 @@ cuda::Result after_init(cuda::Result result) {
   if (record != nullptr && !record->warning.empty())
     give_warning(record->warning);
   // musl has no on_exit.
-  if (const Record* rank = rank_record();
-      rank != nullptr && !rewritten && on_exit != nullptr &&
-      std::ranges::count(rank->order, ',') >= rank->visible_count)
+  const Record* rank = rank_record();
+  const bool sees_fewer =
+      (record != nullptr && !record->grant.empty()) ||
+      (rank != nullptr && std::ranges::count(rank->order, ',') >= rank->visible_count);
+  if (sees_fewer && !rewritten && on_exit != nullptr)
     on_exit(explain_failure, nullptr);
   return result;
 }

@@ -32,9 +32,15 @@ void* substitute(const Hook& hook, void* real, bool steered) {
   return steered ? hook.steered : hook.looked_up;
 }
 
+// A tool that wraps dlsym, such as one that keeps a GPU quota, hands out functions of its own.
+bool stands_for(const char* name, void* function) {
+  return function == driver_symbol(name) ||
+         (is_in_next_dlsym(function) && function == next_definition(name, nullptr));
+}
+
 void* offer(const char* name, void* real, const void* caller) {
   const Hook& hook = *find_hook(name);
-  if (hook.when != When::runtime && real != driver_symbol(name))
+  if (hook.when != When::runtime && !stands_for(name, real))
     return real;
   return substitute(hook, real, is_steered(caller));
 }
@@ -64,7 +70,7 @@ cuda::Result after_lookup(cuda::Result result, const char* name, void** found, b
   // One name has several signatures, by version and by stream. The driver answers with the address
   // of an exported symbol, which tells which; a version that is newer than the shim matches none.
   for (const Hook& hook : hooks())
-    if (std::string_view(hook.name).starts_with(name) && *found == driver_symbol(hook.name)) {
+    if (std::string_view(hook.name).starts_with(name) && stands_for(hook.name, *found)) {
       *found = substitute(hook, *found, steered);
       break;
     }

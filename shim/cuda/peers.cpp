@@ -20,7 +20,9 @@ using driver::in_context;
 // What is known of direct copies between two devices. It outlives their contexts.
 struct Route {
   enum class Verdict : char { unknown, proved, refused } verdict;
+  bool declined;   // the program has disabled the pair, and that word is final
   unsigned copies; // that have waited for a verdict
+  std::string_view problem;
 };
 
 constexpr int max_devices = 64;
@@ -101,7 +103,7 @@ cuda::Result enable_direction(const End& from, const End& to) {
   return result;
 }
 
-// The program asked for these, so they need no proof.
+// The program asked for these, so they wait for no proof.
 void keep_promise(const End& from, const End& to) {
   const Link* link = links.find(from.context, to.context);
   if (link != nullptr && link->access == Access::deferred &&
@@ -131,44 +133,75 @@ void drop_lazy(const End& a, const End& b) {
       evict(link);
 }
 
+Route* route_of(const End& a, const End& b) {
+  const auto [low, high] = std::minmax(a.device, b.device);
+  return low >= 0 && high < max_devices ? &routes[low][high] : nullptr;
+}
+
+bool is_programs(const End& a, const End& b) {
+  const auto has = [](const Link* link) {
+    return link != nullptr && link->access == Access::by_program;
+  };
+  return has(links.find(a.context, b.context)) || has(links.find(b.context, a.context));
+}
+
+void warn_of(const Route& route, const End& a, const End& b) {
+  static constinit std::array<bool, 2> warned{};
+  if (const bool own = is_programs(a, b); !std::exchange(warned[own ? 1 : 0], true))
+    say("warning", "a test copy between GPUs ", driver::BusId(a.device).text(), " and ",
+        driver::BusId(b.device).text(), " ", route.problem,
+        own ? ", and the program has enabled peer access between them, so its own bytes may be "
+              "wrong"
+            : ", so their copies go through the host",
+        "; check the IOMMU and ACS with `gpubind doctor`");
+}
+
 // Returns false if the pair cannot be proved now. It is tried again at ever longer intervals.
 bool prove(Route& route, const End& a, const End& b) {
   if (route.copies == 0 && risks_hang(a.device, b.device)) {
     route.verdict = Route::Verdict::refused;
-    explain("copies between devices ", a.device, " and ", b.device,
-            " stay staged: they cross PCIe behind a translating IOMMU");
+    explain("the shim leaves devices ", a.device, " and ", b.device,
+            " alone: their copies cross PCIe behind a translating IOMMU");
     return true;
   }
   if (!std::has_single_bit(++route.copies) || unsettled_copies > (is_unsettled ? 1 : 0) ||
       !prepare_proof(a, b))
     return false;
-  if (!add_lazy(a, b))
+  if ((route.declined || !add_lazy(a, b)) && !is_programs(a, b))
     return true;
-  const std::string_view problem = finish_proof(a, b);
-  route.verdict = problem.empty() ? Route::Verdict::proved : Route::Verdict::refused;
-  if (problem.empty())
-    return true;
-  static constinit bool warned = false;
-  if (!std::exchange(warned, true))
-    say("warning", "a test copy between GPUs ", driver::BusId(a.device).text(), " and ",
-        driver::BusId(b.device).text(), " ", problem,
-        ", so their copies go through the host; check the IOMMU and ACS with `gpubind doctor`");
-  drop_lazy(a, b);
+  route.problem = finish_proof(a, b);
+  route.verdict = route.problem.empty() ? Route::Verdict::proved : Route::Verdict::refused;
+  if (!route.problem.empty())
+    drop_lazy(a, b);
   return true;
 }
 
 bool open_pair(const End& a, const End& b) {
   keep_promise(a, b);
   keep_promise(b, a);
-  const auto [low, high] = std::minmax(a.device, b.device);
-  if (low < 0 || high >= max_devices || (!can_add(a, b) && !can_add(b, a)))
+  Route* route = route_of(a, b);
+  const bool may_add = route != nullptr && !route->declined && (can_add(a, b) || can_add(b, a));
+  if (route == nullptr || !(may_add || is_programs(a, b)))
     return true;
-  Route& route = routes[low][high];
-  if (route.verdict == Route::Verdict::unknown)
-    return prove(route, a, b);
-  if (route.verdict == Route::Verdict::proved)
+  // For the program's own pair, a proof can only warn, so it is not worth a second try.
+  if (route->verdict == Route::Verdict::unknown) {
+    if (!prove(*route, a, b))
+      return !may_add;
+  } else if (route->verdict == Route::Verdict::proved && may_add) {
     add_lazy(a, b);
+  }
+  if (!route->problem.empty())
+    warn_of(*route, a, b);
   return true;
+}
+
+void decline(cuda::Context a, cuda::Context b) {
+  const auto from = end_of(a);
+  const auto to = end_of(b);
+  if (Route* route = from && to ? route_of(*from, *to) : nullptr) {
+    route->declined = true;
+    drop_lazy(*from, *to);
+  }
 }
 
 __attribute__((noinline)) void settle(cuda::Context a, cuda::Context b, cuda::Stream stream) {
@@ -251,8 +284,11 @@ cuda::Result enable_peer(cuda::Result (*real)(cuda::Context, unsigned), cuda::Co
     return cuda::success;
   }
   const cuda::Result result = enable_with_room(*from, *to, [&] { return real(peer, flags); });
-  if (result == cuda::success)
-    links.add({*from, *to, Access::by_program});
+  if (result != cuda::success)
+    return result;
+  links.add({*from, *to, Access::by_program});
+  if (const Route* route = route_of(*from, *to); route != nullptr && !route->problem.empty())
+    warn_of(*route, *from, *to);
   return result;
 }
 
@@ -261,9 +297,8 @@ cuda::Result disable_peer(cuda::Result (*real)(cuda::Context), cuda::Context pee
   if (peer_mode() == PeerMode::off || api.current(&current) != cuda::success)
     return real(peer);
   const Section section;
+  decline(current, peer);
   Link* link = links.find(current, peer);
-  if (link != nullptr && link->access == Access::lazy)
-    return cuda::peer_not_enabled;
   const bool deferred = link != nullptr && link->access == Access::deferred;
   const cuda::Result result = deferred ? cuda::success : real(peer);
   if (result == cuda::success) {

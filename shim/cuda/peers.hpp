@@ -1,6 +1,7 @@
 // Lazy peer access. Each directed pair of contexts is off, lazy (enabled by the shim for a copy),
 // explicit (enabled by the program) or deferred (promised to the program, not yet enabled). The
-// program cannot tell lazy from off. No pair becomes lazy unless its devices pass a test copy.
+// program cannot tell lazy from off. No pair becomes lazy unless its devices pass a test copy,
+// and none once the program has disabled it.
 #pragma once
 
 #include "common/cuda_types.hpp"

@@ -54,6 +54,16 @@ __attribute__((noinline)) bool has_users_policy(const Record& record) {
   return mode != MemoryMode::none && (mode != MemoryMode::prefer || record.memory != mode);
 }
 
+// The program may have set another since.
+__attribute__((noinline)) void drop_our_policy() {
+  if (origin.has_our_policy && get_memory_policy().mode == MemoryMode::prefer)
+    clear_memory_policy();
+}
+
+__attribute__((noinline)) bool has_no_policy() {
+  return get_memory_policy().mode == MemoryMode::none;
+}
+
 // After a fork, the OpenMP of LLVM and Intel restores the mask that it saw at its start. Handlers
 // run in the order in which they were set, so this one is set only once the process moves.
 void keep_fork_in_domain() {
@@ -192,20 +202,25 @@ void follow(const Record& record, std::string_view pci, Kept kept) {
     followed = origin.cpus;
   if (kept != Kept::none && !followed.empty())
     keep_planned_cpus(record, kept);
-  if (followed.empty() || followed == (origin.current.empty() ? origin.cpus : origin.current))
+  if (followed.empty() || (origin.current.empty() && followed == origin.cpus))
     return;
-  // The policy names the node of the GPU that was planned.
-  if (origin.has_our_policy || (record.rank >= 0 && record.memory == MemoryMode::prefer))
-    clear_memory_policy();
-  origin.has_our_policy = false;
-  if (move_to(followed, record))
+  // A policy is the thread's own, so each thread that opens a GPU brings its own up to date.
+  const bool moves = followed != origin.current;
+  origin.has_our_policy |= record.rank >= 0 && record.memory == MemoryMode::prefer;
+  drop_our_policy();
+  const bool prefers = record.follow_memory && followed != origin.cpus && has_no_policy();
+  origin.has_our_policy |= prefers;
+  if (!move_to(followed, record))
+    return;
+  if (prefers)
+    prefer_nodes_of(followed);
+  if (moves)
     explain("following GPU ", pci, " to CPUs ", followed);
 }
 
 void return_to_origin() {
   set_affinity(origin.cpus);
-  if (origin.has_our_policy)
-    clear_memory_policy();
+  drop_our_policy();
 }
 
 void forget_origin() {
@@ -253,6 +268,8 @@ void follow_gpu(const Record& record, std::string_view pci, Kept kept) {
 void stop_following(const Record& record) {
   const int saved_errno = errno;
   const Lock lock(mutex);
+  if (!followed.empty())
+    drop_our_policy();
   if (!followed.empty() && move_to(late.cpus.empty() ? origin.cpus : late.cpus, record) &&
       record.memory == MemoryMode::prefer)
     set_memory_policy(record.memory, record.nodes);

@@ -84,6 +84,14 @@ __attribute__((noinline)) void sort_nodes(const CpuSet& cpus, NodeSet& near, Nod
   }
 }
 
+void prefer_nodes_of(const CpuSet& cpus) {
+  const Pages<char> text(size_t{64} * 1024);
+  NodeSet near;
+  NodeSet far;
+  sort_nodes(cpus, near, far, text.items());
+  set_memory_policy(MemoryMode::prefer, near);
+}
+
 void move_pages_next_to(const CpuSet& cpus) {
   const Pages<Workspace> pages(1);
   if (!pages)

@@ -1,5 +1,4 @@
-// Moves the pages that a process has already to the NUMA nodes of its new CPUs. Those that it
-// touches later land there by themselves.
+// Takes a process's memory to the NUMA nodes of its new CPUs.
 #pragma once
 
 #include "common/index_set.hpp"
@@ -9,6 +8,10 @@ namespace gpubind {
 // Leaves alone what is shared with another process or has a memory policy of its own. Does
 // nothing where the kernel forbids it, or where it would take more than a few seconds.
 void move_pages_next_to(const CpuSet& cpus);
+
+// For the calling thread and those that it starts. A policy also spares them the kernel's NUMA
+// balancing.
+void prefer_nodes_of(const CpuSet& cpus);
 
 // Adds each allowed node to `near` if it has one of the CPUs, and otherwise to `far`. A node with
 // no CPUs is neither: it is a GPU's memory or a slow tier, where pages lie on purpose.

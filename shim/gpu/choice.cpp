@@ -52,8 +52,7 @@ bool is_steered(const void* caller) {
     return false;
   const std::string_view path = library_of(caller);
   // These take their devices from the program, whose `cuda:0` must stay GPU 0.
-  for (const std::string_view never :
-       {"libcudart", "libnccl", "libucp", "libucs", "libuct", "libucm", "libucx"})
+  for (const std::string_view never : {"libcudart", "libnccl"})
     if (base_name(path).starts_with(never))
       return false;
   return is_listed(record->steer, path);

@@ -17,6 +17,7 @@ constexpr const char* dlsym_version = "GLIBC_2.17";
 #endif
 
 Dlsym libc_dlsym = nullptr;
+Dlsym later_dlsym = nullptr;
 
 // A process with no libdl has one scope, and only the shim asks.
 void* dlsym_without_libdl(void* /*handle*/, const char* name) {
@@ -67,6 +68,21 @@ GPUBIND_EARLY Dlsym real_dlsym() {
     __atomic_store_n(&libc_dlsym, found, __ATOMIC_RELAXED);
   }
   return found != nullptr ? found : dlsym_without_libdl;
+}
+
+GPUBIND_EARLY Dlsym next_dlsym() {
+  Dlsym found = __atomic_load_n(&later_dlsym, __ATOMIC_RELAXED);
+  if (found == nullptr) {
+    found = reinterpret_cast<Dlsym>(real_dlsym()(RTLD_NEXT, "dlsym"));
+    __atomic_store_n(&later_dlsym, found, __ATOMIC_RELAXED);
+  }
+  return found != nullptr ? found : real_dlsym();
+}
+
+bool is_in_next_dlsym(const void* address) {
+  const auto owner = next_dlsym() != real_dlsym() ? object_at(reinterpret_cast<void*>(next_dlsym()))
+                                                  : std::nullopt;
+  return owner && !owner->is_libc() && owner->holds(address);
 }
 
 void* quiet_lookup(void* handle, const char* name) {

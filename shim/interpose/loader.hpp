@@ -15,7 +15,13 @@ using Dlsym = void* (*)(void*, const char*);
 // The C library's dlsym.
 GPUBIND_EARLY Dlsym real_dlsym();
 
-// The same, but it leaves no error behind for the program's dlerror.
+// The dlsym that the program would call without the shim: another preload's, or the C library's.
+GPUBIND_EARLY Dlsym next_dlsym();
+
+// Whether that is another preload's, and the address lies in that library.
+bool is_in_next_dlsym(const void* address);
+
+// The C library's again, but it leaves no error behind for the program's dlerror.
 void* quiet_lookup(void* handle, const char* name);
 
 // The path of the library that holds `address`; empty for the program itself.

@@ -1,6 +1,7 @@
 #include "interpose/references.hpp"
 
 #include "interpose/loader.hpp"
+#include "interpose/neighbours.hpp"
 
 #include <sys/auxv.h>
 #include <sys/mman.h>
@@ -58,8 +59,9 @@ __attribute__((noinline)) void mend(const Object& object, const Object::Relocati
   const void* rightful = next_definition(name, slot);
   const bool is_call = ELF64_R_TYPE(reference.r_info) == call_slot;
   // A library's calls to itself pass no hook.
-  if (rightful != nullptr ? object.holds(rightful) || !is_worth_hooking(*backend, rightful)
-                          : ELF64_ST_BIND(symbol.st_info) == STB_WEAK && !is_call)
+  if (rightful != nullptr
+          ? object.holds(rightful) || !is_worth_hooking(*backend, rightful) || is_neighbour(slot)
+          : ELF64_ST_BIND(symbol.st_info) == STB_WEAK && !is_call)
     write_slot(object, slot, rightful);
 }
 

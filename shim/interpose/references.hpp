@@ -2,8 +2,8 @@
 //
 // A preload's exports win every lookup of their names. That is wrong where the name means something
 // else: a variable `cuInit` that a loader such as cuew or volk fills in, a weak reference that asks
-// whether CUDA is there, or a library's private function. Such references are bound again, to what
-// they would have been without the shim.
+// whether CUDA is there, or a library's private function. It is also wrong for the libraries of
+// neighbours.hpp. Such references are bound again, to what they would have been without the shim.
 #pragma once
 
 #include "interpose/backend.hpp"

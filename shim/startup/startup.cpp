@@ -165,7 +165,8 @@ __attribute__((noinline)) bool is_outdated(const UndoRecord& undo, Words command
   const Facts facts = undo.awaited.has(Fact::counts_devices)
                           ? ProgramFile(command, executed_path()).facts(undo.programs)
                           : facts_of_command(command, undo.programs);
-  return !holds_here(undo, variables) || !(facts & undo.awaited).empty();
+  return !holds_here(undo, variables) ||
+         !((facts | facts_of_variables(variables)) & undo.awaited).empty();
 }
 
 void start(Words command, char** envp) {

@@ -6,11 +6,13 @@
 //   thread[:CPU]     start a thread, and pin it there
 //   fork             start a child that shares its pages
 //   report           print its id, its pages on each node, each thread's CPUs and a new program's
+//   spin:SECONDS     keep a CPU busy
 //   wait             read a line
 
 #include <array>
 #include <csignal>
 #include <cstring>
+#include <ctime>
 #include <dlfcn.h>
 #include <fstream>
 #include <iostream>
@@ -108,6 +110,9 @@ int main(int argc, char** argv) {
       pause();
     } else if (step == "report") {
       report();
+    } else if (step == "spin") {
+      while (std::clock() < first * CLOCKS_PER_SEC) {
+      }
     } else if (step == "wait") {
       std::cin.get();
     }

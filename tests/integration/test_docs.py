@@ -89,6 +89,13 @@ def test_the_recipes_for_torchrun(node, recipe):
     assert placements(text) == [(None, f"{B}"), (None, f"{A}")]
 
 
+def test_the_recipe_for_mps(tmp_path):
+    node = Node(tmp_path, (None, None))
+    node.write("nvidia-cuda-mps-control", "#!/bin/sh\n").chmod(0o755)
+    text = follow("PATH=$PATH:$PWD\n" + recipes("Several ranks on one GPU")[0], node)
+    assert placements(text) == [("GPU-0-c0ffee", f"{A}")] * 2
+
+
 def test_the_recipe_for_flux(schedulers, tmp_path):
     env = schedulers.variables("flux")
     text = follow(*recipes("Flux"), Node(tmp_path, (B, B, A, A)), env=env)

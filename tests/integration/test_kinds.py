@@ -35,6 +35,23 @@ def test_fast_cores_are_told_from_slow_ones(tmp_path, version, name, fast, slow,
     assert cpus == [[0, 1, 2, 3], [4, 5, 6, 7]] if differ else len(cpus[0]) == 12
 
 
+@pytest.mark.parametrize(
+    ("name", "speeds", "fast"),
+    [
+        ("FrequencyMaxMHz", [5352, 5517, 5677, 5837, 6001, 6161, 6321, 6482, 6642, 6802], 10),
+        ("LinuxCapacity", [718, 718, 718, 731, 731, 997, 997, 1017, 1017, 1024], 5),
+    ],
+    ids=["ranked", "two-kinds-ranked"],
+)
+def test_small_steps_between_cores_make_no_kinds(tmp_path, name, speeds, fast):
+    kinds = "".join(
+        kind([cpu for cpu in range(10) if speeds[cpu] == speed], name, speed)
+        for speed in sorted(set(speeds))
+    )
+    xml = Layout(cores=10, gpus="0").xml(kinds)
+    assert column(xml, tmp_path, "cpus", "--cores", "fast") == [list(range(10 - fast, 10))]
+
+
 def test_priority_cores_are_known_by_the_model(tmp_path):
     model = '<info name="CPUModel" value="Intel(R) Xeon(R) 6776P"/>\n<object type="Group"'
     xml = Layout(cores=64, gpus="0 0").xml().replace('<object type="Group"', model)

@@ -5,8 +5,8 @@ import socket
 import pytest
 from harness.launchers import find_mpirun
 from harness.node import CROSSED, Node
-from harness.paths import GPUBIND, PROBE, SHIM
-from harness.runs import BOTH, A, B, out, placements, reports, run
+from harness.paths import GPUBIND, PROBE, SHIM, tool
+from harness.runs import BASE, BOTH, A, B, need_private_network, out, placements, reports, run
 
 
 @pytest.fixture(params=["open-mpi-4", "open-mpi-5"])
@@ -74,6 +74,40 @@ def test_an_explicit_open_mpi_binding_is_kept(node, open_mpi, flags, env):
     result = run(open_mpi, "-n", 2, *flags.split(), GPUBIND, "--", PROBE, env=node.env | env)
     assert [cpus for _, cpus in placements(result.stdout)] == [f"{A}", f"{B}"]
     assert "turn off the binding" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("version", "folder", "name"),
+    [(4, ".openmpi", "base"), (5, ".openmpi", "default"), (5, ".prte", "default")],
+)
+def test_a_binding_in_open_mpis_file_of_parameters_is_kept(node, version, folder, name):
+    command = [find_mpirun(f"open-mpi-{version}"), "-n", 2, GPUBIND, "--", PROBE]
+    for start, cpus in (("", [A, B]), ("# ", [B, A])):
+        node.write(f"{folder}/mca-params.conf", f"{start}hwloc_{name}_binding_policy = core\n")
+        found = placements(out(*command, env=node.env | {"HOME": node.root}))
+        assert [int(own) for _, own in found] == cpus
+
+
+@pytest.mark.parametrize(
+    ("flags", "kept"),
+    [
+        ("", False),
+        ("-genv I_MPI_PIN_DOMAIN core", True),
+        ("-binding cell=core", True),
+    ],
+)
+def test_intel_mpis_pinning_is_redone_only_if_it_is_the_default(node, flags, kept):
+    need_private_network()
+    mpirun = tool("intel-mpi/bin/mpirun")
+    env = node.env | {"PATH": f"{mpirun.parent}:{BASE['PATH']}"}
+    command = [mpirun, *flags.split(), "-n", 2, GPUBIND, "--", PROBE]
+    found = [cpus for _, cpus in placements(out(*command, env=env))]
+    assert found == ([f"{A}", f"{B}"] if kept else [f"{B}", f"{A}"])
+
+
+def test_a_global_rank_and_size_come_from_the_real_launcher(node, mpirun):
+    show = [GPUBIND, "--env", "X={global_rank}/{global_size}", "--", "printenv", "X"]
+    assert sorted(out(mpirun, "-n", 2, *show, env=node.env).split()) == ["0/2", "1/2"]
 
 
 def test_a_lone_open_mpi_rank_gets_back_all_cores(node, open_mpi):

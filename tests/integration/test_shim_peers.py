@@ -167,10 +167,40 @@ def warnings(node, steps, env):
 )
 def test_a_pair_that_fails_its_test_copy_stays_staged_with_one_warning(node, trouble, words):
     more = [] if trouble == "hang" else ["copy:1:2", "reset:1", "retain:1"]
-    steps = ["copy:0:1", "copy:1:0:cuMemcpyAsync", *more, "copy:0:1", "enable:0:1"]
+    steps = ["copy:0:1", "copy:1:0:cuMemcpyAsync", *more, "copy:0:1"]
     (warning,) = warnings(node, steps, {"SIM_DIRECT": trouble})
     assert words in warning and "IOMMU" in warning and "ACS" in warning
     assert set(node.events("copy")) == {"staged"}
+
+
+@pytest.mark.parametrize("peer", ["lazy", "defer"])
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "enable:0:1 disable:0:1",
+        "enable:0:1 enable:1:0 copy:0:1 disable:0:1 disable:1:0",
+        "enable:0:1 copy:0:1 disable:0:1",
+        "copy:0:1 disable:1:0",
+    ],
+)
+def test_a_pair_that_the_program_has_disabled_stays_staged(node, steps, peer):
+    results(node, [*steps.split(), "copy:0:1", "copy:1:0", "copy:0:2"], peer)
+    assert node.events("copy")[-3:] == ["staged", "staged", "direct"]
+
+
+@pytest.mark.parametrize(
+    ("steps", "staged_first"),
+    [
+        ("enable:0:1 copy:0:1", False),
+        ("enable:0:1 enable:1:0 copy:0:1 copy:1:0", False),
+        ("copy:0:1 enable:0:1", True),
+    ],
+)
+def test_a_program_that_enables_a_corrupt_pair_is_told_of_its_bytes(node, steps, staged_first):
+    command = [GPUBIND, "--", CLIENT, "lookup", "init", "retain:0", "retain:1", *steps.split()]
+    *earlier, last = run(*command, env=node.env | {"SIM_DIRECT": "corrupt"}).stderr.splitlines()
+    assert "its own bytes may be wrong" in last and "through the host" not in last
+    assert ["through the host" in line for line in earlier] == [True] * staged_first
 
 
 def test_a_pair_is_proved_once_both_ways_with_no_call_that_waits_for_a_device(node):

@@ -102,3 +102,18 @@ TEST_CASE("a map that gives way to another option says so") {
   CHECK_THAT(warnings_of(plan_for(make_machine(), {1, "map=0=0-1 gpus-per-rank=1"})),
              Contains("map gives way to --gpus-per-rank"));
 }
+
+TEST_CASE("sockets of an odd size are shared out without a rank that spans them") {
+  const Machine machine = make_machine({2, 47, 1, std::vector(8, -1)});
+  CHECK(cpus_of(plan_for(machine, {})) ==
+        Texts{"0-11", "12-23", "24-35", "36-46", "47-58", "59-70", "71-82", "83-93"});
+}
+
+TEST_CASE("a count of cores holds in any scope and listed CPUs hold under --smt") {
+  const Machine machine = make_machine({2, 8, 2, {0, 1}});
+  CHECK(cpus_of(plan_for(machine, {2, "cpus-per-rank=2 cpu-scope=numa"})) ==
+        Texts{"0-1,16-17", "8-9,24-25"});
+  CHECK(cpus_of(plan_for(machine, {2, "cpus=16-31 smt=1"})) == Texts{"16-23", "24-31"});
+  CHECK_THROWS_WITH(plan_for(machine, {2, "cpus=0 reserve-cpus=0"}),
+                    Catch::Contains("--reserve-cpus"));
+}

@@ -1,5 +1,7 @@
 // Rules that must hold on any machine, checked on generated ones.
 
+#include "machine/drivers.hpp"
+#include "machine/kinds.hpp"
 #include "machine/serial.hpp"
 #include "nodes.hpp"
 #include "planner/steps.hpp"
@@ -214,6 +216,59 @@ TEST_CASE("ranks on one domain differ by at most one fast core and one core") {
       all.insert(rank.cores);
     }
     REQUIRE((*fast.rbegin() - *fast.begin() <= 1 && *all.rbegin() - *all.begin() <= 1));
+  });
+}
+
+TEST_CASE("no rank spans sockets where even shares need not") {
+  std::mt19937 random(1); // NOLINT(bugprone-random-generator-seed): a test must repeat
+  for (int round = 0; round < 300; ++round) {
+    const int each = 1 + static_cast<int>(random() % 4); // ranks on a socket
+    const int cores = each + static_cast<int>(random() % 60);
+    const int gpus = random() % 3 == 0 ? 0 : 2 * each;
+    Machine machine = make_machine({2, cores, 1, std::vector(gpus, -1)});
+    // AMD's preferred cores: each is a little faster than another, in no order.
+    std::vector<CoreKind> kinds;
+    for (const int cpu : machine.cpus())
+      kinds.push_back({{cpu}, "", 0, 5000 + 160 * (cpu * 17 % std::min(16, cores)), 0});
+    mark_slow_cores(machine, kinds);
+    INFO(cores << " cores on each socket, for " << each << " ranks");
+    REQUIRE(std::ranges::none_of(machine.cores, &Core::slow));
+    const Plan plan = plan_for(machine, {2 * each});
+    for (const Placement& rank : plan.ranks)
+      REQUIRE((machine.nodes_of(rank.cpus).count() == 1 && rank.cores >= cores / each));
+  }
+}
+
+TEST_CASE("an unknown accelerator changes no plan with GPUs and leaves other ranks its CPUs") {
+  int without_gpus = 0;
+  for_each_scenario([&](Scenario& s, const Plan& before) {
+    const CpuSet near = s.machine.cpus_of_node(0);
+    s.machine.unknown_accelerators.push_back({{0, 0x70, 0, 0}, 0x1da3, 1, 0x1200, near, ""});
+    const Plan plan = place(s.machine, s.job, s.request);
+    REQUIRE((s.allowed.empty() || cpus_of(plan) == cpus_of(before)));
+    without_gpus += s.allowed.empty() ? 1 : 0;
+    for (const Placement& rank : plan.ranks)
+      REQUIRE((!s.allowed.empty() || rank.cpus.meets(near) || !s.job.cpus.meets(near)));
+    REQUIRE((deserialise(serialise(s.machine)) == s.machine));
+  });
+  CHECK(without_gpus > 50);
+}
+
+TEST_CASE("a card with no driver changes no plan") {
+  for_each_scenario([](Scenario& s, const Plan&) {
+    if (s.machine.gpus.empty())
+      return;
+    const Texts before = cpus_of(plan_for(s.machine, {s.job.size}));
+    for (Gpu& gpu : s.machine.gpus)
+      gpu.device_node = "/dev/null";
+    Gpu card = s.machine.gpus[0];
+    card.pci.address.bus = 1;
+    card.device_node.clear();
+    s.machine.gpus.push_back(card);
+    drop_driverless_cards(s.machine, "/nonexistent");
+    s.machine.arrange();
+    REQUIRE(
+        (s.machine.driverless.size() == 1 && cpus_of(plan_for(s.machine, {s.job.size})) == before));
   });
 }
 

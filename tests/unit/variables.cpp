@@ -31,8 +31,9 @@ Texts ports_of(const Machine& machine, const Ask& ask) {
 // The last rank's variables, but for gpubind's own and OpenMP's.
 std::string lists_of(const Plan& plan) {
   return join(plan.ranks.back().variables, "", [](const Assignment& a) {
-    return contains(a.name, "GPUBIND") || contains(a.name, "OMP") ? ""
-                                                                  : a.name + "=" + a.value + " ";
+    return contains(a.name, "GPUBIND") || contains(a.name, "OMP") || contains(a.name, "AFFINITY")
+               ? ""
+               : a.name + "=" + a.value + " ";
   });
 }
 

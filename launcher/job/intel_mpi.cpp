@@ -1,0 +1,25 @@
+#include "job/adapter.hpp"
+
+#include "os/process.hpp"
+
+namespace gpubind {
+
+// Intel MPI tells each rank its mask, and hands on the variables by which the user chose it.
+bool has_intel_mpi_default_binding(const Job& job, const Ancestor* mpiexec) {
+  if (!job.environment.has("I_MPI_PIN_MAPPING") ||
+      CpuSet::parse(job.environment.text("I_MPI_PIN_INFO")) != job.cpus)
+    return false;
+  for (std::string_view entry : job.environment.entries())
+    if (const std::string_view name = take_field(entry, '=');
+        (name.starts_with("I_MPI_PIN_") && !name.starts_with("I_MPI_PIN_RESPECT_") &&
+         !has_field("I_MPI_PIN_MAPPING,I_MPI_PIN_INFO,I_MPI_PIN_UNIQUE", name)) ||
+        name.starts_with("I_MPI_OFFLOAD_PIN"))
+      return false;
+  return mpiexec == nullptr ||
+         std::ranges::none_of(read_command(mpiexec->process.pid), [](const std::string& word) {
+           return has_field("-binding,--binding,-bind-to,--bind-to,taskset,numactl",
+                            base_name(word));
+         });
+}
+
+} // namespace gpubind
