@@ -62,6 +62,7 @@ def test_other_vendors_with_and_without_a_hidden_gpu(tmp_path, pci_id, variable,
     assert column(plan(env=node.live), variable) == ["0", "1"]
     for position, pci in enumerate(node.gpus):
         node.write(f"sys/bus/pci/devices/{pci}/drm/renderD{128 + position}/dev")
+        (node.root / f"sys/bus/pci/devices/{pci}/driver").symlink_to("../../drivers/vendors")
     node.write(device)
     (row,) = plan(env=node.live)["ranks"]
     assert (row["gpus"][0]["pci"], row["cpus"]) == (node.gpus[1], [A])

@@ -61,9 +61,8 @@ def test_plan_and_dry_run_show_what_a_run_applies(node):
         ] == [row]
         got = report(GPUBIND, "--", PROBE, env=as_rank)
         assert [int(got["cpus"])] == row["cpus"]
-        assert all(
-            got[name] == value for name, value in row["env"].items() if name != "CUDA_DEVICE_ORDER"
-        )
+        variables = out(GPUBIND, "--", "env", env=as_rank).splitlines()
+        assert {f"{name}={value}" for name, value in row["env"].items()} <= set(variables)
 
 
 def test_the_program_keeps_the_pid_the_arguments_and_the_exit_status():

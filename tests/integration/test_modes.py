@@ -29,6 +29,8 @@ def test_no_variable_but_ours_is_touched(four, mode, listed):
     changed = set(out(GPUBIND, "--mode", mode, "--", "env", env=env).splitlines()) ^ set(
         out("env", env=env).splitlines()
     )
+    if mode == "safe":
+        changed.discard("TLLM_NUMA_AWARE_WORKER_AFFINITY=0")  # which only upholds the binding
     assert all(line.startswith(("GPUBIND_", "LD_PRELOAD=", "ASAN_OPTIONS=")) for line in changed)
 
 

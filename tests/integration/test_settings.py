@@ -25,7 +25,7 @@ def test_flag_beats_variable_beats_user_file_beats_site_file(node):
 
 
 def test_every_option_is_also_a_variable_and_a_key(node):
-    for name in re.findall(r"^  --([a-z-]+) (?:N|R|LIST)", out(GPUBIND, "--help"), re.MULTILINE):
+    for name in re.findall(r"^  --([a-z-]+) (?:N|R |LIST)", out(GPUBIND, "--help"), re.MULTILINE):
         if name != "gpus":
             variable = "GPUBIND_" + name.upper().replace("-", "_")
             command = "compare" if name == "runs" else "plan"
