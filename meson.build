@@ -1,14 +1,15 @@
 project(
   'gpubind',
   ['cpp', 'c'],
-  version: '0.1.0',
+  version: '0.2.0',
   license: 'MIT',
   meson_version: '>=1.0',
   default_options: [
     'cpp_std=c++20',
     'warning_level=2',
     'buildtype=release',
-    'optimization=2',
+    'optimization=1', # 2 takes half as long again to build, and launches no faster
+    'unity_size=36',
     'pkgconfig.relocatable=true',
     'libdir=lib', # users type the shim's path, so it is the same on every system
   ],

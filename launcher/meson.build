@@ -11,14 +11,14 @@ launcher_sources = files(
   'os/cgroup.cpp', 'os/child.cpp', 'os/files.cpp', 'os/installed.cpp', 'os/memory_map.cpp',
   'os/process.cpp', 'os/run_program.cpp', 'os/socket.cpp',
   'options/arguments.cpp', 'options/config.cpp', 'options/general_options.cpp',
-  'options/gpu_options.cpp', 'options/options.cpp', 'options/placement_options.cpp',
-  'options/settings.cpp',
+  'options/gpu_options.cpp', 'options/help.cpp', 'options/options.cpp',
+  'options/placement_options.cpp', 'options/settings.cpp',
   'machine/cache.cpp', 'machine/drivers.cpp', 'machine/hwloc.cpp', 'machine/hwloc_links.cpp',
   'machine/hwloc_objects.cpp', 'machine/kinds.cpp', 'machine/links.cpp', 'machine/load.cpp',
   'machine/nvml.cpp', 'machine/serial.cpp', 'machine/sysfs.cpp',
   'job/adapter.cpp', 'job/ancestors.cpp', 'job/daemon.cpp', 'job/flux.cpp', 'job/identity.cpp',
-  'job/grants.cpp', 'job/intel_mpi.cpp', 'job/mps.cpp', 'job/open_mpi.cpp', 'job/pbs.cpp',
-  'job/program.cpp', 'job/read.cpp', 'job/slurm.cpp', 'job/task_table.cpp', 'job/visible.cpp',
+  'job/grants.cpp', 'job/intel_mpi.cpp', 'job/launcher_line.cpp', 'job/mps.cpp', 'job/open_mpi.cpp',
+  'job/pbs.cpp', 'job/program.cpp', 'job/read.cpp', 'job/slurm.cpp', 'job/task_table.cpp', 'job/visible.cpp',
   'lease/choice.cpp', 'lease/client.cpp', 'lease/gpu_users.cpp', 'lease/helper.cpp',
   'lease/helper_start.cpp', 'lease/job_lease.cpp', 'lease/line.cpp', 'lease/listing.cpp',
   'lease/members.cpp', 'lease/names.cpp', 'lease/order.cpp', 'lease/queue.cpp',
@@ -36,23 +36,37 @@ launcher_sources = files(
   'cli/status.cpp',
 )
 
+# Most of a file's time goes into the standard library's templates, which a batch compiles once. So a
+# name in a file's anonymous namespace must not be another file's too.
+speedy = get_option('batch') ? {'override_options': ['unity=on']} : {'cpp_pch': 'pch/standard.hpp'}
+
 # The planner: values only. It is built apart, so that it cannot come to need the rest.
-planner_library = static_library('planner', planner_sources, dependencies: common_headers, cpp_pch: 'pch/standard.hpp')
+planner_library = static_library('planner', planner_sources, dependencies: common_headers, kwargs: speedy)
 
 # hwloc is loaded at run time and toml++ is compiled in, so only their headers are needed.
+libraries = {}
+missing = []
+foreach name, least : {'hwloc': '2.0', 'tomlplusplus': '3.3', 'nlohmann_json': '3.9'}
+  libraries += {name: dependency(name, version: '>=' + least, required: false)}
+  missing += libraries[name].found() ? [] : f'@name@ @least@'
+endforeach
+if missing.length() > 0
+  error('pkg-config does not find the headers of', ', '.join(missing), 'or later. Install them, or',
+        'build in the conda environment of launcher/packaging/conda/environment.yml')
+endif
 launcher_headers = declare_dependency(
   dependencies: [
     common_headers,
-    dependency('hwloc', version: '>=2.0').partial_dependency(compile_args: true),
-    dependency('tomlplusplus', version: '>=3.3').partial_dependency(includes: true),
-    dependency('nlohmann_json', version: '>=3.9'),
+    libraries['hwloc'].partial_dependency(compile_args: true, includes: true),
+    libraries['tomlplusplus'].partial_dependency(includes: true),
+    libraries['nlohmann_json'],
   ],
 )
 launcher_library = static_library(
   'launcher',
   launcher_sources,
   dependencies: launcher_headers,
-  cpp_pch: 'pch/standard.hpp',
+  kwargs: speedy,
 )
 launcher_code = declare_dependency(
   link_with: [launcher_library, planner_library, common_code],

@@ -1,7 +1,7 @@
 shim_sources = files(
   'process/state.cpp',
-  'interpose/backend.cpp', 'interpose/dlsym.cpp', 'interpose/elf.cpp', 'interpose/loader.cpp', 'interpose/neighbours.cpp',
-  'interpose/references.cpp',
+  'interpose/backend.cpp', 'interpose/dlsym.cpp', 'interpose/elf.cpp', 'interpose/loader.cpp',
+  'interpose/neighbours.cpp', 'interpose/references.cpp',
   'ask/answer.cpp', 'ask/child.cpp',
   'follow/follow.cpp', 'follow/memory.cpp', 'follow/origin.cpp',
   'gpu/choice.cpp', 'gpu/swap.cpp', 'gpu/usage.cpp',
@@ -40,6 +40,7 @@ shim = shared_library(
   shim_sources,
   # The shim's lookups with RTLD_NEXT must return into the shim.
   cpp_args: libc_only + ['-fno-optimize-sibling-calls'],
+  cpp_pch: '../launcher/pch/libc_only.hpp',
   dependencies: instrumented ? [common_headers, dl, dependency('threads')] : common_headers,
   link_with: common_code,
   link_language: 'c',

@@ -27,7 +27,7 @@ int bandwidth_command(Invocation& call);
 int report_command(Invocation& call);
 int compare_command(std::span<char* const> argv);
 
-// Prints a plan as --json, --dry-run and -v ask.
+// Prints a plan for --dry-run, as text or JSON.
 void print_own_placement(const Invocation& call, Plan plan);
 
 // Whether the plan that was made for a wrapper does not fit the program that starts beneath it.

@@ -4,6 +4,7 @@
 #include "common/build_config.hpp"
 #include "common/library_protocol.hpp"
 #include "lease/helper.hpp"
+#include "options/help.hpp"
 #include "os/files.hpp"
 
 namespace gpubind {
@@ -18,7 +19,7 @@ int dispatch(std::span<char* const> argv) {
   Arguments arguments = parse_arguments(argv);
   const Command command = arguments.command;
   if (command == Command::help || command == Command::version) {
-    print(command == Command::help ? help_text() : cat("gpubind ", version, "\n"));
+    print(command == Command::help ? help_text(arguments.topic) : cat("gpubind ", version, "\n"));
     return 0;
   }
   if (command == Command::resume)

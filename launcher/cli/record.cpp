@@ -40,7 +40,7 @@ std::string answer(Invocation& call) {
   remarks = target.is_rank ? own_remarks(decision) : Remarks{};
   // A program that has set LOCAL_RANK for itself passes it on to `echo` and `git` too. So such a
   // rank hears nothing unless it starts CUDA.
-  if (starting && target.rank.lone && !call.request.strict && !call.request.verbose) {
+  if (starting && target.rank.lone && !call.request.strict && !call.request.shows_place) {
     const auto first = std::ranges::find(remarks, Severity::degraded, &Remark::severity);
     decision.warning = first != remarks.end() ? first->text : "";
   } else if (starting || decision.job.size > 0 || call.request.verbose) { // or the plan is a guess

@@ -35,6 +35,7 @@ common_code = static_library(
   'common',
   common_sources,
   cpp_args: libc_only,
+  cpp_pch: '../pch/libc_only.hpp',
   dependencies: common_headers,
   gnu_symbol_visibility: 'hidden',
   pic: true,

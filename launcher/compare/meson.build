@@ -5,7 +5,6 @@ compare = executable(
   'statistics.cpp',
   dependencies: launcher_code,
   link_args: own_runtime,
-  override_options: ['optimization=1'], # it mostly waits for the job
   install: true,
   install_dir: private_dir,
 )

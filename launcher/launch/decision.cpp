@@ -1,5 +1,6 @@
 #include "launch/decision.hpp"
 
+#include "job/launcher_line.hpp"
 #include "job/mps.hpp"
 #include "launch/picked_gpus.hpp"
 #include "os/cgroup.hpp"
@@ -207,28 +208,68 @@ std::optional<Decision> decide(const Invocation& call, const Target& target, Rem
 
 namespace {
 
-// `plan` shows the ranks, whatever the command is.
-Target planned_target(const Invocation& call) {
-  const Words command = call.arguments.operands;
+// What `plan` is to show: the ranks, whatever the command is.
+struct Planned {
+  Target target;
+  int ranks = 0; // 0 where neither --ranks nor the command gives a number
+  Remarks remarks = {};
+};
+
+Planned read_planned(const Invocation& call) {
+  const Request& request = call.request;
+  const LauncherLine line =
+      read_launcher_line(call.arguments.operands, call.environment, request.programs);
   // The program need not be installed where the plan is made.
-  Target target =
-      examine(call, command, command.empty() ? "" : search_program(command[0], call.environment));
-  target.role = Role::rank;
-  target.rank = call.request.ranks == 0 ? call.rank : Rank{};
-  return target;
+  const std::string path =
+      line.program.empty() ? "" : search_program(line.program[0], call.environment);
+  Planned planned{examine(call, line.program, path), request.ranks, line.remarks};
+  if (Facts& facts = planned.target.program.facts; line.counts_devices)
+    facts = facts | Facts{Fact::counts_devices};
+  if (planned.ranks == 0 && request.local_size == 0) {
+    planned.ranks = line.ranks.value_or(0);
+    if (planned.ranks > max_ranks)
+      fail("the command has more than the limit of ", max_ranks,
+           " ranks on a node; give --ranks for the number on each");
+    if (!line.ranks)
+      planned.remarks.add(Severity::note, Code{"ranks-assumed"},
+                          "the command does not tell how many ranks a node gets, so one for each "
+                          "GPU is shown; give --ranks");
+  }
+  planned.target.role = Role::rank;
+  planned.target.rank = planned.ranks == 0 ? call.rank : Rank{};
+  return planned;
+}
+
+// The line of -v.
+std::string describe_place(const Decision& decision) {
+  const Plan& plan = decision.plan;
+  const Placement& own = plan.own();
+  if (decision.request.mode == RunMode::observe)
+    return cat("left as it is, on CPUs ", own.cpus);
+  const auto name = [](const GrantedGpu& granted) {
+    return granted.gpu != nullptr ? cat(granted.gpu->index, " (", identify(granted), ")")
+                                  : identify(granted);
+  };
+  return cat(own.rank ? "" : "no rank: ", own.gpus.size() == 1 ? "GPU " : "GPUs ",
+             own.gpus.empty() ? "none" : join(own.gpus, ", ", name), "; CPUs ", own.cpus,
+             "; memory ",
+             plan.memory == MemoryMode::none ? "as it was"
+                                             : cat(word_for(plan.memory), " ", own.memory_nodes));
 }
 
 } // namespace
 
 Decision read_planned_job(const Invocation& call, const Machine& machine) {
   const Request& request = call.request;
-  const Target target = planned_target(call);
+  const auto [target, ranks, remarks] = read_planned(call);
   if (target.rank && request.topology.empty())
     return read_job_of(target, call, machine);
-  return read_job_of(target, call, machine,
-                     request.ranks > 0        ? request.ranks
-                     : request.local_size > 0 ? request.local_size
-                                              : call.rank.size);
+  Decision decision = read_job_of(target, call, machine,
+                                  ranks > 0                ? ranks
+                                  : request.local_size > 0 ? request.local_size
+                                                           : call.rank.size);
+  decision.job.remarks.add_all(remarks);
+  return decision;
 }
 
 Decision decide_plan(const Invocation& call) {
@@ -237,7 +278,7 @@ Decision decide_plan(const Invocation& call) {
   auto machine = std::make_unique<Machine>(load_machine(call.machine_source(needs)));
   Decision decision = read_planned_job(call, *machine);
   decision.machine = std::move(machine);
-  finish(decision, planned_target(call), call, needs);
+  finish(decision, read_planned(call).target, call, needs);
   return decision;
 }
 
@@ -254,9 +295,7 @@ Remarks own_remarks(const Decision& decision) {
       remark.severity = remark.text.starts_with("--") ? remark.severity : Severity::reason;
       remarks.add(std::move(remark));
     }
-  remarks.add(Severity::reason, Code{"placed"}, "GPUs ",
-              own.gpus.empty() ? "none" : join(own.gpus, ",", identify), ", CPUs ", own.cpus,
-              ", memory ", word_for(plan.memory), " ", own.memory_nodes);
+  remarks.add(Severity::reason, Code{"placed"}, describe_place(decision));
   return remarks;
 }
 

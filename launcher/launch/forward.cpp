@@ -2,6 +2,7 @@
 
 #include "common/build_config.hpp"
 #include "common/command_line.hpp"
+#include "job/launcher_line.hpp"
 #include "os/child.hpp"
 #include "os/files.hpp"
 #include "planner/text.hpp"
@@ -9,7 +10,7 @@
 namespace gpubind {
 namespace {
 
-using Line = std::vector<std::string>;
+using CommandLine = std::vector<std::string>;
 
 std::vector<std::string_view> our_variables(const Environment& environment, bool with_preload) {
   std::vector<std::string_view> names;
@@ -29,7 +30,7 @@ void add_shim(std::string& value, const Environment& environment) {
 }
 
 // `-x LD_PRELOAD=A` for Open MPI, and `-genv LD_PRELOAD A` for Hydra.
-void add_shim_to_options(Line& command, const Environment& environment) {
+void add_shim_to_options(CommandLine& command, const Environment& environment) {
   for (size_t at = 2; at < command.size(); ++at)
     if ((has_field("-x,-genv,-env", command[at - 1]) && command[at].starts_with("LD_PRELOAD=")) ||
         (has_field("-genv,-env", command[at - 2]) && command[at - 1] == "LD_PRELOAD"))
@@ -37,7 +38,7 @@ void add_shim_to_options(Line& command, const Environment& environment) {
 }
 
 // Open MPI passes only its own variables on to other nodes.
-void forward_through_open_mpi(Line& command, Environment& environment) {
+void forward_through_open_mpi(CommandLine& command, Environment& environment) {
   const auto gives_preload = [](std::string_view option, std::string_view value) {
     return option == "-x" && value.starts_with("LD_PRELOAD=");
   };
@@ -54,7 +55,7 @@ void forward_through_open_mpi(Line& command, Environment& environment) {
   if (constexpr const char* name = "OMPI_MCA_mca_base_env_list"; environment.has(name))
     return environment.set(name, cat(environment.text(name), list));
   // A -x holds for one program only, and a colon starts the next.
-  Line forwarded;
+  CommandLine forwarded;
   for (std::string& word : command) {
     const bool starts_program = forwarded.empty() || word == ":";
     forwarded.push_back(std::move(word));
@@ -84,26 +85,18 @@ std::string widen_export(std::string_view given, Environment& environment) {
   return plain == "none" || plain == "nil" ? ours : cat(value, ",", ours);
 }
 
-void forward_through_srun(Line& command, Environment& environment) {
+void forward_through_srun(CommandLine& command, Environment& environment) {
   for (const char* name : {"SLURM_EXPORT_ENV", "SRUN_EXPORT_ENV"})
     if (environment.has(name))
       environment.set(name, widen_export(environment.text(name), environment));
-  // srun's options that take no value, or only an attached one.
-  constexpr std::string_view switches =
-      "-E,-H,-I,-K,-O,-Q,-X,-Z,-k,-l,-s,-u,-v,--bcast,--compress,--contiguous,--disable-status,"
-      "--exact,--exclusive,--external-launcher,--hold,--immediate,--kill-on-bad-exit,--label,"
-      "--multi-prog,--nice,--no-allocate,--no-kill,--oom-kill-step,--overcommit,--overlap,"
-      "--oversubscribe,--preserve-env,--propagate,--pty,--quiet,--quit-on-interrupt,--reboot,"
-      "--resv-ports,--send-libs,--spread-job,--test-only,--unbuffered,--use-min-nodes,--verbose,"
-      "--wait-for-children,--whole,--x11";
   constexpr std::string_view flag = "--export=";
-  const Line before = command;
+  const CommandLine before = command;
   const std::vector<char*> argv = argv_of(before);
   // A colon starts the options of a further program.
   for (size_t first = 1; first < before.size();
        first = std::find(before.begin() + first, before.end(), ":") - before.begin() + 1) {
     const Words rest = Words(argv).subspan(first, before.size() - first);
-    for (size_t i = first; i < first + skip_options(rest, switches); ++i)
+    for (size_t i = first; i < first + skip_options(rest, srun_switches); ++i)
       if (before[i].starts_with(flag))
         command[i] = cat(flag, widen_export(before[i].substr(flag.size()), environment));
       else if (before[i - 1] == "--export")
@@ -113,7 +106,7 @@ void forward_through_srun(Line& command, Environment& environment) {
 
 } // namespace
 
-void forward_variables(Line& command, const std::string& path, Environment& environment) {
+void forward_variables(CommandLine& command, const std::string& path, Environment& environment) {
   add_shim_to_options(command, environment);
   const std::string real = real_path(path);
   const std::string_view name = base_name(real);

@@ -83,7 +83,7 @@ void Invocation::report(const Remarks& remarks) const {
   for (const Remark& remark : remarks)
     if (remark.severity != Severity::reason)
       write_message(number, remark.severity == Severity::note ? "note" : "warning", remark.text);
-    else if (request.verbose)
+    else if (request.verbose || (request.shows_place && remark.code == "placed"))
       write_message(number, "", remark.text);
 }
 

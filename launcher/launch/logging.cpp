@@ -11,7 +11,7 @@ namespace gpubind {
 namespace {
 
 // As a field of the record can hold it.
-std::string plain(std::string_view text) {
+std::string log_word(std::string_view text) {
   constexpr size_t longest = 255;
   return replace_all(text.substr(0, longest), ";", "?");
 }
@@ -24,7 +24,7 @@ bool is_program(const std::string& path) {
 }
 
 const std::string& own_name() {
-  static const std::string name = plain(user_name(getuid()));
+  static const std::string name = log_word(user_name(getuid()));
   return name;
 }
 
@@ -58,7 +58,7 @@ LogFields::LogFields(const Invocation& call, const Target& target, const Decisio
   const bool started_as_rank = !target.program.target.empty();
   const JobIdentity identity = identify_job(call.process, started_as_rank ? target.rank : Rank{},
                                             call.environment, call.ancestors);
-  job_ = plain(identity.job);
+  job_ = log_word(identity.job);
   step_ = identity.step;
   user_ = own_name();
   log_ = log_path(call.request);

@@ -23,9 +23,9 @@ std::string serialise(const PciDevice& device) {
 }
 
 // Reads the words of a line, and remembers whether any was wrong.
-class Words {
+class WordReader {
 public:
-  explicit Words(std::string_view line) : rest_(line) {}
+  explicit WordReader(std::string_view line) : rest_(line) {}
 
   std::string_view word() { return take_field(rest_, ' '); }
   int number(int least = 0, int most = std::numeric_limits<int>::max()) {
@@ -60,7 +60,7 @@ private:
   bool valid_ = true;
 };
 
-bool read_line(Words words, Machine& machine) {
+bool read_line(WordReader words, Machine& machine) {
   constexpr int last_node = NodeSet::capacity - 1;
   const std::string_view kind = words.word();
   if (kind == "core") {
@@ -157,7 +157,7 @@ std::string serialise(const Machine& machine) {
 std::optional<Machine> deserialise(std::string_view text) {
   Machine machine;
   while (!text.empty())
-    if (!read_line(Words(take_field(text, '\n')), machine))
+    if (!read_line(WordReader(take_field(text, '\n')), machine))
       return std::nullopt;
   if (!is_consistent(machine))
     return std::nullopt;

@@ -22,9 +22,9 @@ std::vector<option> getopt_table() {
 }
 
 std::optional<Command> find_command(std::string_view word) {
-  for (const Command command : {Command::plan, Command::status, Command::fix, Command::doctor,
-                                Command::selftest, Command::bandwidth, Command::compare,
-                                Command::report, Command::record, Command::resume, Command::help})
+  for (const Command command :
+       {Command::plan, Command::status, Command::fix, Command::doctor, Command::selftest,
+        Command::bandwidth, Command::compare, Command::report, Command::record, Command::resume})
     if (word == name_of(command))
       return command;
   return std::nullopt;
@@ -76,7 +76,7 @@ bool has_port_list(std::span<char* const> rest, Command command) {
 void check(const Arguments& arguments) {
   const Command command = arguments.command;
   for (const Setting& flag : arguments.flags)
-    if (command != Command::help && !flag.option->applies_to(command))
+    if (!flag.option->applies_to(command))
       fail(flag.origin, " does not apply here; use it with: ",
            replace_all(replace_all(flag.option->commands, ",", ", "), "run", "a command to run"));
   if ((command == Command::doctor || command == Command::selftest ||
@@ -91,7 +91,13 @@ std::string_view without_dashes(std::string_view word) {
 }
 
 const Option* option_in(std::string_view word) {
-  return word == "-v" ? find_option("verbose") : find_option(without_dashes(take_field(word, '=')));
+  return find_option(has_field("-v,-vv", word) ? "verbose" : without_dashes(take_field(word, '=')));
+}
+
+// The subcommand may stand before `--help` or `help`, or after it.
+Arguments ask_for_help(Command before, std::span<char* const> after) {
+  const auto named = after.empty() ? std::nullopt : find_command(after[0]);
+  return {Command::help, {}, {}, before == Command::run ? named.value_or(before) : before};
 }
 
 } // namespace
@@ -105,8 +111,10 @@ Arguments parse_arguments(std::span<char* const> argv) {
   for (int at = 1; at < count; at = optind) {
     const std::string_view word = argv[at];
     const int found = getopt_long(count, argv.data(), "+:hvV", table.data(), nullptr);
-    if (found == 'h' || found == 'V')
-      return {found == 'h' ? Command::help : Command::version, {}, {}};
+    if (found == 'h' || (found == -1 && word == "help" && arguments.command == Command::run))
+      return ask_for_help(arguments.command, argv.subspan(at + 1));
+    if (found == 'V')
+      return {Command::version, {}, {}};
     if (found == ':')
       fail(word, " needs a value; see `gpubind --help`");
     // `deepspeed --no_python` puts this after the program's name, and sets LOCAL_RANK as well.
@@ -115,7 +123,9 @@ Arguments parse_arguments(std::span<char* const> argv) {
     if (found == '?')
       reject(word);
     if (found == 'v') {
-      add_flag(arguments.flags, *find_option("verbose"), nullptr);
+      const Option* verbose = find_option("verbose");
+      const bool again = std::ranges::count(arguments.flags, verbose, &Setting::option) > 0;
+      add_flag(arguments.flags, *verbose, again ? nullptr : "brief");
     } else if (found >= table_option) {
       const Option& option = options()[found - table_option];
       if (word == "--nic" && has_port_list(argv.subspan(optind), arguments.command))
@@ -134,36 +144,6 @@ Arguments parse_arguments(std::span<char* const> argv) {
   }
   check(arguments);
   return arguments;
-}
-
-std::string help_text() {
-  constexpr size_t column = 24;
-  std::string text = R"(Usage:
-  gpubind [options] -- command [args]   bind this rank, then become the command
-  gpubind plan [options] [-- command]   show where each rank would go
-  gpubind compare [options] -- command  time a whole job, unbound and bound
-  gpubind report [--json] FILE...       sum logs up by job, user and program
-  gpubind status [options] [PID...]     show where running processes really are
-  gpubind fix [options] [PID...]        move running processes next to their GPUs
-  gpubind doctor [options]              check that this node can run a GPU job
-  gpubind selftest [options]            check that gpubind works on this node
-  gpubind bandwidth [options]           measure copies from near and far memory
-)";
-  for (const OptionGroup& group : option_groups()) {
-    text += cat("\n", group.title, ":\n");
-    for (const Option& option : group.options) {
-      const std::string flag =
-          cat("  --", option.name, option.value.empty() ? "" : " ", option.value);
-      const bool fits = flag.size() < column;
-      text += cat(flag, fits ? "" : "\n", std::string(fits ? column - flag.size() : column, ' '),
-                  option.help, "\n");
-    }
-  }
-  return text + R"(  --help, --version
-
-Each option is also a variable, such as GPUBIND_CPU_SCOPE, and a config key.
-Exit status: the command's; 125 gpubind failed; 126 cannot run; 127 not found.
-)";
 }
 
 std::vector<std::string> split_options(std::string_view text) {
@@ -200,7 +180,8 @@ Arguments parse_options(const std::vector<std::string>& words, Command command) 
            suggest_option(to_lower(without_dashes(word.substr(0, equals))), ""));
     if (equals == word.size() && !option->value.empty())
       fail(option->name, " needs a value; write ", option->name, "=", option->value);
-    add_flag(arguments.flags, *option, equals < word.size() ? &word[equals + 1] : nullptr);
+    const char* plain = word == "-v" ? "brief" : nullptr;
+    add_flag(arguments.flags, *option, equals < word.size() ? &word[equals + 1] : plain);
   }
   check(arguments);
   return arguments;

@@ -9,12 +9,11 @@ struct Arguments {
   Command command = Command::run;
   std::vector<Setting> flags;
   std::vector<const char*> operands; // the program to start, or the PIDs or files to look at
+  Command topic = Command::run;      // of `Command::help`
 };
 
 // Takes argv as main gets it.
 Arguments parse_arguments(std::span<char* const> argv);
-
-std::string help_text();
 
 // The words of a text such as `--view all --nic` or `view=all,gpus=0,1,nic`, each as `name=value`
 // or `name`. The words `on` and `off` are kept too.

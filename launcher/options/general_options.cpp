@@ -62,6 +62,15 @@ void parse_log(Request& request, std::string_view text) {
     fail("the log's path has a semicolon, or is over the limit of ", PATH_MAX, " bytes; change it");
 }
 
+void parse_verbose(Request& request, std::string_view text) {
+  const bool brief = equal_ignoring_case(text, "brief");
+  const auto on = text == "2" ? true : parse_switch(text); // as many write for -vv
+  if (!brief && !on)
+    fail(quote(text), " is neither on nor off; use 1 or 0, or brief for one line for each rank");
+  request.verbose = on.value_or(false);
+  request.shows_place = brief || request.verbose;
+}
+
 void parse_tries(Request& request, std::string_view text) {
   constexpr size_t most = 8;
   for (const std::string_view options : split(text, '\n'))
@@ -102,20 +111,20 @@ constexpr std::array job{
 constexpr std::array looking{
   Option{"strict", "", "run,plan,doctor", Reach::inherited, toggle<&Request::strict>,
          "treat a warning as an error"},
-  Option{"verbose", "", every, Reach::inherited, toggle<&Request::verbose>,
-         "explain each choice (also -v)"},
+  Option{"verbose", "", every, Reach::inherited, parse_verbose,
+         "explain each choice (-vv); -v prints one line a rank"},
   Option{"dry-run", "", "run,fix", Reach::command, toggle<&Request::dry_run>,
-         "print this rank's placement and stop"},
+         "print what would be done, and stop"},
   Option{"json", "", "run,plan,status,fix,doctor,selftest,compare,report", Reach::command,
          toggle<&Request::json>, "print JSON in place of text"},
   Option{"ranks", "N", "plan", Reach::command, number<&Request::ranks, max_ranks>,
-         "plan: the number of ranks (default: one for each GPU)"},
+         "the number of ranks (default: one for each GPU)"},
   Option{"svg", "FILE", "plan,compare", Reach::command, path<&Request::svg>,
-         "plan, compare: draw a picture into a file"},
+         "draw a picture into a file"},
   Option{"emit", words_of(EmitFormat{}), "plan", Reach::command, choice<&Request::emit, EmitFormat>,
-         "plan: print srun flags, a rankfile or a script"},
+         "print srun flags, a rankfile or a script"},
   Option{"watch", "", "status", Reach::command, toggle<&Request::watch>,
-         "status: repeat every two seconds"},
+         "repeat every two seconds"},
   Option{"timeout", "SECONDS", "status,fix,doctor,selftest,bandwidth", Reach::command,
          number<&Request::timeout, 3600>, "time limit of each question to a GPU's driver"},
 };
@@ -125,25 +134,26 @@ constexpr std::array measuring{
   Option{"log", "FILE|syslog", placing, Reach::inherited, parse_log,
          "write that as JSON lines, for `gpubind report`"},
   Option{"runs", "N", "compare", Reach::command, number<&Request::runs, max_runs>,
-         "compare: runs of each side (default: 12)"},
+         "runs of each side (default: 12)"},
   Option{"metric", "REGEX", "compare", Reach::command, path<&Request::metric>,
-         "compare: the job's own figure, in place of wall time"},
+         "the job's own figure, in place of wall time"},
   Option{"lower-is-better", "", "compare", Reach::command, toggle<&Request::lower_is_better>,
-         "compare: that figure is a time, not a speed"},
+         "that figure is a time, not a speed"},
   Option{"try", "OPTIONS", "compare", Reach::command, parse_tries,
-         "compare: add a side with these options", "\n"},
+         "add a side with these options", "\n"},
 };
 // clang-format on
 
-constexpr std::array groups{OptionGroup{"Steer the shim, the library that gpubind preloads", shim},
-                            OptionGroup{"Describe the job and the machine", job},
-                            OptionGroup{"See and check what happens", looking},
-                            OptionGroup{"Learn what binding gains", measuring}};
+constexpr std::array general_groups{
+    OptionGroup{"Steer the shim, the library that gpubind preloads", shim},
+    OptionGroup{"Describe the job and the machine", job},
+    OptionGroup{"See and check what happens", looking},
+    OptionGroup{"Learn what binding gains", measuring}};
 
 } // namespace
 
 std::span<const OptionGroup> general_options() {
-  return groups;
+  return general_groups;
 }
 
 } // namespace gpubind

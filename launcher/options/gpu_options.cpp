@@ -25,7 +25,7 @@ void parse_gpus(Request& request, std::string_view text) {
 // clang-format off
 constexpr std::array picking{
   Option{"gpus", "LIST|free", placing, Reach::spent, parse_gpus,
-         "indexes, UUIDs or PCI addresses; free[:N] leases idle GPUs"},
+         "keep the job on these GPUs; free[:N] takes idle ones"},
   Option{"wait", "", "run", Reach::inherited, toggle<&Request::wait>,
          "queue until --gpus free finds enough idle GPUs"},
   Option{"wait-timeout", "SECONDS", "run", Reach::inherited,
@@ -39,12 +39,12 @@ constexpr std::array picking{
 };
 // clang-format on
 
-constexpr std::array groups{OptionGroup{"Pick GPUs", picking}};
+constexpr std::array gpu_groups{OptionGroup{"Pick GPUs", picking}};
 
 } // namespace
 
 std::span<const OptionGroup> gpu_options() {
-  return groups;
+  return gpu_groups;
 }
 
 } // namespace gpubind

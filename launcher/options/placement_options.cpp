@@ -179,20 +179,20 @@ constexpr std::array others{
   Option{"memory", "prefer|bind|interleave|none|host|hbm|NODES", placing, Reach::inherited,
          parse_memory, "how memory follows the cores, or where it goes"},
   Option{"nic", "", placing, Reach::inherited, parse_nic,
-         "export the nearest ports; --nic=LIST limits them"},
+         "use the nearest network ports; --nic=LIST limits them"},
   Option{"env", "NAME=TEMPLATE", placing, Reach::inherited, parse_env,
          "export a variable, as in LOG=run.{rank}.log", "\n"},
 };
 // clang-format on
 
-constexpr std::array groups{OptionGroup{"Give GPUs to ranks", gpus},
-                            OptionGroup{"Give cores to ranks", cores},
-                            OptionGroup{"Place memory and network, and tell the program", others}};
+constexpr std::array placement_groups{
+    OptionGroup{"Give GPUs to ranks", gpus}, OptionGroup{"Give cores to ranks", cores},
+    OptionGroup{"Place memory and network, and tell the program", others}};
 
 } // namespace
 
 std::span<const OptionGroup> placement_options() {
-  return groups;
+  return placement_groups;
 }
 
 } // namespace gpubind

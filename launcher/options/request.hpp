@@ -49,7 +49,8 @@ struct Request : Policy {
   bool strict = false;
   bool unbind = false;
   bool dry_run = false;
-  bool verbose = false;
+  bool shows_place = false; // one line for each rank
+  bool verbose = false;     // and every reason
   bool report = false;
   std::string log; // `syslog`, or a path from the root
 

@@ -9,17 +9,17 @@ namespace gpubind {
 namespace {
 
 using GpuSet = IndexSet<struct GpuTag, max_gpus>;
-using Neighbours = std::vector<GpuSet>; // of each GPU, by position in the machine
+using LinkedGpus = std::vector<GpuSet>; // of each GPU, by position in the machine
 
 // Covers every pair of neighbours by groups in which all are neighbours.
-std::string name_groups(const Machine& machine, Neighbours neighbours) {
+std::string name_groups(const Machine& machine, LinkedGpus neighbours) {
   for (size_t a = 0; a < neighbours.size(); ++a) // partitions share their card's links
     for (size_t b = 0; b < neighbours.size(); ++b)
       if (a != b && !neighbours[a].empty() &&
           machine.gpus[a].pci.address == machine.gpus[b].pci.address)
         neighbours[a].add(static_cast<int>(b));
   std::vector<GpuSet> groups;
-  Neighbours named(neighbours.size());
+  LinkedGpus named(neighbours.size());
   for (size_t first = 0; first < neighbours.size(); ++first)
     for (const int second : neighbours[first]) {
       if (named[first].has(second))
@@ -43,9 +43,9 @@ std::vector<std::string> describe_links(const Machine& machine) {
   std::map<std::pair<PciAddress, PciAddress>, const Link*> links;
   for (const Link& link : machine.links)
     links[{link.first, link.second}] = &link;
-  std::map<std::pair<int, std::string>, Neighbours> kinds; // the strongest first
+  std::map<std::pair<int, std::string>, LinkedGpus> kinds; // the strongest first
   const auto connect = [&](size_t a, size_t b, int strength, const std::string& name) {
-    Neighbours& neighbours = kinds[{-strength, name}];
+    LinkedGpus& neighbours = kinds[{-strength, name}];
     neighbours.resize(machine.gpus.size());
     neighbours[a].add(static_cast<int>(b));
     neighbours[b].add(static_cast<int>(a));

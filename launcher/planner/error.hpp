@@ -28,7 +28,7 @@ template <class... Parts>
 }
 
 enum class Severity {
-  reason,   // why a choice was made; shown by -v
+  reason,   // why a choice was made; shown by -vv
   note,     // worth knowing, though the binding is sound
   degraded, // the binding is not what was asked for; an error under --strict
 };

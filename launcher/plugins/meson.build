@@ -21,7 +21,10 @@ configure_file(
   configuration: {'helper': helper},
   install_dir: private_dir,
 )
-if meson.get_compiler('c').has_header('slurm/spank.h', required: get_option('slurm'))
+# Meson 1.0 never forgets that has_header failed, even once the header is installed.
+find_spank = [meson.get_compiler('c').cmd_array(), get_option('c_args'), '-E', '-include', 'slurm/spank.h']
+has_spank = run_command(find_spank, '-xc', '/dev/null', check: false).returncode() == 0
+if get_option('slurm').require(has_spank, error_message: 'slurm/spank.h is missing').allowed()
   scheduler_plugins += shared_module(
     'spank_gpubind',
     meson.current_build_dir() / 'spank_gpubind.c',

@@ -116,7 +116,7 @@ std::string answer(std::span<char* const> argv) {
   std::string_view blame = "fault";
   try {
     if (argv.size() < 4)
-      fail("this program is for gpubind's plugins; see docs/install.md");
+      fail("this program is for gpubind's plugins; see docs/administrators.md");
     blame = "refused";
     const Choice user = read_choice(argv[3]);
     blame = "fault";

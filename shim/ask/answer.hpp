@@ -24,7 +24,7 @@ private:
   Pages<char> text_;
   std::string_view whole_;
   std::string_view changes_;
-  std::string_view problem_ = "the launcher gave no placement";
+  std::string_view problem_ = "the gpubind command gave no placement";
 };
 
 // Becomes `gpubind resume`, which executes `path` with `arguments` again. Returns if it cannot.

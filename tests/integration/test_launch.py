@@ -175,6 +175,6 @@ def test_the_launcher_never_loads_cuda(node):
 
 
 def test_verbose_says_why(node):
-    said = run(GPUBIND, "-v", "--", "true", env=node.env | rank(1, 2)).stderr
+    said = run(GPUBIND, "-vv", "--", "true", env=node.env | rank(1, 2)).stderr
     assert "from MPI_LOCALRANKID" in said and f"next to GPU {node.gpus[1]}" in said
     assert all(line.startswith("gpubind[") and ":1]: " in line for line in said.splitlines())

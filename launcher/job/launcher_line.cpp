@@ -1,0 +1,277 @@
+#include "job/launcher_line.hpp"
+
+#include "common/command_line.hpp"
+#include "common/rank.hpp"
+#include "os/files.hpp"
+#include "planner/error.hpp"
+
+#include <unistd.h>
+
+namespace gpubind {
+namespace {
+
+// Each text is a list. Options are written with `-` for `_`.
+struct Syntax {
+  std::string_view names;
+  std::string_view per_node = {}; // the options that count a node's ranks
+  std::string_view total = {};    // the job's ranks
+  std::string_view nodes = {};    // and its nodes
+  std::string_view hosts = {};    // those that leave a node's share open, as a list of hosts does
+  std::string_view derived = {};  // those from which it works a count out, if it is given none
+  std::string_view switches = {}; // those that take no value
+  std::string_view pairs = {};    // those that take two
+  bool joins = false;             // it takes `-ln4` for `-l -n 4`
+  std::optional<int> usual = {};  // a node's ranks if nothing counts them
+};
+
+constexpr std::array<Syntax, 7> syntaxes{{
+    {.names = "torchrun,torch.distributed.run,torch.distributed.launch",
+     .per_node = "--nproc-per-node,--nproc",
+     .switches = "--standalone,--no-python,--run-path,--use-env,--module,-m",
+     .usual = 1},
+    {.names = "deepspeed",
+     .per_node = "--num-gpus,--num-accelerators",
+     .derived = "-i,--include,-e,--exclude,-H,--hostfile",
+     .switches = "--module,--no-python,--no-local-rank,--bind-cores-to-rank",
+     .usual = 0},
+    {.names = "accelerate,accelerate-launch,accelerate.commands.launch",
+     .total = "--num-processes",
+     .nodes = "--num-machines",
+     .switches = "launch,--cpu,--multi-gpu,--no-python,--use-deepspeed,--use-fsdp,--module,-m"},
+    {.names = "horovodrun",
+     .total = "-np,--num-proc",
+     .hosts = "-H,--hosts,-hostfile,--hostfile",
+     .switches = "--gloo,--mpi,--verbose"},
+    {.names = "mpirun,mpiexec,orterun,prterun",
+     .per_node = "-N,-npernode,--npernode,-ppn,--ppn,-perhost",
+     .total = "-n,--n,-np,--np,-c",
+     .hosts = "-H,-host,--host,-hosts,--hosts,-f,-hostfile,--hostfile,-machinefile,--machinefile,"
+              "-rf,--rankfile,-npersocket,--npersocket,-pernode,--pernode",
+     .switches = "-l,-q,-v,--allow-run-as-root,-oversubscribe,--oversubscribe,--report-bindings,"
+                 "--tag-output,--display-map,--use-hwthread-cpus,-genvall,-prepend-rank",
+     .pairs = "-mca,--mca,--gmca,--prtemca,--pmixmca,-genv,-env"},
+    {.names = "srun",
+     .per_node = "--ntasks-per-node,--tasks-per-node",
+     .total = "-n,--ntasks",
+     .nodes = "-N,--nodes",
+     .hosts = "-w,--nodelist",
+     .derived = "--gpus-per-task,--ntasks-per-gpu,--ntasks-per-socket",
+     .switches = srun_switches,
+     .joins = true,
+     .usual = 1},
+    {.names = "flux",
+     .per_node = "--tasks-per-node",
+     .total = "-n,--ntasks",
+     .nodes = "-N,--nodes",
+     .switches = "mini,run,submit,-l,-u,-v,-x,--exclusive,--label-io,--unbuffered",
+     .joins = true},
+}};
+
+struct Counts {
+  std::optional<int> per_node;
+  std::optional<int> total;
+  std::optional<int> nodes;
+  bool is_open = false; // an option leaves open how many each node gets
+  bool is_derived = false;
+};
+
+// Nothing for a word such as torchrun's `cpu`. A range of nodes counts by its start.
+std::optional<int> count_in(std::string_view value) {
+  if (has_field("gpu,auto", to_lower(value)))
+    return 0;
+  const auto count = parse_number(take_field(value, '-'));
+  return count > 0 ? count : std::nullopt;
+}
+
+// The first of each count holds: after a switch that is not known, a later one may be the
+// program's.
+void read_option(Counts& counts, const Syntax& syntax, std::string_view name,
+                 std::string_view value) {
+  const auto take = [&](std::optional<int>& count, std::string_view text) {
+    count = count ? count : count_in(text);
+    counts.is_derived |= !count;
+  };
+  const auto parts = split(value, ':');
+  if (has_field(syntax.per_node, name))
+    take(counts.per_node, value);
+  else if (has_field(syntax.total, name))
+    take(counts.total, value);
+  else if (has_field(syntax.nodes, name))
+    take(counts.nodes, value);
+  else if (has_field(syntax.derived, name))
+    counts.is_derived = true;
+  else if (has_field(syntax.hosts, name))
+    counts.is_open |= parts.empty() || parts[0] != "localhost" || contains(value, ",");
+  if (has_field("-map-by,--map-by", name) && parts.size() > 2 && parts[0] == "ppr") {
+    counts.is_open = true;
+    take(counts.per_node, parts[2] == "node" ? parts[1] : "");
+  }
+}
+
+// Such a word is no value, whatever option stands before it.
+bool is_ranks_program(std::string_view word) {
+  const std::string path(word);
+  return word.ends_with(".py") ||
+         (word.starts_with("./") && is_regular_file(path) && access(path.c_str(), X_OK) == 0);
+}
+
+// Returns the words that follow the options.
+Words read_options(Counts& counts, const Syntax& syntax, Words words) {
+  size_t at = 0;
+  for (; at < words.size(); ++at) {
+    std::string_view value = words[at];
+    const bool attached = contains(value, "=");
+    std::string name = replace_all(take_field(value, '='), "_", "-");
+    const auto is_joined = [&] { return name.size() > 2 && name[0] == '-' && name[1] != '-'; };
+    while (syntax.joins && is_joined() && has_field(syntax.switches, name.substr(0, 2)))
+      name.erase(1, 1);
+    if (has_field(syntax.switches, name))
+      continue;
+    if (!name.starts_with('-') || name == "--") {
+      at += name == "--" ? 1 : 0;
+      break;
+    }
+    if (is_joined() && (syntax.joins || is_digit(name[2]))) {
+      read_option(counts, syntax, name.substr(0, 2), name.substr(2));
+      continue;
+    }
+    // What is followed by another option is a switch, too.
+    if (!attached && at + 1 < words.size() && words[at + 1][0] != '-' &&
+        !is_ranks_program(words[at + 1])) {
+      value = words[++at];
+      at += has_field(syntax.pairs, name) && !contains(value, "=") ? 1 : 0;
+    }
+    read_option(counts, syntax, name, value);
+  }
+  return words.subspan(std::min(at, words.size()));
+}
+
+// What the line leaves out, a launcher takes from its variables or from the allocation.
+void read_variables(Counts& counts, const Syntax& syntax, const Environment& environment) {
+  const auto fill = [&](std::optional<int>& count, std::string_view name) {
+    count = count || counts.is_derived ? count : count_in(environment.text(name));
+  };
+  if (has_field(syntax.names, "torchrun")) {
+    fill(counts.per_node, "PET_NPROC_PER_NODE");
+  } else if (has_field(syntax.names, "mpirun")) {
+    counts.is_open |= count_in(environment.text("SLURM_JOB_NUM_NODES")) > 1;
+  } else if (has_field(syntax.names, "srun")) {
+    if (!counts.total)
+      fill(counts.per_node, "SLURM_NTASKS_PER_NODE");
+    if (!counts.per_node)
+      fill(counts.total, "SLURM_NTASKS");
+    if (!counts.nodes && !counts.is_open)
+      counts.nodes = count_in(environment.text("SLURM_JOB_NUM_NODES"));
+  }
+}
+
+std::optional<int> ranks_on_first_node(const Counts& counts, const Syntax& syntax) {
+  if (counts.per_node)
+    return std::min(counts.per_node, counts.total ? counts.total : counts.per_node);
+  if (!(counts.total > 0))
+    return counts.is_derived ? std::nullopt : syntax.usual;
+  if (counts.is_open && !counts.nodes)
+    return std::nullopt;
+  return (counts.total.value_or(1) - 1) / std::max(1, counts.nodes.value_or(1)) + 1;
+}
+
+// A colon starts a further program, with ranks of its own.
+auto colon_in(Words words) {
+  return std::ranges::find(words, std::string_view(":"));
+}
+
+// Leaves the launcher's arguments in `command`.
+const Syntax* take_launcher(Words& command) {
+  for (size_t at = 0; at < command.size() && (at == 0 || is_python(command[0])); ++at) {
+    const std::string_view name = base_name(command[at]);
+    for (const Syntax& syntax : syntaxes) // also for mpirun.openmpi
+      if (has_field(syntax.names, name) ||
+          has_field(syntax.names, name.substr(0, name.find('.')))) {
+        command = command.subspan(at + 1);
+        return &syntax;
+      }
+  }
+  return nullptr;
+}
+
+// 0 for one on each GPU.
+std::optional<int> ranks_of_launcher(Words command, const Environment& environment) {
+  const Syntax* syntax = take_launcher(command);
+  if (syntax == nullptr)
+    return std::nullopt;
+  Counts counts;
+  for (Words rest = read_options(counts, *syntax, command);
+       colon_in(rest) != rest.end() && counts.total > 0 && counts.total <= max_ranks;) {
+    Counts more;
+    rest = read_options(more, *syntax, {colon_in(rest) + 1, rest.end()});
+    counts.total = counts.total.value_or(0) + std::min(more.total.value_or(1), max_ranks);
+    counts.is_open |= more.is_open;
+  }
+  read_variables(counts, *syntax, environment);
+  return ranks_on_first_node(counts, *syntax);
+}
+
+Words program_of_launcher(Words command) {
+  const Syntax* syntax = take_launcher(command);
+  Counts unused;
+  const Words rest = syntax != nullptr ? read_options(unused, *syntax, command) : Words{};
+  return {rest.begin(), colon_in(rest)};
+}
+
+// As in `apptainer exec image torchrun`, or `sh -c 'mpirun ...'`.
+bool mentions_launcher(Words command) {
+  return std::ranges::any_of(command, [](std::string_view word) {
+    return std::ranges::any_of(split(word, ' '), [](std::string_view part) {
+      return has_field("torchrun,torch.distributed.run,deepspeed,mpirun,mpiexec,srun",
+                       base_name(part));
+    });
+  });
+}
+
+} // namespace
+
+LauncherLine read_launcher_line(Words command, const Environment& environment,
+                                std::string_view added) {
+  LauncherLine line;
+  std::optional<int> ranks = 1;
+  bool launches = false;
+  const auto note_unread = [&](std::string_view word, std::string_view cure) {
+    line.remarks.add(Severity::note, Code{"options-not-read"}, quote(word),
+                     " in the command is not read; ", cure);
+  };
+  while (!command.empty()) {
+    const Words target = behind_wrappers(command);
+    for (const std::string_view word : command.first(command.size() - target.size()))
+      if (contains(word, "_VISIBLE_DEVICES="))
+        note_unread(word, "set it in front of gpubind");
+    const auto dashes = std::ranges::find(target, std::string_view("--"));
+    if (is_gpubind(target[0]) && dashes != target.end()) {
+      if (dashes != target.begin() + 1)
+        note_unread(target[1], "give gpubind's options to `plan`");
+      command = {dashes + 1, target.end()};
+      continue;
+    }
+    line.program = command;
+    const Facts facts = facts_of_command(target, added);
+    if (!facts.has(Fact::starts_ranks)) {
+      if (mentions_launcher(target.subspan(1)) &&
+          (facts.has(Fact::shell) || facts.has(Fact::hides_shim))) {
+        launches = true;
+        ranks.reset();
+      }
+      break;
+    }
+    // Each rank of one launcher may start another, as in `srun torchrun`.
+    const std::optional<int> each = ranks_of_launcher(target, environment);
+    ranks = ranks && each
+                ? std::optional(std::min(*ranks, max_ranks + 1) * std::min(*each, max_ranks + 1))
+                : std::nullopt;
+    launches = true;
+    line.counts_devices |= facts.has(Fact::counts_devices);
+    command = program_of_launcher(target);
+  }
+  line.ranks = launches ? ranks : 0;
+  return line;
+}
+
+} // namespace gpubind
