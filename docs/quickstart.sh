@@ -1,15 +1,20 @@
 #!/bin/bash
-# Installs what a build needs, builds gpubind into build/, and runs a bound job of several ranks.
+# Installs what a build needs, builds the command and the shim into build/, and runs a bound job.
 set -euo pipefail
 cd "$(dirname "$(readlink -f "$0")")/.."
 
-.ci/install-packages build
-[[ -e build/build.ninja ]] || meson setup build >/dev/null
-echo "building..."
-ninja -C build --quiet
+launcher/packaging/install-packages build
+echo "building, which takes about two minutes on two cores..."
+if [[ ! -e build/build.ninja ]] && ! said=$(meson setup build 2>&1); then
+  tail -n 5 <<<"$said" >&2
+  echo "If a tool is too old, build in a conda environment; docs/install.md says how." >&2
+  exit 1
+fi
+ninja -C build --quiet launcher/gpubind shim/libgpubind.so
 gpubind=build/launcher/gpubind
 
-ranks=$($gpubind plan --json | grep -o '"pci"' | wc -l || true)
+plan=$($gpubind plan --json)
+ranks=$(grep -o '"pci"' <<<"$plan" | wc -l || true)
 if ((ranks == 0)); then
   echo "This machine has no GPU, so the built-in example stands in for one that has."
   export GPUBIND_TOPOLOGY=example
@@ -30,3 +35,4 @@ done
 for pid in "${pids[@]}"; do
   wait "$pid"
 done
+printf '\nThe command is %s. To install it, see docs/install.md.\n' "$PWD/$gpubind"

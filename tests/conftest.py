@@ -1,6 +1,7 @@
 """Fixtures for every test, and the closing count."""
 
 import os
+import re
 import shutil
 import signal
 import tempfile
@@ -10,6 +11,7 @@ import pytest
 from harness import runs
 from harness.launchers import Schedulers
 from harness.node import Node
+from harness.recipes import expected_skips
 
 
 @pytest.fixture(autouse=True)
@@ -48,6 +50,22 @@ def public_path():
     path.chmod(0o755)
     yield path
     shutil.rmtree(path)
+
+
+def pytest_itemcollected(item):
+    """Many tests run under each job launcher. Those that Debian does not have are left to --all."""
+    if re.search("torchrun|open-mpi-5|flux", item.nodeid) and "test_unit" not in item.nodeid:
+        item.add_marker(pytest.mark.slow)
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport():
+    """Under TEST_STRICT_SKIPS, a skip fails unless the manual gives its reason."""
+    report = (yield).get_result()
+    if report.skipped and os.environ.get("TEST_STRICT_SKIPS"):
+        reason = report.longrepr[2].removeprefix("Skipped: ")
+        if not reason.startswith(expected_skips()):
+            report.outcome, report.longrepr = "failed", f"an unexpected skip: {reason}"
 
 
 def pytest_configure():

@@ -32,7 +32,7 @@ def program(name):
 def tool(relative):
     """A file from conda-forge or from Debian's kernel package; the test is skipped without it."""
     path = TOOLS / relative
-    return path if path.exists() else pytest.skip(f"tests/setup could not install {relative}")
+    return path if path.exists() else pytest.skip(f"{relative} is not installed")
 
 
 def need_root():

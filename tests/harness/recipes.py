@@ -1,4 +1,4 @@
-"""The code blocks of the manual."""
+"""What the tests take from the manual."""
 
 import re
 
@@ -14,3 +14,10 @@ def blocks(page, language, heading=None):
 
 def recipes(heading):
     return blocks("docs/recipes.md", "sh", heading)
+
+
+def expected_skips():
+    """How each reason starts for which a test may be skipped."""
+    text = (SOURCE / "docs/contributing.md").read_text().split("| Skipped with |")[1]
+    cells = [row.split("|")[1] for row in text.split("\n\n")[0].splitlines()[2:]]
+    return tuple(re.findall("`(.*?)`", " ".join(cells)))

@@ -193,6 +193,7 @@ if __name__ == "__main__":
     assert python(script, {"LD_PRELOAD": preload}).splitlines() == [f"0 [{B}]", f"1 [{A}]"]
 
 
+@pytest.mark.slow
 def test_torch_that_is_imported_already_runs_as_many_threads_as_cores(python):
     script = "import torch\ntorch.set_num_threads(2)\ngpubind.bind(view='all')\n"
     command = (tool("python/bin/python"),)

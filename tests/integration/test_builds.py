@@ -60,7 +60,7 @@ def aarch64():
     fixtures = ["client", "loader_check", "libplugin.so", "libwrapper.so"]
     fixtures += ["driver/libcuda.so.580.65.06"]
     targets = ["shim/libgpubind.so", *(f"tests/fixtures/{name}" for name in fixtures)]
-    return build("aarch64", ["--cross-file", cross_file, "-Doptimization=1"], targets)
+    return build("aarch64", ["--cross-file", cross_file], targets)
 
 
 def emulated(aarch64, name, *arguments, preload=(), env=None):

@@ -5,7 +5,7 @@ import re
 
 import pytest
 from harness.node import CROSSED, Node
-from harness.paths import GPUBIND, PROBE, RESTRICT, SCRIPTS, SHIM, SOURCE, program, tool
+from harness.paths import BUILD, GPUBIND, INSTALLED, PROBE, RESTRICT, SCRIPTS, SOURCE, program, tool
 from harness.recipes import blocks, recipes
 from harness.runs import A, B, need_private_network, out, placements, plan, reports
 
@@ -102,17 +102,21 @@ def test_the_recipe_for_flux(schedulers, tmp_path):
     assert placements(text) == [("0,1", f"{B}"), ("2,3", f"{A}")]
 
 
-def test_the_recipe_for_containers(tmp_path):
+@pytest.mark.parametrize("runtime", ["apptainer", "--container-image", "docker"])
+def test_the_recipes_for_containers(tmp_path, runtime):
+    """bubblewrap stands in for the runtime: it mounts gpubind, and hides the host's processes."""
     node = Node(tmp_path, (A, B, A))
     node.hide(0)
-    (recipe,) = recipes("Containers")
-    text = follow(re.sub(r"/opt/\S+", str(SHIM), recipe), node, prefix=[RESTRICT, "no-mempolicy"])
+    (recipe,) = [block for block in recipes("Containers") if runtime in block]
+    inside = recipe[recipe.index("/opt/gpubind/bin/") :]
+    box = f"{program('bwrap')} --dev-bind / / --tmpfs /opt --ro-bind {INSTALLED} /opt/gpubind"
+    for path in SOURCE, BUILD:  # which may lie in /opt
+        box += f" --bind {path} {path}"
+    outside = "mpiexec -n 2" if recipe.startswith("srun") else ""
+    line = f"{outside} {box} --unshare-pid --proc /proc {RESTRICT} no-mempolicy {inside}"
+    text = follow(line, node)
     assert placements(text) == CROSSED
     assert "prefer" not in [one["policy"] for one in reports(text)]
-
-
-def test_the_recipe_for_a_node_with_no_scheduler(node):
-    assert placements(follow(*recipes("A node with no GPU scheduler"), node)) == CROSSED[:1]
 
 
 def test_the_recipe_for_a_node_with_no_gpubind(node):

@@ -94,7 +94,7 @@ def test_a_rank_is_bound_whatever_its_command_is_called(node, hydra, name, way):
 def test_ranks_that_bring_a_gpu_each_get_its_whole_slice(node, mpi):
     own = "CUDA_VISIBLE_DEVICES=${MPI_LOCALRANKID:-$OMPI_COMM_WORLD_LOCAL_RANK}"
     start = [find_mpirun(mpi), "-n", 2, "--bind-to", "none"]
-    text = out(*start, "sh", "-c", f"{own} exec {GPUBIND} -v -- {PROBE} 2>&1", env=node.env)
+    text = out(*start, "sh", "-c", f"{own} exec {GPUBIND} -vv -- {PROBE} 2>&1", env=node.env)
     assert placements(text) == CROSSED
     assert text.count("GPUs of its own") == 2 and "shares a core" not in text
 
@@ -199,6 +199,7 @@ def test_the_flag_that_deepspeed_inserts_is_accepted(node):
     assert report(GPUBIND, "--local_rank=1", "--", PROBE, env=env)["cpus"] == f"{A}"
 
 
+@pytest.mark.slow
 def test_amd_workers_with_virtual_ranks_each_get_their_gpus_cores(schedulers, tmp_path):
     node = Node(tmp_path, pci_id="1002:740f")
     start, _ = schedulers.two_ranks("torchrun")

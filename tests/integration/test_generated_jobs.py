@@ -89,6 +89,7 @@ def judge_normal(runner, before):
     return "gain: fewer ranks on a GPU" if spread else "other GPUs, as evenly used"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_generated_job_loses_nothing(schedulers, tmp_path, tally, seed):
     runner = Runner(Job.from_seed(seed), schedulers, tmp_path)

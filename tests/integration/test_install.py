@@ -59,9 +59,8 @@ def test_the_man_page_has_every_option(prefix):
         return set(re.findall(r"--[a-z][a-z-]+", text))
 
     page = out(program("man"), "--nh", "--warnings", "-l", prefix / "share/man/man1/gpubind.1")
-    assert options(page.split("\nOPTIONS")[1].split("\nFILES")[0]) == options(
-        out(GPUBIND, "--help")
-    )
+    listed = out(GPUBIND, "--help").split("Most jobs")[1]
+    assert options(page.split("\nOPTIONS")[1].split("\nFILES")[0]) == options(listed)
 
 
 COMPLETIONS = [

@@ -80,6 +80,7 @@ def test_an_explicit_open_mpi_binding_is_kept(node, open_mpi, flags, env):
     ("version", "folder", "name"),
     [(4, ".openmpi", "base"), (5, ".openmpi", "default"), (5, ".prte", "default")],
 )
+@pytest.mark.slow
 def test_a_binding_in_open_mpis_file_of_parameters_is_kept(node, version, folder, name):
     command = [find_mpirun(f"open-mpi-{version}"), "-n", 2, GPUBIND, "--", PROBE]
     for start, cpus in (("", [A, B]), ("# ", [B, A])):
@@ -96,6 +97,7 @@ def test_a_binding_in_open_mpis_file_of_parameters_is_kept(node, version, folder
         ("-binding cell=core", True),
     ],
 )
+@pytest.mark.slow
 def test_intel_mpis_pinning_is_redone_only_if_it_is_the_default(node, flags, kept):
     need_private_network()
     mpirun = tool("intel-mpi/bin/mpirun")

@@ -12,6 +12,7 @@ LINK = [f"-L{SIMULATED}", "-lcuda"]
 
 
 @pytest.mark.parametrize("variables", [{}, rank(1, 2), worker(1, 2)], ids=["lone", "own", "all"])
+@pytest.mark.slow
 def test_real_ucx_patches_the_real_driver_and_keeps_its_registration_cache(node, variables):
     command = [tool("ucx/bin/ucx_info"), "-p", "-u", "t"]
     libraries = f"{tool('cuda-13/cuda-compat')}:{tool('cuda-13/targets/x86_64-linux/lib')}"

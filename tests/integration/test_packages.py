@@ -43,7 +43,7 @@ def package(folder, kind, pattern, source=SOURCE):
     # Of most kinds only the recipe is in question, so they are built in half the time.
     quick = None if kind in ("tarball", "wheel") else "-Doptimization=0"
     env = CALLER | {"GPUBIND_MESON_ARGS": quick}
-    run(source / ".ci/package", folder, kind, env=env, timeout=3000)
+    run(source / "launcher/packaging/package", folder, kind, env=env, timeout=3000)
     (found,) = folder.glob(pattern)
     return found
 
@@ -137,12 +137,30 @@ def test_the_wheel_runs_the_main_job_and_leaves_nothing_behind(node, tmp_path):
 
 
 def test_pip_installs_from_a_git_url(clone, node, tmp_path):
-    run(SOURCE / ".ci/install-packages", "python3-mesonpy", "python3-pip", "patchelf", env=CALLER)
+    run(PACKAGING / "install-packages", "python3-mesonpy", "python3-pip", "patchelf", env=CALLER)
     quick = ["--config-settings=setup-args=-Doptimization=0", "--config-settings=builddir=_build"]
     pip_install(tmp_path / "venv", *quick, "git+" + clone.as_uri())
     shutil.rmtree(clone)
     check_the_main_job(tmp_path / "venv", node)
     check_python(tmp_path / "venv/bin/python", node)
+
+
+def test_a_conda_environment_is_all_that_the_quickstart_and_pip_need(clone, node, tmp_path):
+    mamba = [program("micromamba"), "-p", tmp_path / "env"]
+    file = clone / "launcher/packaging/conda/environment.yml"
+    run(mamba[0], "create", *mamba[1:], "-qy", "-f", file, env=CALLER, timeout=900)
+    inside = [mamba[0], "run", *mamba[1:]]
+    options = {"env": CALLER, "cwd": clone, "timeout": 3000}
+    said = out(*inside, "docs/quickstart.sh", **options)
+    assert "rank 1: GPUs" in said and "installing" not in said
+    commands = (clone / "build/compile_commands.json").read_text()
+    assert "conda-linux-gnu" in commands and "-I/usr/include" not in commands
+    run(*inside, "pip", "install", "--no-index", "--no-build-isolation", ".", **options)
+    shutil.rmtree(clone)
+    check_the_main_job(tmp_path / "env", node)
+    check_python(tmp_path / "env/bin/python", node)
+    loaded = run(tmp_path / "env/bin/gpubind", "plan", "--cache", "off", env={"LD_DEBUG": "files"})
+    assert re.search(rf"calling init: {tmp_path}/env/\S*libhwloc", loaded.stderr)
 
 
 def test_the_debian_package_runs_the_main_job(clone, node, tmp_path):

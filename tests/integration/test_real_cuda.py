@@ -9,6 +9,8 @@ import pytest
 from harness.paths import GPUBIND, SCRIPTS, SHIM, SOURCE, program, tool
 from harness.runs import out, rank, run
 
+pytestmark = pytest.mark.slow
+
 # As root, libcuda would create /dev/nvidiactl.
 CAREFULLY = ["setpriv", "--bounding-set=-mknod,-sys_module"] if os.geteuid() == 0 else []
 

@@ -1,14 +1,21 @@
-"""Plans for machines whose hwloc XML other projects have published. Python's reading of each
-file is the oracle for what is next to what."""
+"""Plans for saved machines: a few of our own making, and those whose hwloc XML other projects
+have published. Python's reading of each file is the oracle for what is next to what."""
 
 import random
 import xml.etree.ElementTree as ElementTree
 
 import pytest
-from harness.paths import GPUBIND, TOPOLOGIES
+from harness.machines import Layout
+from harness.paths import BUILD, GPUBIND, TOPOLOGIES
 from harness.runs import numbers, out, plan
 
-GPU_COUNTS = {
+OWN = {
+    "own-two-sockets": Layout(sockets=2, cores=11, threads=2, gpus="1 1 0 0", gpus_on_a_switch=2),
+    "own-eight-domains": Layout(sockets=2, domains=4, cores=8, l3=4, gpus="3 3 1 1 7 7 5 5"),
+    "own-amd": Layout(domains=4, threads=2, gpu="0380 1002:740c", gpus="3 2 1 0"),
+    "own-no-gpu": Layout(sockets=2, cores=18),
+}
+GPU_COUNTS = {name: len(layout.gpus.split()) for name, layout in OWN.items()} | {
     "arm64-ulna-hwloc1": 2,
     "chimera": 1,
     "coral-ea-hwloc1": 4,
@@ -28,6 +35,10 @@ WITH_GPUS = [name for name, count in GPU_COUNTS.items() if count > 0]
 
 
 def path_of(name):
+    if name in OWN:
+        path = BUILD / f"{name}.xml"
+        path.write_text(OWN[name].xml())
+        return path
     path = TOPOLOGIES / f"{name}.xml"
     return path if path.exists() else pytest.skip("TEST_TOPOLOGIES has no saved machines")
 

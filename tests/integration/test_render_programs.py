@@ -7,6 +7,8 @@ from harness.graphics import GraphicsNode, client
 from harness.paths import SOURCE, program, tool
 from harness.runs import need_private_network, worker
 
+pytestmark = pytest.mark.slow
+
 RANK_1 = worker(1, 4)
 MESA_EGL = Path("/usr/share/glvnd/egl_vendor.d/50_mesa.json")
 
@@ -48,7 +50,6 @@ def test_mujoco_told_to_take_device_local_rank_opens_the_ranks_gpu(node, mujoco)
     assert node.bound([*mujoco, "vendor"], env, ["--view", "own"]).stdout.strip() == node.gpus[1]
 
 
-@pytest.mark.slow
 def test_the_workers_of_torchrun_open_a_gpu_each(node, mujoco):
     need_private_network()
     torchrun = [tool("programs/bin/torchrun"), "--nproc-per-node", 4]

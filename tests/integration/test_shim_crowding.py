@@ -98,6 +98,7 @@ def test_genesis_is_told_to_use_the_view_own_where_its_labels_are_right(node):
     ],
     ids=["pycuda", "pycuda-primary", "numba", "openmm"],
 )
+@pytest.mark.slow
 def test_under_mpirun_a_library_that_opens_device_0_lands_on_each_ranks_gpu(node, arguments):
     need_private_network()
     python = tool("programs/bin/python")
@@ -107,6 +108,7 @@ def test_under_mpirun_a_library_that_opens_device_0_lands_on_each_ranks_gpu(node
     assert sorted(node.events("context")) == node.gpus
 
 
+@pytest.mark.slow
 def test_a_rank_that_drives_several_gpus_through_pycuda_does_so_with_no_steering(node):
     command = ["--", tool("programs/bin/python"), SCRIPTS / "pycuda_detach.py"]
     assert run(GPUBIND, "--steer", "none", *command, env=node.env | rank(1, 2)).stderr == ""

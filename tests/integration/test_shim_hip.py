@@ -45,6 +45,7 @@ def test_the_same_through_dlsym(amd):
     ] == ["101", "0"]
 
 
+@pytest.mark.slow
 def test_the_real_runtime_is_hooked_and_answers_as_without_the_shim(amd):
     library = ctypes.util.find_library("amdhip64") or pytest.skip("libamdhip64 is not installed")
     built = compile_c(amd.root / "picks", PICKS, f"-l:{library}")

@@ -140,6 +140,7 @@ def test_a_detach_that_is_not_the_last_keeps_the_pair(node):
     assert results(node, steps)[-2:] == ["0", "704"]
 
 
+@pytest.mark.slow
 def test_pycuda_can_make_enable_and_detach_contexts_twice(node):
     run(GPUBIND, "--", tool("programs/bin/python"), SCRIPTS / "pycuda_detach.py", env=node.env)
     assert node.events("enable") == ["1 0"] * 2

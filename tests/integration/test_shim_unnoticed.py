@@ -172,6 +172,7 @@ def linked_with(root):
 
 @pytest.mark.parametrize("looks_up", [[], ["-DLOOKS_UP", "-ldl"]], ids=["plain", "libdl"])
 @pytest.mark.parametrize("libc", ["musl", "2.17", "2.28"])
+@pytest.mark.slow
 def test_a_program_of_another_c_library_starts_and_is_bound(node, libc, looks_up):
     how = {"compiler": "musl-gcc"} if libc == "musl" else {}
     flags = [] if how else linked_with(old_glibc(libc))
@@ -183,6 +184,7 @@ def test_a_program_of_another_c_library_starts_and_is_bound(node, libc, looks_up
 
 
 @pytest.mark.parametrize("version", ["2.17", "2.28"])
+@pytest.mark.slow
 def test_where_libpthread_starts_first_no_other_library_starts_before_the_binding(node, version):
     flags = linked_with(old_glibc(version))
     counts = """#define _GNU_SOURCE
@@ -212,6 +214,7 @@ def symbols(path, *flags):
 
 
 @pytest.mark.parametrize("libc", ["musl", "2.17"])
+@pytest.mark.slow
 def test_every_function_that_it_needs_is_in_an_old_c_library(node, libc):
     assert "VERNEED" not in out("readelf", "-d", SHIM)
     if libc == "musl":
@@ -223,6 +226,7 @@ def test_every_function_that_it_needs_is_in_an_old_c_library(node, libc):
     assert needed and needed <= set(symbols(library, "--defined-only"))
 
 
+@pytest.mark.slow
 def test_the_hooks_work_on_an_old_glibc(node):
     flags = linked_with(old_glibc("2.17"))
     runtime = """int hipGetDeviceCount(int* count) { *count = 1; return 0; }

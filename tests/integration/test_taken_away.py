@@ -355,7 +355,7 @@ def test_unbind_gives_a_ranks_helper_all_that_the_job_has(schedulers, four, laun
 
 
 def test_the_prolog_of_the_manual_drains_only_a_node_whose_gpus_are_broken(node, tmp_path):
-    (recipe,) = [block for block in blocks("docs/install.md", "sh") if "Prolog" in block]
+    (recipe,) = [block for block in blocks("docs/administrators.md", "sh") if "Prolog" in block]
     prolog = ["sh", "-c", recipe.replace("/opt/gpubind", f"{INSTALLED}")]
     bare = Node(tmp_path / "bare", ()).env
     run(*prolog, env=bare)

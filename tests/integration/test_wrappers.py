@@ -32,9 +32,7 @@ def wrapper(name, node):
 def cases():
     for launcher in NAMES:
         for name in ("none", "time", "script", "tower", "uv"):
-            # torchrun takes seconds to start.
-            marks = [pytest.mark.slow] if launcher == "torchrun" and name != "uv" else []
-            yield pytest.param(launcher, name, marks=marks)
+            yield pytest.param(launcher, name, marks=[pytest.mark.slow] if name == "uv" else [])
 
 
 @pytest.mark.parametrize("way", WAYS)

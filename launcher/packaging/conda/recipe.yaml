@@ -1,6 +1,6 @@
-# For rattler-build: `rattler-build build -r launcher/packaging/conda`, or `.ci/package DIR conda`.
+# For rattler-build: `rattler-build build -r launcher/packaging/conda`, or `../package DIR conda`.
 context:
-  version: 0.1.0
+  version: 0.2.0
 
 package:
   name: gpubind
@@ -13,7 +13,7 @@ build:
   number: 0
   skip: not linux
   script:
-    - meson setup _build $MESON_ARGS --prefix=$PREFIX -Dlibdir=lib -Doptimization=2 -Dtests=disabled
+    - meson setup _build $MESON_ARGS --prefix=$PREFIX -Dlibdir=lib -Doptimization=1 -Dtests=disabled
       -Dslurm=disabled -Dpython_dir=$SP_DIR ${{ env.get("GPUBIND_MESON_ARGS", default="") }}
     - meson install -C _build --strip
     # gpubind looks for its hwloc here.
