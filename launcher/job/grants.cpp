@@ -59,7 +59,7 @@ void apply_granted_gpus(GpuAllowance& allowance, const Environment& environment,
   std::vector<std::string_view> names = split(commas, ',');
   std::erase(names, "");
   std::ranges::sort(names); // Grid Engine names a GPU once for each share of it
-  names.erase(std::ranges::unique(names).begin(), names.end());
+  names.erase(std::unique(names.begin(), names.end()), names.end());
   if (names.size() >= gpus.size()) // the rest are hidden already
     return;
   for (const std::string_view name : names)
