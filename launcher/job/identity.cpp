@@ -8,13 +8,13 @@ namespace gpubind {
 JobIdentity identify_job(pid_t process, const Rank& rank, const Environment& environment,
                          Ancestors& ancestors) {
   const auto starter = rank ? find_starter(rank, ancestors) : std::nullopt;
-  const Process first = starter ? ancestors.at(starter->depth)->process : read_process(process);
+  size_t depth = starter.value_or(Starter{}).depth;
+  const Process first = starter ? ancestors.at(depth++)->process : read_process(process);
   const std::string step = cat(first.pid, ".", first.start_time);
   if (const std::string_view id = scheduler_job(environment.variables()); !id.empty())
     return {cat(id), step};
   pid_t top = first.pid;
-  for (size_t depth = starter ? starter->depth + 1 : 0; const Ancestor* above = ancestors.at(depth);
-       ++depth) {
+  for (; const Ancestor* above = ancestors.at(depth); ++depth) {
     if (!above->environment || !above->environment->has(undo_variable))
       break;
     top = above->process.pid;

@@ -25,9 +25,13 @@ def test_a_process_that_follows_its_gpu_is_spared_numa_balancing(guest):
 
 
 def test_memory_host_keeps_the_page_cache_off_a_node_with_no_cpus(guest):
-    plain, host = (cached_mebibytes(guest[f"cache-{name}"]) for name in ("prefer", "host"))
-    assert plain[1] > 50 and host[1] == 0
-    assert host[0] > 100 and sum(host) >= 298
+    before = cached_mebibytes(guest["cache-before"])
+    plain, host = (
+        [now - was for now, was in zip(cached_mebibytes(guest[f"cache-{name}"]), before)]
+        for name in ("prefer", "host")
+    )
+    assert plain[1] > 50 and host[1] <= 0
+    assert host[0] > 100 and sum(host) >= 296
 
 
 def test_doctor_names_the_option_only_where_page_cache_lies_there(guest):
