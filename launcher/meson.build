@@ -51,7 +51,7 @@ foreach name, least : {'hwloc': '2.0', 'tomlplusplus': '3.3', 'nlohmann_json': '
   missing += libraries[name].found() ? [] : f'@name@ @least@'
 endforeach
 if missing.length() > 0
-  error('pkg-config does not find the headers of', ', '.join(missing), 'or later. Install them, or',
+  error('The headers of', ', '.join(missing), 'or later are missing. Install them, or',
         'build in the conda environment of launcher/packaging/conda/environment.yml')
 endif
 launcher_headers = declare_dependency(

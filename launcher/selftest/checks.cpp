@@ -169,7 +169,8 @@ std::string find_runtime(const Node& node) {
 } // namespace
 
 Outcome check_driver(Node& node) {
-  const Words plan = node.probe(Node::rank(0, 1), {"variable:GPUBIND_PLACED_GPUS", "has-driver", "variable:CUDA_VISIBLE_DEVICES"});
+  const Words plan = node.probe(Node::rank(0, 1), {"variable:GPUBIND_PLACED_GPUS", "has-driver",
+                                                   "variable:CUDA_VISIBLE_DEVICES"});
   const std::string root(Environment(environ).text("GPUBIND_SYSROOT"));
   const bool expected = plan[0] != "-" && exists(root + "/proc/driver/nvidia");
   if (!expected && (plan[1] != "yes" || node.probe_bare({"try-init"})[0] != "0"))

@@ -9,6 +9,7 @@ dependencies:
   - meson >=1.0
   - ninja
   - pkg-config
+  - cmake # Meson finds tomlplusplus through it
   - libhwloc >=2
   - libxml2-devel # hwloc.pc names it
   - nlohmann_json >=3.9

@@ -27,6 +27,7 @@ requirements:
     - meson >=1.0
     - ninja
     - pkg-config
+    - cmake # Meson finds tomlplusplus through it
   host:
     - libhwloc >=2
     - libxml2-devel # hwloc.pc names it
