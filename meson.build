@@ -8,7 +8,7 @@ project(
     'cpp_std=c++20',
     'warning_level=2',
     'buildtype=release',
-    'optimization=1', # 2 takes half as long again to build, and launches no faster
+    'optimization=1', # 2 takes half as long again to build, and launches hardly faster
     'unity_size=36',
     'pkgconfig.relocatable=true',
     'libdir=lib', # users type the shim's path, so it is the same on every system

@@ -168,7 +168,7 @@ private:
     for (const GrantedGpu& device : devices) {
       // An index counts cards: it names the first MIG instance of one, and `card.tile` starts so.
       const bool counted = device.gpu == nullptr || device.gpu->partition == 0 ||
-                           (!device.gpu->mig || by_instance) && !tile;
+                           ((!device.gpu->mig || by_instance) && !tile);
       if (counted && position++ == index)
         return tile ? tile_of(device, token) : device;
     }
