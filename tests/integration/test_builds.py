@@ -76,7 +76,9 @@ SANITIZED = ["setarch", "-R"]
 
 
 def test_the_unit_tests_are_clean_under_asan_and_ubsan(clang):
-    assert "All tests passed" in out(*SANITIZED, clang / "tests/unit-tests", timeout=1200)
+    # std::regex recurses for each character, and ASan makes its frames several times as large.
+    roomy = ["prlimit", f"--stack={100 << 20}", *SANITIZED]
+    assert "All tests passed" in out(*roomy, clang / "tests/unit-tests", timeout=1200)
 
 
 def test_every_fuzz_target_has_seeds(clang):
