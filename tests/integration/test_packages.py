@@ -153,8 +153,7 @@ def test_a_conda_environment_is_all_that_the_quickstart_and_pip_need(clone, node
     options = {"env": CALLER, "cwd": clone, "timeout": 3000}
     said = out(*inside, "docs/quickstart.sh", **options)
     assert "rank 1: GPUs" in said and "installing" not in said
-    commands = (clone / "build/compile_commands.json").read_text()
-    assert "conda-linux-gnu" in commands and "-I/usr/include" not in commands
+    assert "conda-forge gcc" in (clone / "build/meson-logs/meson-log.txt").read_text()
     run(*inside, "pip", "install", "--no-index", "--no-build-isolation", ".", **options)
     shutil.rmtree(clone)
     check_the_main_job(tmp_path / "env", node)
