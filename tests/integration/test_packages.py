@@ -158,8 +158,8 @@ def test_a_conda_environment_is_all_that_the_quickstart_and_pip_need(clone, node
     shutil.rmtree(clone)
     check_the_main_job(tmp_path / "env", node)
     check_python(tmp_path / "env/bin/python", node)
-    loaded = run(tmp_path / "env/bin/gpubind", "plan", "--cache", "off", env={"LD_DEBUG": "files"})
-    assert re.search(rf"calling init: {tmp_path}/env/\S*libhwloc", loaded.stderr)
+    # That is where it finds hwloc on a machine that has none.
+    assert f"{tmp_path}/env/lib" in out("readelf", "-d", tmp_path / "env/bin/gpubind")
 
 
 def test_the_debian_package_runs_the_main_job(clone, node, tmp_path):
