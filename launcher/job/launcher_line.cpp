@@ -2,10 +2,8 @@
 
 #include "common/command_line.hpp"
 #include "common/rank.hpp"
-#include "os/files.hpp"
+#include "job/program.hpp"
 #include "planner/error.hpp"
-
-#include <unistd.h>
 
 namespace gpubind {
 namespace {
@@ -110,9 +108,7 @@ void read_option(Counts& counts, const Syntax& syntax, std::string_view name,
 
 // Such a word is no value, whatever option stands before it.
 bool is_ranks_program(std::string_view word) {
-  const std::string path(word);
-  return word.ends_with(".py") ||
-         (word.starts_with("./") && is_regular_file(path) && access(path.c_str(), X_OK) == 0);
+  return word.ends_with(".py") || (word.starts_with("./") && is_executable(std::string(word)));
 }
 
 // Returns the words that follow the options.

@@ -22,10 +22,6 @@ std::string cure_for_missing(std::string_view name) {
   return contains(name, "/") ? "check the name" : "check the name and PATH, or give its path";
 }
 
-bool is_executable(const std::string& path) {
-  return is_regular_file(path) && access(path.c_str(), X_OK) == 0;
-}
-
 // A guess may only give, so these are the only facts that are taken from words.
 constexpr Facts giving{Fact::counts_devices, Fact::sets_threads};
 
@@ -126,6 +122,10 @@ std::string find_unbound_launcher(std::string_view script, std::string_view adde
 }
 
 } // namespace
+
+bool is_executable(const std::string& path) {
+  return is_regular_file(path) && access(path.c_str(), X_OK) == 0;
+}
 
 std::string search_program(std::string_view name, const Environment& environment) {
   if (contains(name, "/"))

@@ -6,6 +6,8 @@
 
 namespace gpubind {
 
+bool is_executable(const std::string& path);
+
 // Searches PATH as execvp does. Empty if there is no such file.
 std::string search_program(std::string_view name, const Environment& environment);
 

@@ -257,11 +257,9 @@ std::string describe_place(const Decision& decision) {
                                              : cat(word_for(plan.memory), " ", own.memory_nodes));
 }
 
-} // namespace
-
-Decision read_planned_job(const Invocation& call, const Machine& machine) {
+Decision read_job_of(const Planned& planned, const Invocation& call, const Machine& machine) {
   const Request& request = call.request;
-  const auto [target, ranks, remarks] = read_planned(call);
+  const auto& [target, ranks, remarks] = planned;
   if (target.rank && request.topology.empty())
     return read_job_of(target, call, machine);
   Decision decision = read_job_of(target, call, machine,
@@ -272,13 +270,20 @@ Decision read_planned_job(const Invocation& call, const Machine& machine) {
   return decision;
 }
 
+} // namespace
+
+Decision read_planned_job(const Invocation& call, const Machine& machine) {
+  return read_job_of(read_planned(call), call, machine);
+}
+
 Decision decide_plan(const Invocation& call) {
   const MachineNeeds needs{
       .ask_drivers = call.request.topology.empty(), .nic_ports = true, .links = !call.request.json};
   auto machine = std::make_unique<Machine>(load_machine(call.machine_source(needs)));
-  Decision decision = read_planned_job(call, *machine);
+  const Planned planned = read_planned(call);
+  Decision decision = read_job_of(planned, call, *machine);
   decision.machine = std::move(machine);
-  finish(decision, read_planned(call).target, call, needs);
+  finish(decision, planned.target, call, needs);
   return decision;
 }
 
