@@ -3,14 +3,14 @@ shim_sources = files(
   'interpose/backend.cpp', 'interpose/dlsym.cpp', 'interpose/elf.cpp', 'interpose/loader.cpp',
   'interpose/neighbours.cpp', 'interpose/references.cpp',
   'ask/answer.cpp', 'ask/child.cpp',
-  'follow/follow.cpp', 'follow/memory.cpp', 'follow/origin.cpp',
-  'gpu/choice.cpp', 'gpu/swap.cpp', 'gpu/usage.cpp',
+  'follow/follow.cpp', 'follow/memory.cpp', 'follow/openmp.cpp',
+  'gpu/choice.cpp', 'gpu/usage.cpp',
   'report/events.cpp', 'report/measure.cpp',
   'cuda/contexts.cpp', 'cuda/copies.cpp', 'cuda/default_device.cpp', 'cuda/devices.cpp',
   'cuda/hooks.cpp', 'cuda/lookup.cpp', 'cuda/owners.cpp', 'cuda/peers.cpp',
   'hip/hooks.cpp',
   'render/egl.cpp', 'render/hooks.cpp', 'render/owner.cpp', 'render/rule.cpp', 'render/vulkan.cpp',
-  'startup/binders.cpp', 'startup/startup.cpp',
+  'startup/binders.cpp', 'startup/restart.cpp', 'startup/startup.cpp',
 )
 
 # One code segment fewer is one mmap fewer in every process.

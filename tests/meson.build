@@ -7,7 +7,6 @@ unit = executable(
   'unit-tests',
   unit_sources,
   dependencies: [launcher_code, catch2],
-  include_directories: '../shim',
   override_options: ['optimization=0'],
   build_by_default: false,
 )

@@ -30,9 +30,6 @@ int compare_command(std::span<char* const> argv);
 // Prints a plan for --dry-run, as text or JSON.
 void print_own_placement(const Invocation& call, Plan plan);
 
-// Whether the plan that was made for a wrapper does not fit the program that starts beneath it.
-bool needs_new_plan(const Invocation& call, const Target& target);
-
 // Whether the user named GPUs or CPUs, so that the job must stop if it cannot have them.
 bool must_be_met(const Invocation& call);
 

@@ -41,9 +41,9 @@ std::vector<std::string> left_to_shim(const Invocation& call, const Decision& de
     if (has_field("steer,peer,render,log,report", flag.option->name) &&
         to_lower(flag.value) != "off")
       needs.push_back(cat(flag.option->name, " needs the shim; leave it out", or_command));
-  if (plan.follow && !own.rank && own.gpus.size() > 1)
-    needs.push_back(cat("this process has several GPUs, and only the shim can move it next to the ",
-                        "one that it uses; name one with `gpus`", or_command));
+  if (!plan.moves.empty() && !own.rank && own.gpus.size() > 1)
+    needs.push_back(cat("this process has several GPUs, and only the shim can move its workers ",
+                        "next to the ones that they use; name one with `gpus`", or_command));
   // Whoever names a view knows what the program will see.
   const bool first = own.rank.value_or(LocalRank{}) == LocalRank{};
   if (call.request.view == View::automatic && !plan.keeps_view && !own.gpus.empty() && !first)

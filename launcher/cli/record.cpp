@@ -2,6 +2,8 @@
 // shim asks. A program that is running already names no command.
 
 #include "cli/commands.hpp"
+#include "job/family.hpp"
+#include "launch/descendants.hpp"
 #include "launch/handoff.hpp"
 #include "launch/logging.hpp"
 #include "os/files.hpp"
@@ -20,31 +22,49 @@ void warn_of_unmet_pick(const Invocation& call) {
                       "so it sees them all; start it as `gpubind -- command`"));
 }
 
+Remarks placement_among(const Remarks& remarks) {
+  Remarks found;
+  for (const Remark& remark : remarks)
+    if (remark.code == "placed")
+      found.add(remark);
+  return found;
+}
+
+// A Python script may set LOCAL_RANK for copies of itself, as Lightning does. Those copies, and the
+// other children of that script, are its workers and no ranks.
+bool is_scripts_worker(const Invocation& call, Words command) {
+  return call.rank.lone && (is_worker_command(command) ||
+                            belongs_to_copying_script(call.rank, command, call.ancestors));
+}
+
 std::string answer(Invocation& call) {
   const Words words = call.arguments.operands;
   const bool starting = !words.empty();
-  const Target target =
-      examine(call, words.subspan(starting ? 1 : 0), starting ? words[0] : "", true);
+  const Words command = words.subspan(starting ? 1 : 0);
+  const bool is_worker = is_scripts_worker(call, command);
+  if (starting && is_worker && call.earlier.record)
+    return changes_between(call.inherited, inherited_plan(call, true));
+  Target target = examine(call, command, starting ? words[0] : "", true);
+  // It is too late to make a running process a rank.
+  if (is_worker || !starting)
+    target = {{Role::bystander}, std::move(target.program), {}};
+  if (starting && call.earlier.nesting == Nesting::same)
+    return needs_new_plan(call, target) || !has_stale_records(call)
+               ? std::string(resume_answer)
+               : changes_between(call.inherited,
+                                 inherited_plan(call, is_helper_on_other_gpus(call)));
   // A lease is handed to the program as a descriptor, and a launcher's arguments may be changed.
-  const bool needs_command =
-      call.earlier.nesting == Nesting::same ||
-      (target.is_rank ? call.request.free_gpus : call.earlier.moved && !call.rank);
-  if (starting && needs_command)
+  if (starting && (target.is_rank ? call.request.free_gpus : call.earlier.moved && !call.rank))
     return std::string(resume_answer);
-  const bool asked_for_lease = call.request.free_gpus;
-  if (!starting && (!target.is_rank || std::exchange(call.request.free_gpus, false)))
+  if (!starting)
     warn_of_unmet_pick(call);
   Remarks remarks;
   Decision decision = decide(call, target, remarks).value();
-  call.request.free_gpus = asked_for_lease; // the record is to show that it has none
-  remarks = target.is_rank ? own_remarks(decision) : Remarks{};
-  // A program that has set LOCAL_RANK for itself passes it on to `echo` and `git` too. So such a
-  // rank hears nothing unless it starts CUDA.
-  if (starting && target.rank.lone && !call.request.strict && !call.request.shows_place) {
-    const auto first = std::ranges::find(remarks, Severity::degraded, &Remark::severity);
-    decision.warning = first != remarks.end() ? first->text : "";
-  } else if (starting || decision.job.size > 0 || call.request.verbose) { // or the plan is a guess
-    call.report(remarks);
+  // The shim tells what becomes of a running process that may yet be moved.
+  if (target.is_rank || (!starting && decision.plan.moves.empty())) {
+    remarks = own_remarks(call, decision);
+    defer_remarks(remarks, decision, call, target);
+    call.report(target.is_rank ? remarks : placement_among(remarks));
   }
   const Environment bound = bound_environment(call, target, decision);
   log_start(call, target, bound);

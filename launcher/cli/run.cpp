@@ -2,7 +2,9 @@
 // first plan did not foresee.
 
 #include "cli/commands.hpp"
+#include "common/kernel.hpp"
 #include "job/program.hpp"
+#include "launch/descendants.hpp"
 #include "launch/exec.hpp"
 #include "launch/handoff.hpp"
 #include "launch/logging.hpp"
@@ -50,8 +52,10 @@ Remarks prepare(Launch& launch, const Invocation& call, const Target& target) {
   Remarks remarks;
   std::optional<Decision> decision = decide(call, target, remarks);
   // A launcher's ranks will say what is wrong with their own plans.
-  if (decision && (target.is_rank || target.role != Role::launcher))
-    remarks.add_all(own_remarks(*decision));
+  if (decision && (target.is_rank || target.role != Role::launcher)) {
+    remarks.add_all(own_remarks(call, *decision));
+    defer_remarks(remarks, *decision, call, target);
+  }
   // The ranks could only warn of a bad file, and by then the job would be running.
   if (!decision && !request.topology.empty())
     load_machine(call.machine_source({.ask_drivers = false}));
@@ -84,6 +88,16 @@ Remarks prepare(Launch& launch, const Invocation& call, const Target& target) {
     unbind_this_process(given.cpus, given.our_policy && !call.earlier.outer);
   }
   return remarks;
+}
+
+// The remarks that tell where a process is, if it has just left the place of its first plan.
+Remarks news_among(const Remarks& remarks, const Invocation& call) {
+  Remarks news;
+  const bool has_moved = call.earlier.record && call.earlier.record->cpus != get_affinity();
+  for (const Remark& remark : remarks)
+    if (remark.code == "mask-replaced" || (remark.code == "placed" && has_moved))
+      news.add(remark);
+  return news;
 }
 
 [[noreturn]] void start(Launch& launch) {
@@ -130,11 +144,6 @@ int pass_through_bound(const Invocation& call, const Record& record, const Launc
 }
 
 } // namespace
-
-bool needs_new_plan(const Invocation& call, const Target& target) {
-  const std::optional<UndoRecord>& undone = call.earlier.undone;
-  return call.earlier.moved || (undone && !(target.program.facts & undone->awaited).empty());
-}
 
 bool must_be_met(const Invocation& call) {
   const bool named = std::ranges::any_of(call.settings, [](const Setting& setting) {
@@ -184,12 +193,13 @@ int resume_command(Arguments arguments) {
     const Invocation call(std::move(arguments), Environment(environ));
     stops = must_be_met(call);
     const Target target = examine(call, command, launch.path);
-    // A new rank comes here to take its lease. Any other has heard the like from its first plan.
+    // A new rank comes here to take its lease. A process that is planned again has printed its
+    // remarks already, so it prints only what has changed.
     const bool is_new = call.earlier.nesting != Nesting::same && target.is_rank;
     if (is_new || needs_new_plan(call, target)) {
       const Remarks remarks = prepare(launch, call, target);
-      if (is_new || call.request.strict || call.request.verbose)
-        call.report(remarks);
+      const bool prints_all = is_new || call.request.strict || call.request.verbose;
+      call.report(prints_all ? remarks : news_among(remarks, call));
     }
   } catch (const Error& error) {
     if (stops)

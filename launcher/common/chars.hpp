@@ -136,6 +136,9 @@ public:
     return std::nullopt;
   }
 
+  // As they were given: the array may be null, and ends with a null.
+  [[nodiscard]] const char* const* entries() const { return entries_; }
+
   // The trimmed value; empty if the variable is not set.
   [[nodiscard]] std::string_view text(std::string_view name) const {
     return trim(get(name).value_or(""));

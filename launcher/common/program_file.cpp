@@ -18,10 +18,6 @@ std::string_view without_quotes(std::string_view word) {
   return word;
 }
 
-bool ends_with_gpu_list(std::string_view text) {
-  return text.ends_with("_VISIBLE_DEVICES") || text.ends_with("ZE_AFFINITY_MASK");
-}
-
 // `$NAME`, `${NAME}` or `${NAME:-0}`: it passes our list on, and would pick no GPU by the rank.
 bool passes_list_on(std::string_view value) {
   const bool braced = value.starts_with("${") && value.ends_with('}');
@@ -58,6 +54,27 @@ Facts facts_of_word(const ScriptWord& word, std::string_view added) {
     facts = facts | Facts{Fact::counts_devices};
   return word.drops_shim() ? facts | Facts{Fact::hides_shim} : facts;
 }
+
+// Tells whether a wrapper gives every rank the same list. That is so if all its assignments of a
+// list are the same plain text, as in `export CUDA_VISIBLE_DEVICES=2,3`.
+class ListAssignments {
+public:
+  void add(const ScriptWord& word) {
+    if (!assigns_gpu_list(word))
+      return;
+    const bool is_plain = !word.text.ends_with('=') && contains(word.text, "=") &&
+                          word.text.find_first_of("$`") == std::string_view::npos;
+    varies_ = varies_ || !is_plain || (!first_.empty() && first_ != word.text);
+    first_ = word.text;
+  }
+  [[nodiscard]] Facts facts() const {
+    return first_.empty() || varies_ ? Facts{} : Facts{Fact::sets_one_list};
+  }
+
+private:
+  std::string_view first_;
+  bool varies_ = false;
+};
 
 template <class T>
 bool read_at(int file, uint64_t offset, T& item) {
@@ -130,17 +147,22 @@ Facts ProgramFile::facts(std::string_view added) const {
     return facts;
   if (is_binary())
     facts = facts | facts_of_libraries(added);
+  ListAssignments lists;
+  const auto add = [&](const ScriptWord& word) {
+    facts = facts | facts_of_word(word, added);
+    lists.add(word);
+  };
   if (base_name(command_[0]) == "env")
     for (size_t at = 1; at < command_.size() - behind_wrappers(command_).size(); ++at)
-      facts = facts | facts_of_word({command_[at - 1], command_[at], ""}, added);
+      add({command_[at - 1], command_[at], ""});
   std::string_view text = script();
   if (text.starts_with("#!")) // the interpreter, perhaps behind `env`
     for (std::string_view line = trim(take_field(text, '\n')); !line.empty();)
       if (std::string_view name = take_field(line, ' '); name.find('-') != 0)
         facts = facts | (facts_of_name(name, {}, added) & Facts{Fact::counts_devices});
   for (ScriptWord word; take_word(text, word);)
-    facts = facts | facts_of_word(word, added);
-  return facts;
+    add(word);
+  return facts | lists.facts();
 }
 
 Facts ProgramFile::facts_of_libraries(std::string_view added) const {

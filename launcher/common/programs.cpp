@@ -9,7 +9,7 @@ using enum Fact;
 
 constexpr std::array<KnownProgram, 17> table{{
     {"torchrun,deepspeed,torch.distributed.run,torch.distributed.launch,deepspeed.launcher.*,"
-     "accelerate-launch,accelerate.commands.launch,horovodrun",
+     "accelerate-launch,accelerate.commands.launch,horovodrun,paddle.distributed.launch,fleetrun",
      {starts_ranks, counts_devices}},
     {"accelerate", {starts_ranks, counts_devices}, "launch"},
     {"mpirun,mpiexec,mpirun.*,mpiexec.*,orterun,prterun,mpirun_rsh", {starts_ranks}},
@@ -31,7 +31,8 @@ constexpr std::array<KnownProgram, 17> table{{
     {"all_reduce_perf*,all_gather_perf*,alltoall_perf*,broadcast_perf*,reduce_perf*,"
      "reduce_scatter_perf*,sendrecv_perf*",
      {counts_devices}},
-    {"apptainer,singularity,bwrap,docker,podman,podman-hpc,enroot,shifter,ch-run,sarus,udocker",
+    {"apptainer,singularity,bwrap,docker,podman,podman-hpc,enroot,shifter,ch-run,sarus,udocker,"
+     "chroot,proot",
      {hides_shim}},
     // Parts of libraries' file names, or with a slash, of their paths.
     {"taichi,quadrants,openmmcuda,pycuda/_driver", {opens_device_0}},
@@ -124,6 +125,30 @@ bool is_python(std::string_view program) {
   while (!name.empty() && (is_digit(name.back()) || name.back() == '.'))
     name.remove_suffix(1);
   return has_field("python,pypy,ipython", name);
+}
+
+bool is_worker_command(Words command) {
+  return std::ranges::any_of(command, [](std::string_view word) {
+    return word == "--multiprocessing-fork" || word.ends_with("/workers/default_worker.py");
+  });
+}
+
+bool is_multi_prog_step(Words command) {
+  return !command.empty() && base_name(command[0]) == "srun" &&
+         std::ranges::count(command, std::string_view("--multi-prog")) > 0;
+}
+
+bool ends_with_gpu_list(std::string_view text) {
+  return text.ends_with("_VISIBLE_DEVICES") || text.ends_with("ZE_AFFINITY_MASK");
+}
+
+uint64_t gpu_lists_fingerprint(Variables variables) {
+  uint64_t sum = 0; // which does not depend on the order of the variables
+  for (const char* const* entry = variables.entries(); entry != nullptr && *entry != nullptr;
+       ++entry)
+    if (std::string_view rest = *entry; ends_with_gpu_list(take_field(rest, '=')))
+      sum += fingerprint(*entry);
+  return sum | 1U;
 }
 
 } // namespace gpubind

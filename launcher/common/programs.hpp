@@ -13,10 +13,13 @@ enum class Fact {
   schedules,      // one that has a scheduler grant its ranks their GPUs
   daemon,         // a scheduler starts it as a task, but it serves the whole node
   shell,
-  opens_device_0,   // a library that ignores the device that the program chose
-  hides_shim,       // what it starts may not load the shim, as in a container
-  serves_job,       // a rank starts it for all the ranks, so it gets what `--unbind` gives
-  names_mps_daemon, // known from its variables, and so it has no word
+  opens_device_0, // a library that ignores the device that the program chose
+  hides_shim,     // what it starts may not load the shim, as in a container
+  serves_job,     // a rank starts it for all the ranks, so it gets what `--unbind` gives
+  // The rest are seen in a script or in the process itself, and so have no word.
+  names_mps_daemon,
+  sets_one_list, // a wrapper that gives every rank the same visible list
+  binds_memory,  // its memory policy allows only some NUMA nodes
 };
 
 constexpr std::string_view words_of(Fact /*unused*/) {
@@ -74,5 +77,19 @@ inline bool is_gpubind(std::string_view program) {
 }
 
 bool is_python(std::string_view program);
+
+// Whether `multiprocessing` or Ray has started a process with this command as a worker.
+bool is_worker_command(Words command);
+
+// The tasks of `srun --multi-prog` cannot tell by themselves that they run different programs. So
+// the plugin, or the gpubind that srun itself has loaded, sets this variable for them.
+constexpr std::string_view multi_prog_variable = "GPUBIND_MULTI_PROG";
+bool is_multi_prog_step(Words command);
+
+// Whether `text` ends with the name of a variable that holds a visible list.
+bool ends_with_gpu_list(std::string_view text);
+
+// A fingerprint of the visible lists of all vendors. It is never 0.
+uint64_t gpu_lists_fingerprint(Variables variables);
 
 } // namespace gpubind

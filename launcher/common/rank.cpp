@@ -4,12 +4,14 @@ namespace gpubind {
 namespace {
 
 // Where no ancestor tells which of them started a process, the earlier row wins.
-constexpr std::array<JobLauncher, 10> launchers{{
+constexpr std::array<JobLauncher, 11> launchers{{
     {LauncherKind::manual, "manual", "GPUBIND_LOCAL_RANK", "GPUBIND_LOCAL_SIZE", "", "", "", ""},
     {LauncherKind::torch, "torchrun", "LOCAL_RANK", "LOCAL_WORLD_SIZE,LOCAL_SIZE",
      "TORCHELASTIC_RUN_ID,CROSS_RANK", "pt_elastic,torchrun", "RANK", "WORLD_SIZE"},
     {LauncherKind::horovod, "horovod", "HOROVOD_LOCAL_RANK", "HOROVOD_LOCAL_SIZE",
      "HOROVOD_GLOO_RENDEZVOUS_PORT", "horovodrun", "HOROVOD_RANK", "HOROVOD_SIZE"},
+    {LauncherKind::paddle, "paddle", "PADDLE_LOCAL_RANK", "PADDLE_LOCAL_SIZE", "PADDLE_MASTER",
+     "fleetrun", "PADDLE_GLOBAL_RANK", "PADDLE_GLOBAL_SIZE"},
     {LauncherKind::jsrun, "jsrun", "JSM_NAMESPACE_LOCAL_RANK", "JSM_NAMESPACE_LOCAL_SIZE",
      "PMIX_NAMESPACE", "jsmd", "JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE"},
     {LauncherKind::open_mpi, "openmpi", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE",

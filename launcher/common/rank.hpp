@@ -11,6 +11,7 @@ enum class LauncherKind {
   manual,
   torch,
   horovod,
+  paddle,
   open_mpi,
   hydra,
   mvapich,

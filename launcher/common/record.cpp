@@ -1,6 +1,7 @@
 #include "common/record.hpp"
 
 #include "common/fields.hpp"
+#include "common/kernel.hpp"
 
 namespace gpubind {
 namespace {
@@ -32,16 +33,20 @@ void for_each_field(R& record, Visit visit) {
   visit("steer", record.steer);
   visit("peer", record.peer);
   visit("render", record.render);
-  visit("follow", record.follow);
-  visit("follow-memory", record.follow_memory);
-  visit("keep", record.keeps_cpus);
+  visit("binds", record.binds);
+  visit("moves", record.moves);
+  visit("move-memory", record.moves_memory);
+  visit("worker", record.worker);
+  visit("mixed", record.mixed_programs);
+  visit("quiet", record.quiet);
+  visit("brief", record.brief);
   visit("strict", record.strict);
   visit("verbose", record.verbose);
   visit("mode", record.mode);
   visit("order", record.order);
   visit("grant", record.grant);
-  visit("workers-only", record.workers_only);
-  visit("warning", record.warning);
+  visit("workers-only", record.only_workers_move);
+  visit("remark", record.remark);
   visit("report", record.report);
   visit("log", record.log);
   visit("job", record.job);
@@ -69,13 +74,20 @@ std::optional<Record> parse_record(std::string_view text) {
   return parse_record(text, record) ? std::optional(record) : std::nullopt;
 }
 
-std::optional<CpuSet> cpus_near(const Record& record, std::string_view pci) {
-  for (std::string_view domains = record.near; !domains.empty();) {
-    std::string_view cpus = take_field(domains, '/');
-    if (has_field(take_field(cpus, '='), pci))
-      return CpuSet::parse(cpus);
-  }
+std::optional<GpuEntry> find_gpu(std::string_view table, std::string_view pci) {
+  while (!table.empty())
+    if (std::string_view entry = take_field(table, '/'); has_field(take_field(entry, '='), pci)) {
+      const std::string_view cpus = take_field(entry, '=');
+      return GpuEntry{cpus, parse_number(entry).value_or(0)};
+    }
   return std::nullopt;
+}
+
+bool has_chosen_cpus(const Record& record, pid_t parent) {
+  if (record.moves.empty() || record.is_one_of_several())
+    return false;
+  const CpuSet cpus = get_affinity();
+  return cpus != record.cpus && cpus != get_affinity(parent);
 }
 
 uint64_t visible_fingerprint(Variables variables) {

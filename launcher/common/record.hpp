@@ -4,6 +4,8 @@
 #include "common/index_set.hpp"
 #include "common/modes.hpp"
 
+#include <sys/types.h>
+
 namespace gpubind {
 
 constexpr std::string_view record_variable = "GPUBIND_STATE";
@@ -15,6 +17,9 @@ constexpr std::string_view disable_all = "all";
 inline bool disables_all(Variables variables) {
   return equal_ignoring_case(variables.text(disable_variable), disable_all);
 }
+
+// The mode of a scheduler's plugin. It holds for the jobs whose users have not asked for gpubind.
+constexpr std::string_view site_mode_variable = "GPUBIND_SITE_MODE";
 
 // Linux refuses an environment string of 128 KiB or more.
 constexpr size_t max_record_size = size_t{120} * 1024;
@@ -29,9 +34,11 @@ struct Record {
   // Who was bound.
   RunMode mode = RunMode::normal;
   std::string_view launcher;
-  int rank = -1;         // -1: no rank
-  int size = 0;          // 0: not known
-  std::string_view seen; // see `find_rank`
+  int rank = -1;               // -1: no rank
+  int size = 0;                // 0: not known
+  std::string_view seen;       // see `find_rank`
+  bool worker = false;         // a running program has started it, to work on a GPU of its choice
+  bool mixed_programs = false; // see `Job::mixed_programs`
 
   // What it was given.
   CpuSet pool;
@@ -57,17 +64,19 @@ struct Record {
   std::string_view grant = {}; // the variable whose GPUs the visible list has numbered anew
 
   // What the shim is to do.
-  std::string_view near; // `pci,pci=cpus/pci=cpus`: the CPUs next to each GPU
+  bool binds = true;      // false: a process that has asked for this record stays where it is
+  std::string_view near;  // a table for `find_gpu`: the CPUs around each GPU, for reports
+  std::string_view moves; // another: where the process goes when it opens each GPU
+  bool only_workers_move = false;
+  bool moves_memory = false; // false: its pages and its memory policy are not ours to change
   std::string_view steer;
   PeerMode peer = PeerMode::lazy;
   RenderMode render = RenderMode::off;
-  bool follow = false;
-  bool workers_only = false; // only a worker of Ray or multiprocessing follows
-  bool follow_memory = true; // false under --memory none
-  bool keeps_cpus = false;   // the user has named them
   bool strict = false;
+  bool quiet = false; // the user has not asked for gpubind, and is to hear nothing of it
+  bool brief = false; // -v
   bool verbose = false;
-  std::string_view warning; // to give once the process starts CUDA; `|` stands for `;`
+  std::string_view remark; // `level|cause|cure`, to print once the process starts CUDA
 
   // For --report and --log; see common/log.hpp.
   bool report = false;
@@ -79,6 +88,9 @@ struct Record {
   bool near_enough = false;    // some of `cpus` are on the socket of its GPU
   std::string_view due = {};   // in the mode observe, the GPU that the rank is expected on
   std::string_view quota = {}; // the directory of the cgroup that has the tightest CPU quota
+
+  // A node's only rank is placed like a process that is no rank.
+  [[nodiscard]] bool is_one_of_several() const { return rank >= 0 && size != 1; }
 };
 
 void write_record(Writer& out, const Record& record);
@@ -87,8 +99,18 @@ std::optional<Record> parse_record(std::string_view text);
 // The same into a fresh record, which spares the stack two copies.
 bool parse_record(std::string_view text, Record& record);
 
-// The CPUs next to a GPU, or nothing if the record does not list the GPU.
-std::optional<CpuSet> cpus_near(const Record& record, std::string_view pci);
+// A table reads `pci,pci=cpus=threads/pci=cpus=threads`. See `Move` for the threads.
+struct GpuEntry {
+  std::string_view cpus;
+  int threads = 0;
+};
+
+// Nothing if the table does not list the GPU.
+std::optional<GpuEntry> find_gpu(std::string_view table, std::string_view pci);
+
+// Whether a binder such as taskset has given this process other CPUs than the record and its
+// `parent` have. Those CPUs are the user's choice, so neither it nor its workers may be moved.
+bool has_chosen_cpus(const Record& record, pid_t parent);
 
 uint64_t visible_fingerprint(Variables variables);
 

@@ -21,6 +21,7 @@ void for_each_field(R& record, Visit visit) {
   visit("lease", record.lease);
   visit("facts", record.facts.bits);
   visit("awaited", record.awaited.bits);
+  visit("lists", record.lists);
   visit("programs", record.programs);
   visit("seen", record.seen);
   visit("cpus", record.cpus);

@@ -25,6 +25,7 @@ struct UndoRecord {
   std::string_view lease = {}; // the tag of that lease
   Facts facts = {};            // that the plan was made for
   Facts awaited = {};          // that would change the plan
+  uint64_t lists = 0;          // `gpu_lists_fingerprint`, or 0 if other lists would change nothing
   std::string_view programs = {}; // see `facts_of_name`
   std::string_view seen = {};     // see `find_rank`
   std::string_view cpus = {};     // that it had

@@ -84,7 +84,8 @@ Check check_locality(const Machine& machine, const Job& job) {
     return {"numa-locality", Health::ok, "every GPU has a NUMA domain"};
   return {"numa-locality", Health::warn,
           cat("the firmware gives no NUMA node for ", lost,
-              "; update it, or write the node to the ", "device's numa_node file in sysfs")};
+              "; update it, write the node to the device's numa_node file in sysfs, or set ",
+              "NCCL_TOPO_FILE to your cloud's topology file")};
 }
 
 Check check_cpuset(const Job& job) {

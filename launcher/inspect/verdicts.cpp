@@ -1,5 +1,7 @@
 #include "inspect/verdicts.hpp"
 
+#include "planner/near.hpp"
+
 #include <set>
 
 namespace gpubind {
@@ -24,7 +26,7 @@ public:
     const Gpu* main = main_gpu(process);
     for (const Gpu* gpu : process.gpus)
       if ((gpu == main || owners_of(gpu).empty()) && !renders_astray(gpu))
-        near_ |= gpu->pci.near;
+        near_ |= cpus_around(machine, *gpu);
     // A plan may give a rank another NUMA node of its GPU's socket.
     const bool on_planned_gpu = main != nullptr && main == process.planned_gpu();
     if (on_planned_gpu)

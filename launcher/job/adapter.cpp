@@ -22,6 +22,10 @@ void keep_gpus(Job& job, const GpuList& all) {
   if (own.size() * job.size == all.size() && std::ranges::all_of(own, is_dealt) &&
       std::ranges::count(all, nullptr) == 0)
     job.dealt_gpus = all;
+  // Ranks that share a GPU without knowing it would all take the same CPUs.
+  if (job.has_separate_masks() &&
+      own.size() * job.size > (all.empty() ? job.gpus.reachable.size() : all.size()))
+    keep_cpus(job, "other ranks may have the same GPUs");
   job.remarks.add(Severity::reason, Code{"own-gpus"}, "this rank was started with GPUs of its own");
 }
 

@@ -38,7 +38,10 @@ void read_daemon_gpus(Job& job, const Evidence& evidence);
 bool has_open_mpi_default_binding(const Job& job, const Machine& machine, pid_t daemon,
                                   const CpuSet& pool);
 
-// The same for Intel MPI. `mpiexec` is the parent of its daemon.
+// For a job that has that binding, the masks of all the node's ranks. Empty if they cannot be told.
+std::vector<CpuSet> open_mpi_masks(const Job& job, const Machine& machine, const CpuSet& pool);
+
+// Whether the job's mask is Intel MPI's default. `mpiexec` is the parent of its daemon.
 bool has_intel_mpi_default_binding(const Job& job, const Ancestor* mpiexec);
 
 // The number of tasks in the table, or 0 if `launcher` left none.

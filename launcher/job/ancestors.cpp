@@ -13,8 +13,8 @@ constexpr size_t max_depth = 64;
 bool is_daemon_of(const Rank& rank, const Ancestor& ancestor) {
   if (has_field(rank.launcher->daemons, ancestor.process.name))
     return true;
-  // DeepSpeed and `python -m torch.distributed.run` go by other names.
-  if (rank.launcher->kind != LauncherKind::torch)
+  // DeepSpeed, `python -m torch.distributed.run` and Paddle's launcher go by other names.
+  if (rank.launcher->kind != LauncherKind::torch && rank.launcher->kind != LauncherKind::paddle)
     return false;
   const std::vector<std::string> command = read_command(ancestor.process.pid);
   const Facts facts = facts_of_command(Words(argv_of(command)).first(command.size()), "");

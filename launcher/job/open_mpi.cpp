@@ -1,7 +1,11 @@
 #include "job/adapter.hpp"
 
+#include "job/read.hpp"
 #include "os/files.hpp"
 #include "os/process.hpp"
+#include "planner/steps.hpp"
+
+#include <utility>
 
 namespace gpubind {
 namespace {
@@ -91,7 +95,60 @@ bool has_shape(const Job& job, const Machine& machine, const CpuSet& pool, bool 
   return expected == (mask & machine.cpus());
 }
 
+// The masks that a list of places gives to the node's ranks, who take them in turn.
+std::vector<CpuSet> deal_in_turn(const std::vector<CpuSet>& places, size_t ranks) {
+  std::vector<CpuSet> masks;
+  for (size_t rank = 0; rank < ranks && !places.empty(); ++rank)
+    masks.push_back(places[rank % places.size()]);
+  return masks;
+}
+
+// Version 4 goes round the NUMA nodes, unless it is told to map or rank in another way. It counts
+// a node of high-bandwidth memory as one more, and version 5 fills each node before the next.
+bool goes_round_domains(const Environment& environment, const Machine& machine) {
+  const auto maps_otherwise = [](std::string_view entry) {
+    return entry.starts_with("OMPI_MCA_rmaps_") && !contains(entry, "oversubscribe") &&
+           !contains(entry, "display");
+  };
+  return !environment.has("PRTE_LAUNCHED") &&
+         std::ranges::none_of(environment.entries(), maps_otherwise) &&
+         std::ranges::all_of(machine.nodes, [](const NumaNode& node) {
+           return node.has_memory && node.hbm.empty() && node.other.empty();
+         });
+}
+
 } // namespace
+
+std::vector<CpuSet> open_mpi_masks(const Job& job, const Machine& machine, const CpuSet& pool) {
+  std::vector<CpuSet> cores;
+  std::vector<CpuSet> domains;
+  int node = -1;
+  // Open MPI counts all that the cpuset allows, even if mpirun itself runs on less.
+  for (const Core& core : cores_within(machine, within_cpuset(machine.cpus()))) {
+    if (std::exchange(node, core.node) != core.node)
+      domains.emplace_back();
+    cores.emplace_back();
+    for (const int cpu : core.cpus)
+      cores.back().add(cpu);
+    domains.back() |= cores.back();
+  }
+  const std::vector<CpuSet> by_core = deal_in_turn(cores, job.size);
+  const std::vector<CpuSet> by_domain = deal_in_turn(domains, job.size);
+  const auto rank = static_cast<size_t>(job.rank.value_or(LocalRank{}));
+  const bool few = parse_number(job.environment.text("OMPI_COMM_WORLD_SIZE")) <= 2;
+  if (rank >= by_core.size())
+    return {};
+  // If some rank could not tell the two ways apart by its own mask, none may rely on either.
+  if (!few && by_core != by_domain && !std::ranges::equal(by_core, by_domain, std::not_equal_to()))
+    return {};
+  const bool has_core = by_core[rank] == job.cpus;
+  const std::vector<CpuSet>& masks = has_core ? by_core : by_domain;
+  const bool known =
+      has_core || (masks[rank] == job.cpus && goes_round_domains(job.environment, machine));
+  return known && std::ranges::all_of(masks, [&](const CpuSet& mask) { return mask.within(pool); })
+             ? masks
+             : std::vector<CpuSet>{};
+}
 
 bool has_open_mpi_default_binding(const Job& job, const Machine& machine, pid_t daemon,
                                   const CpuSet& pool) {

@@ -1,6 +1,7 @@
 #include "job/read.hpp"
 
 #include "common/kernel.hpp"
+#include "common/programs.hpp"
 #include "job/adapter.hpp"
 #include "job/flux.hpp"
 #include "job/slurm.hpp"
@@ -11,10 +12,21 @@
 namespace gpubind {
 namespace {
 
-MemoryAllowance read_memory(const Request& request, const Given& given) {
-  MemoryAllowance memory{get_allowed_nodes(), false, !request.topology.empty()};
+// Whether some CPUs of the node have none of `nodes` next to them.
+bool leaves_out_a_domain(const NodeSet& nodes, const Machine& machine) {
+  const auto is_listed = [&](int node) { return nodes.has(node); };
+  return std::ranges::any_of(machine.nodes, [&](const NumaNode& node) {
+    return node.has_memory && !nodes.has(node.id) && std::ranges::none_of(node.hbm, is_listed) &&
+           std::ranges::none_of(node.other, is_listed);
+  });
+}
+
+MemoryAllowance read_memory(const Machine& machine, const Request& request, const Given& given) {
+  MemoryAllowance memory{.nodes = get_allowed_nodes(), .other_machine = !request.topology.empty()};
   const MemoryPolicy policy = get_memory_policy();
   memory.user_policy = policy.mode != MemoryMode::none && !given.our_policy;
+  memory.bound = memory.user_policy && policy.mode != MemoryMode::interleave &&
+                 !policy.nodes.empty() && leaves_out_a_domain(policy.nodes, machine);
   if (policy.mode == MemoryMode::bind && !policy.nodes.empty() && given.policy_limits)
     memory.nodes = policy.nodes;
   return memory;
@@ -40,6 +52,12 @@ void keep_what_was_given(Job& job, LauncherKind kind) {
                   "ranks this node has, so each keeps its CPUs and GPUs; pass --local-size");
 }
 
+bool runs_several_programs(const JobLauncher& launcher, const Environment& environment) {
+  if (launcher.kind == LauncherKind::open_mpi)
+    return parse_number(environment.text("OMPI_NUM_APP_CTX")) > 1;
+  return launcher.kind == LauncherKind::slurm && environment.has(multi_prog_variable);
+}
+
 void read_tasks(Job& job, const Evidence& evidence) {
   const LauncherKind kind = evidence.rank.launcher->kind;
   if (read_task_table(job, evidence.machine))
@@ -50,22 +68,26 @@ void read_tasks(Job& job, const Evidence& evidence) {
     read_flux_job(job, evidence);
   } else {
     read_daemon_cpus(job, evidence);
-    // Where jsrun binds each task, it gives it GPUs to match.
-    if (kind == LauncherKind::jsrun && job.gpus.listed && !job.tasks.empty())
+    // Where jsrun binds each task, it gives it the GPUs of its resource set. Nothing tells whether
+    // that set has other tasks too.
+    if (kind != LauncherKind::jsrun || !job.gpus.listed || job.tasks.empty())
+      read_daemon_gpus(job, evidence);
+    else if (job.gpus.allowed.size() == 1)
       keep_gpus(job, {});
     else
-      read_daemon_gpus(job, evidence);
+      job.gpus_may_be_own = true;
   }
   if (job.size == 0)
     keep_what_was_given(job, kind);
 }
 
 void keep_within_cpuset(Job& job) {
-  CpuSet all = job.cpus;
+  CpuSet all = job.cpus | job.daemon_cpus;
   for (const Task& task : job.tasks)
     all |= task.cpus.value_or(CpuSet{});
   const CpuSet allowed = within_cpuset(all);
   job.cpus = job.cpus.meets(allowed) ? job.cpus & allowed : allowed;
+  job.daemon_cpus &= allowed;
   for (Task& task : job.tasks)
     if (task.cpus)
       *task.cpus &= allowed;
@@ -150,7 +172,7 @@ Job read_job(const Machine& machine, const Environment& environment, const Reque
   job.scheduled = scheduler_values(environment.variables(), &Scheduler::allocation) != 0;
   job.cpus_granted = job.scheduled && !machine.cpus().within(job.cpus);
   if (here)
-    job.memory = read_memory(request, source.given);
+    job.memory = read_memory(machine, request, source.given);
   note_ignored_variables(job);
   if (source.imagined_ranks) {
     job.rank = LocalRank{rank.local};
@@ -159,6 +181,7 @@ Job read_job(const Machine& machine, const Environment& environment, const Reque
     job.rank = LocalRank{rank.local};
     job.size = size_of(rank, environment);
     job.launcher = rank.launcher->name;
+    job.mixed_programs = runs_several_programs(*rank.launcher, environment);
     job.global = read_global_rank(*rank.launcher, environment.variables());
     job.remarks.add(Severity::reason, Code{"rank"}, "local rank ", rank.local, " of ",
                     job.size > 0 ? cat(job.size) : "an unknown number", ", from ",

@@ -132,6 +132,11 @@ bool read_task_gpus(Job& job, LocalRank me, const Machine& machine,
 
 } // namespace
 
+bool binds_memory(const Environment& environment) {
+  return environment.has("SLURM_MEM_BIND_TYPE") &&
+         environment.text("SLURM_MEM_BIND_TYPE") != "none";
+}
+
 std::optional<TaskMasks> read_task_masks(const Environment& environment, const Machine& machine) {
   const std::string_view type = environment.text("SLURM_CPU_BIND_TYPE");
   const std::string_view list = environment.text("SLURM_CPU_BIND_LIST");
@@ -168,19 +173,24 @@ void read_slurm_step(Job& job, const Machine& machine) {
     job.cpus_granted = true;
     return;
   }
-  if (!tasks->automatic || tasks->of(me) != job.cpus || !can_redivide) {
+  // Every task reads the same list, so all agree on whose masks are known and whose are chosen.
+  const bool chosen = !tasks->automatic || binds_memory(job.environment);
+  const bool moved = tasks->of(me) != job.cpus; // by a wrapper, since Slurm has bound it
+  for (int rank = 0; Task & task : job.list_tasks()) {
+    task.cpus = tasks->of(LocalRank{rank++});
+    task.pinned = chosen;
+  }
+  if (chosen || moved || !can_redivide) {
     job.own_task().pinned = true;
     job.remarks.add(Severity::reason, Code{"cpus-kept"}, "this task keeps its CPUs: ",
-                    can_redivide ? "they were chosen explicitly"
+                    can_redivide ? "they, or its memory, were chosen explicitly"
                                  : "the GPUs of the other tasks are not known");
     return;
   }
-  for (int rank = 0; Task & task : job.list_tasks())
-    task.cpus = tasks->of(LocalRank{rank++});
   job.cpus_granted = true;
-  job.remarks.add(Severity::reason, Code{"cpus-divided-anew"},
-                  "Slurm bound the tasks without regard to GPUs, so their CPUs ",
-                  "are divided anew");
+  job.remarks.add(
+      Severity::reason, Code{"cpus-divided-anew"},
+      "Slurm bound the tasks without regard to GPUs, so they may get each other's CPUs");
 }
 
 void apply_slurm_cgroup(std::vector<const Gpu*>& reachable, const Environment& environment,

@@ -16,6 +16,9 @@ struct TaskMasks {
   }
 };
 
+// Whether srun was given --mem-bind, which ties each task's memory to the CPUs that Slurm chose.
+bool binds_memory(const Environment& environment);
+
 // Nothing if the step is unbound or is bound in terms other than CPUs.
 std::optional<TaskMasks> read_task_masks(const Environment& environment, const Machine& machine);
 

@@ -1,7 +1,9 @@
 #include "launch/decision.hpp"
 
+#include "common/kernel.hpp"
 #include "job/launcher_line.hpp"
 #include "job/mps.hpp"
+#include "job/wrapper.hpp"
 #include "launch/picked_gpus.hpp"
 #include "os/cgroup.hpp"
 #include "planner/steps.hpp"
@@ -20,7 +22,7 @@ void leave_shares_to_ranks(Request& request, Role role) {
     whole.gpus = request.gpus;
     whole.free_gpus = request.free_gpus;
   } else {
-    // A process that follows its GPU stays within these.
+    // A process that is moved next to its GPU stays within these.
     whole.reserved_cpus = request.reserved_cpus;
     whole.reserves_in_each_l3 = request.reserves_in_each_l3;
     whole.smt = request.smt;
@@ -48,13 +50,27 @@ Decision read_job_of(const Target& target, const Invocation& call, const Machine
     if (call.request.unbind)
       decision.given.chosen_cpus.reset();
   }
-  job = read_job(machine, call.environment, call.request,
-                 {target.rank, call.earlier.outer, decision.given, call.ancestors, imagined_ranks});
+  const Earlier& earlier = call.earlier;
+  const bool wrapped = target.role == Role::rank && !imagined_ranks && earlier.has_wrappers_list();
+  job = read_job(machine, wrapped ? earlier.with_first_lists(call.environment) : call.environment,
+                 call.request,
+                 {target.rank, earlier.outer, decision.given, call.ancestors, imagined_ranks});
+  if (wrapped) {
+    // A rank that is started by hand has a command line of its own, so a list in that is its own.
+    const bool by_hand = target.rank.lone || target.rank.launcher->kind == LauncherKind::manual;
+    apply_wrappers_list(job, machine, call.environment, call.request,
+                        !by_hand && !job.mixed_programs &&
+                            earlier.undone.value_or(UndoRecord{}).facts.has(Fact::sets_one_list));
+  }
+  // A launcher may count the CPUs, too. In `safe`, nothing tells which GPUs its ranks will use.
+  job.keeps_cpus =
+      target.role == Role::bystander ||
+      (target.role == Role::launcher && (!target.is_rank || call.request.mode != RunMode::normal));
   const Facts facts = target.program.facts;
   job.gpus.behind_mps = job.gpus.vendor != nullptr && job.gpus.vendor->cuda &&
                         mps_may_renumber(job.environment, call.root());
   job.program.counts_devices = (target.role == Role::rank || target.role == Role::program) &&
-                               (facts.has(Fact::counts_devices) || job.gpus.behind_mps ||
+                               (facts.has(Fact::counts_devices) || job.gpus.behind_mps || wrapped ||
                                 expects_local_rank(job, target.rank, call.ancestors));
   job.program.sets_threads = facts.has(Fact::sets_threads);
   if (job.rank && (!imagined_ranks || call.request.topology.empty()) &&
@@ -115,12 +131,6 @@ void make_plan(Decision& decision, const Target& target, const Invocation& call)
       !job.program.counts_devices && job.gpus.vendor != nullptr && job.gpus.vendor->keeps_order)
     request.view = View::own_first;
   decision.plan = place(machine, job, request);
-  // A launcher may count the CPUs, too. In `safe`, nothing tells which GPUs its ranks will use.
-  if (Plan& plan = decision.plan;
-      target.role == Role::launcher && (!target.is_rank || request.mode != RunMode::normal)) {
-    plan.ranks[plan.own_row].cpus = target.is_rank ? plan.pool : job.cpus;
-    plan.memory = MemoryMode::none;
-  }
   if (target.role == Role::bystander)
     decision.picked_gpus = call.earlier.undone ? call.earlier.undone->gpus : "";
   else if (!request.gpus.empty() || decision.lease || call.earlier.has_own_lease())
@@ -160,6 +170,8 @@ Target examine(const Invocation& call, Words command, const std::string& path, b
     program.facts =
         program.facts | (wrapper->facts & Facts{Fact::counts_devices, Fact::sets_threads});
   program.facts = program.facts | facts_of_variables(call.environment.variables());
+  if (get_memory_policy().mode == MemoryMode::bind)
+    program.facts = program.facts | Facts{Fact::binds_memory};
   const bool launches = program.target_facts.has(Fact::starts_ranks);
   const Classification found =
       classify({.facts = program.target_facts,
@@ -254,7 +266,21 @@ std::string describe_place(const Decision& decision) {
              own.gpus.empty() ? "none" : join(own.gpus, ", ", name), "; CPUs ", own.cpus,
              "; memory ",
              plan.memory == MemoryMode::none ? "as it was"
-                                             : cat(word_for(plan.memory), " ", own.memory_nodes));
+                                             : cat(word_for(plan.memory), " ", own.memory_nodes),
+             plan.why_unbound.empty() ? "" : "; it keeps its CPUs, since ", plan.why_unbound);
+}
+
+// srun has printed the task's mask, and the user would take that for the last word.
+void tell_new_mask(Remarks& remarks, const Invocation& call, const Decision& decision) {
+  const CpuSet& cpus = decision.plan.own().cpus;
+  if (decision.job.launcher != "srun" || call.pretends() || cpus == get_affinity() ||
+      call.environment.text("SLURM_CPU_BIND_VERBOSE") != "verbose")
+    return;
+  std::string mask;
+  for (const unsigned long word : cpus.words())
+    mask.insert(0, to_hex(word, 2 * sizeof word));
+  remarks.add(Severity::note, Code{"mask-replaced"}, "this task now has mask 0x",
+              mask.substr(mask.find_first_not_of('0')), ", which is CPUs ", cpus);
 }
 
 Decision read_job_of(const Planned& planned, const Invocation& call, const Machine& machine) {
@@ -287,21 +313,43 @@ Decision decide_plan(const Invocation& call) {
   return decision;
 }
 
-Remarks own_remarks(const Decision& decision) {
+Remarks own_remarks(const Invocation& call, const Decision& decision) {
   const Plan& plan = decision.plan;
   const Placement& own = plan.own();
   Remarks remarks;
   if (plan.own_row == 0 || decision.request.strict || decision.request.verbose)
     remarks = plan.remarks;
   remarks.add_all(own.remarks);
-  // Whoever has not asked for gpubind hears of nothing but their own options.
-  if (const Request& request = decision.request; request.mode != RunMode::normal && !request.strict)
+  // In `safe`, and in any mode that the site has chosen, gpubind stays silent, unless the remark
+  // is about an option that the user gave.
+  if (const Request& request = decision.request;
+      (request.mode != RunMode::normal || call.unasked) && !request.strict)
     for (Remark remark : std::exchange(remarks, {})) {
       remark.severity = remark.text.starts_with("--") ? remark.severity : Severity::reason;
       remarks.add(std::move(remark));
     }
+  tell_new_mask(remarks, call, decision);
   remarks.add(Severity::reason, Code{"placed"}, describe_place(decision));
   return remarks;
+}
+
+void defer_remarks(Remarks& remarks, Decision& decision, const Invocation& call,
+                   const Target& target) {
+  const Request& request = call.request;
+  const Program& program = target.program;
+  if (request.no_shim || request.dry_run || !target.is_rank)
+    return;
+  const bool may_use_no_gpu = target.rank.lone && call.arguments.command != Command::run &&
+                              !request.strict && !request.shows_place;
+  const bool may_set_list = program.is_script || program.target_facts.has(Fact::shell) ||
+                            program.facts.has(Fact::sets_one_list) || call.earlier.list_changed;
+  for (Remark remark : std::exchange(remarks, {})) {
+    const bool is_far = remark.code == "far-cpus" && remark.severity == Severity::note;
+    if (remark.severity == Severity::reason || !(may_use_no_gpu || (may_set_list && is_far)))
+      remarks.add(std::move(remark));
+    else if (!decision.deferred && (is_far || remark.severity == Severity::degraded))
+      decision.deferred = std::move(remark);
+  }
 }
 
 } // namespace gpubind

@@ -28,7 +28,7 @@ struct Decision {
   Lease lease;
   std::string picked_gpus; // see `UndoRecord::gpus`
   Plan plan;
-  std::string warning; // see `Record::warning`
+  std::optional<Remark> deferred; // see `defer_remarks`
 };
 
 // Nothing if there is no more to do here than to pass the options on to the ranks that the command
@@ -43,6 +43,12 @@ Decision read_planned_job(const Invocation& call, const Machine& machine);
 
 // The remarks that this process is to make. Every rank makes the same ones on the node, so only
 // the first says those.
-Remarks own_remarks(const Decision& decision);
+Remarks own_remarks(const Invocation& call, const Decision& decision);
+
+// A remark on a plan may not come true: a script may yet set another visible list, and a process
+// that has only inherited LOCAL_RANK may never use a GPU. Such a remark is moved from `remarks`
+// into the decision, and the shim prints it once the process starts CUDA.
+void defer_remarks(Remarks& remarks, Decision& decision, const Invocation& call,
+                   const Target& target);
 
 } // namespace gpubind

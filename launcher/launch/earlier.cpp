@@ -26,6 +26,12 @@ bool is_rank_variable(std::string_view name) {
   return std::ranges::count(job_launchers(), name, &JobLauncher::rank_variable) > 0;
 }
 
+bool has_changed_list(const std::vector<UndoEntry>& entries, const Environment& environment) {
+  return std::ranges::any_of(entries, [&](const UndoEntry& entry) {
+    return is_gpu_list(entry.name) && !entry.is_untouched(environment);
+  });
+}
+
 // `nesting` is `none` for a record from another node or allocation.
 void undo(Environment& environment, const UndoRecord& undo_record, Nesting nesting) {
   const bool moved = nesting == Nesting::none;
@@ -37,9 +43,7 @@ void undo(Environment& environment, const UndoRecord& undo_record, Nesting nesti
   environment.unset(undo_variable);
   const std::vector<UndoEntry> entries = parse_undo(undo_record.undo);
   // Whoever has written a list since has counted in the order that we set, so that order stays.
-  const bool relisted = std::ranges::any_of(entries, [&](const UndoEntry& entry) {
-    return is_gpu_list(entry.name) && !entry.is_untouched(bound);
-  });
+  const bool relisted = has_changed_list(entries, bound);
   for (const UndoEntry& entry : entries) {
     const bool orders = std::ranges::count(vendors(), entry.name, &Vendor::pci_order_variable) > 0;
     const bool stays = (keeps_lists && is_gpu_list(entry.name)) || (relisted && orders) ||
@@ -76,6 +80,8 @@ Earlier read_earlier(const Environment& inherited, bool rebinds, bool names_rank
   if (rebinds && undo_record && earlier.nesting != Nesting::under_rank) {
     earlier.undone = undo_record;
     earlier.undone_text = earlier.given.get(undo_variable).value_or("");
+    earlier.list_changed = earlier.nesting == Nesting::same && undo_record->lists != 0 &&
+                           has_changed_list(parse_undo(undo_record->undo), earlier.given);
     undo(earlier.given, *undo_record, earlier.nesting);
   }
   earlier.outer = earlier.undone ? read_record(earlier.given) : record;
@@ -83,6 +89,13 @@ Earlier read_earlier(const Environment& inherited, bool rebinds, bool names_rank
   if (earlier.has_own_lease() || (earlier.outer_undo && earlier.outer_undo->leased))
     earlier.leased = earlier.has_own_lease() ? earlier.undone : earlier.outer_undo;
   return earlier;
+}
+
+Environment Earlier::with_first_lists(Environment environment) const {
+  for (const UndoEntry& entry : parse_undo(undone.value_or(UndoRecord{}).undo))
+    if (is_gpu_list(entry.name))
+      entry.restore(environment);
+  return environment;
 }
 
 std::string_view Earlier::spent() const {

@@ -86,6 +86,8 @@ std::string widen_export(std::string_view given, Environment& environment) {
 }
 
 void forward_through_srun(CommandLine& command, Environment& environment) {
+  if (is_multi_prog_step(Words(argv_of(command)).first(command.size())))
+    environment.set(multi_prog_variable, "1");
   for (const char* name : {"SLURM_EXPORT_ENV", "SRUN_EXPORT_ENV"})
     if (environment.has(name))
       environment.set(name, widen_export(environment.text(name), environment));

@@ -1,10 +1,13 @@
 #include "launch/handoff.hpp"
 
 #include "common/record.hpp"
+#include "job/adapter.hpp"
 #include "launch/logging.hpp"
 #include "launch/picked_gpus.hpp"
 #include "launch/undo.hpp"
 #include "os/files.hpp"
+#include "planner/near.hpp"
+#include "planner/steps.hpp"
 
 namespace gpubind {
 namespace {
@@ -19,10 +22,6 @@ std::string written(std::string_view variable, Write write) {
     fail("the job is too intricate for ", variable, ", whose limit is ", max_record_size / 1024,
          " KiB; give it contiguous CPUs, and nest fewer job launchers");
   return std::string(out.text());
-}
-
-std::string seen_ranks(const Environment& environment) {
-  return written(record_variable, [&](Writer& out) { write_seen(out, environment.variables()); });
 }
 
 bool is_spent(const Setting& setting, const Target& target, const Decision& decision) {
@@ -51,6 +50,10 @@ Facts awaited_by(const Target& target, const Decision& decision, const Invocatio
         return variable.is_default && variable.name == "OMP_NUM_THREADS";
       }))
     awaited = awaited | Facts{Fact::sets_threads};
+  // As `numactl --membind` does, which counts on the CPUs that the launcher gave.
+  if (call.request.mode == RunMode::safe && !call.request.memory &&
+      decision.plan.own().cpus != decision.given.cpus)
+    awaited = awaited | Facts{Fact::binds_memory};
   return awaited - target.program.facts;
 }
 
@@ -89,23 +92,40 @@ void add_undo_record(Environment& environment, UndoRecord undo_record, const Inv
   undo_record.commanded = earlier.commanded || call.arguments.command == Command::run;
   undo_record.programs = call.request.programs;
   undo_record.undo = undo;
-  environment.set(undo_variable, written(undo_variable, [&](Writer& out) {
-                    write_undo_record(out, undo_record);
-                  }));
+  set_undo_record(environment, undo_record);
+}
+
+// As `find_gpu` reads it. GPUs that follow each other with the same CPUs share an entry.
+std::string table_text(const std::vector<Move>& rows) {
+  std::string table;
+  std::string last;
+  for (const auto& [gpu, cpus, threads] : rows) {
+    if (!gpu->vendor->cuda || gpu->partition > 0)
+      continue;
+    std::string entry = cat("=", cpus, "=", threads);
+    if (!table.empty())
+      table += entry == last ? "," : last + "/";
+    append(table, gpu->pci.address);
+    last = std::move(entry);
+  }
+  return table + last;
 }
 
 std::string near_table(const Machine& machine) {
-  std::string table;
-  const CpuSet* domain = nullptr;
-  for (const Gpu& gpu : machine.gpus) {
-    if (!gpu.vendor->cuda || gpu.partition > 0)
-      continue;
-    if (domain != nullptr)
-      table += *domain == gpu.pci.near ? "," : cat("=", *domain, "/");
-    append(table, gpu.pci.address);
-    domain = &gpu.pci.near;
-  }
-  return domain != nullptr ? cat(table, "=", *domain) : "";
+  std::vector<Move> rows;
+  for (const Gpu& gpu : machine.gpus)
+    rows.push_back({&gpu, rows.empty() || rows.back().gpu->pci.near != gpu.pci.near
+                              ? cpus_around(machine, gpu)
+                              : rows.back().cpus});
+  return table_text(rows);
+}
+
+// Whether another visible list would make a difference to the plan, or to what the shim says.
+bool awaits_list(const Target& target, const Decision& decision) {
+  if (decision.request.mode == RunMode::observe || decision.job.gpus.vendor == nullptr)
+    return false;
+  return target.role == Role::rank ||
+         (target.role == Role::program && !decision.job.scheduled && decision.picked_gpus.empty());
 }
 
 // With no known size, the ranks above this one may not exist.
@@ -130,8 +150,8 @@ std::string leased_gpus(const Invocation& call, const Decision& decision) {
 }
 
 // `environment` is the program's, with the plan's variables written in.
-std::string record_text(const Invocation& call, const Target& target, const Decision& decision,
-                        const Environment& environment, std::string_view defaults) {
+void add_record(Environment& environment, const Invocation& call, const Target& target,
+                const Decision& decision, std::string_view defaults) {
   const Machine& machine = *decision.machine;
   const Job& job = decision.job;
   const Request& request = decision.request;
@@ -154,7 +174,11 @@ std::string record_text(const Invocation& call, const Target& target, const Deci
                                     request.gpus_per_rank == 0
                                 ? join(plan.gpus, ",", identify)
                                 : "";
-  const std::string warning = replace_all(decision.warning, ";", "|");
+  const std::string moves = table_text(plan.moves);
+  const std::optional<Remark>& deferred = decision.deferred;
+  const std::string remark =
+      deferred ? cat(word_for(deferred->severity), "|", replace_all(deferred->text, ";", "|")) : "";
+  const bool has_own_share = !job.rank && names_a_share(request) && !job.keeps_cpus;
   const int seen_count = job.rank && !plan.keeps_view ? own.visible_count : 0;
   Record record{
       .mode = request.mode,
@@ -162,7 +186,9 @@ std::string record_text(const Invocation& call, const Target& target, const Deci
       .rank = job.rank ? static_cast<int>(*job.rank) : -1,
       .size = job.size,
       .seen = seen,
-      .pool = plan.follow ? own.cpus : plan.pool,
+      .worker = target.role == Role::bystander && call.rank.lone,
+      .mixed_programs = job.mixed_programs,
+      .pool = has_own_share ? own.cpus : plan.pool,
       .cpus = own.cpus,
       .nodes = own.memory_nodes,
       .memory = plan.memory,
@@ -183,23 +209,38 @@ std::string record_text(const Invocation& call, const Target& target, const Deci
       .order = order,
       .grant = target.role == Role::bystander ? "" : job.gpus.grant,
       .near = near,
+      .moves = moves,
+      .only_workers_move = plan.only_workers_move,
+      .moves_memory = plan.moves_memory,
       .steer = request.steer,
       .peer = request.peer,
       .render = request.render,
-      .follow = plan.follow,
-      .workers_only = plan.only_workers_follow,
-      .follow_memory = request.memory != MemoryMode::none,
-      .keeps_cpus = plan.keeps_cpus || !request.cpus.empty() || !request.map.empty(),
       .strict = request.strict,
+      .quiet = call.unasked && !request.strict,
+      .brief = request.shows_place,
       .verbose = request.verbose,
-      .warning = warning,
+      .remark = remark,
   };
   const LogFields logging(call, target, decision);
   logging.add_to(record);
-  return written(record_variable, [&](Writer& out) { write_record(out, record); });
+  set_record(environment, record);
 }
 
 } // namespace
+
+std::string seen_ranks(const Environment& environment) {
+  return written(record_variable, [&](Writer& out) { write_seen(out, environment.variables()); });
+}
+
+void set_record(Environment& environment, const Record& record) {
+  environment.set(record_variable,
+                  written(record_variable, [&](Writer& out) { write_record(out, record); }));
+}
+
+void set_undo_record(Environment& environment, const UndoRecord& record) {
+  environment.set(undo_variable,
+                  written(undo_variable, [&](Writer& out) { write_undo_record(out, record); }));
+}
 
 void export_flags(Environment& environment, const std::vector<Setting>& settings) {
   for (const Setting& setting : settings) {
@@ -239,9 +280,13 @@ Environment bound_environment(const Invocation& call, const Target& target,
       defaults.push_back(default_mark(setting.option->variable(), environment));
       spent += cat(spent.empty() ? "" : ",", setting.option->name);
     }
-  environment.set(record_variable,
-                  record_text(call, target, decision, environment, join(defaults, ",")));
+  add_record(environment, call, target, decision, join(defaults, ","));
 
+  // The lists are noted even where gpubind leaves them alone, so that a change to one shows.
+  const bool watches_lists = awaits_list(target, decision);
+  if (watches_lists)
+    for (const std::string_view name : list_variables(*decision.job.gpus.vendor))
+      changed.emplace_back(name);
   const std::string given = cat(decision.given.cpus);
   const std::string bound = cat(own.cpus);
   const std::optional<UndoRecord>& leased = call.earlier.leased;
@@ -253,6 +298,7 @@ Environment bound_environment(const Invocation& call, const Target& target,
                                            : "",
                    .facts = target.program.facts,
                    .awaited = awaited_by(target, decision, call),
+                   .lists = watches_lists ? gpu_lists_fingerprint(environment.variables()) : 0,
                    .cpus = given,
                    .bound = bound,
                    .gpus = decision.picked_gpus,

@@ -18,6 +18,12 @@ Environment bound_environment(const Invocation& call, const Target& target,
 // For a command that is left as it was given, and only passes the options on to its ranks.
 Environment passing_environment(const Invocation& call, Facts facts);
 
+// The ranks that the variables show, as `Record::seen` lists them.
+std::string seen_ranks(const Environment& environment);
+
+void set_record(Environment& environment, const Record& record);
+void set_undo_record(Environment& environment, const UndoRecord& record);
+
 // What the shim or a plugin must do to turn one environment into the other: see `stop_answer`.
 std::string changes_between(const Environment& before, const Environment& after);
 

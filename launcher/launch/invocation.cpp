@@ -46,9 +46,10 @@ Invocation::Invocation(Arguments parsed, Environment from, pid_t asker)
   // A site's mode is for those who have not asked for gpubind, and gives way to every other.
   const bool asked = arguments.command == Command::run || earlier.commanded ||
                      environment.has(find_option("gpus")->variable());
-  if (const Option* mode = find_option("mode");
-      !asked && environment.has(site_mode_variable) && mode->applies_to(arguments.command) &&
-      std::ranges::count(settings, mode, &Setting::option) == 0)
+  const Option* mode = find_option("mode");
+  unasked = !asked && environment.has(site_mode_variable) && mode->applies_to(arguments.command) &&
+            std::ranges::count(settings, mode, &Setting::option) == 0;
+  if (unasked)
     settings.push_back({mode, std::string(environment.text(site_mode_variable)),
                         Setting::Source::variable, std::string(site_mode_variable)});
   request = make_request(settings);
@@ -58,7 +59,8 @@ Invocation::Invocation(Arguments parsed, Environment from, pid_t asker)
     else if (earlier.undone)
       rank = settle_rank(same_rank(earlier.record, environment), environment, request);
   } catch (const Error&) {
-    if (request.mode != RunMode::observe) // which takes a process with a bad rank for no rank
+    // A job that has asked for no change must not fail, so a bad rank is then taken for none.
+    if (request.mode != RunMode::observe && !unasked)
       throw;
   }
 }
@@ -89,8 +91,9 @@ void Invocation::report(const Remarks& remarks) const {
 
 MachineSource Invocation::machine_source(const MachineNeeds& needs) const {
   const bool cached = needs.cache && parse_switch(request.cache) != false;
-  return {request.topology, cached ? request.cache : "", root(), needs.ask_drivers,
-          needs.nic_ports};
+  return {request.topology, cached ? request.cache : "",
+          root(),           needs.ask_drivers,
+          needs.nic_ports,  std::string(environment.text("NCCL_TOPO_FILE"))};
 }
 
 Remarks all_remarks(const Plan& plan) {

@@ -8,9 +8,6 @@
 
 namespace gpubind {
 
-// The mode of a scheduler's plugin.
-constexpr std::string_view site_mode_variable = "GPUBIND_SITE_MODE";
-
 struct MachineNeeds {
   bool ask_drivers = true;
   bool nic_ports = false;
@@ -26,6 +23,7 @@ struct Invocation {
   Environment environment; // as it was given, less what was set for an outer rank alone
   std::vector<Setting> settings;
   Request request;
+  bool unasked = false;        // the mode is the site's: the job's user has not asked for gpubind
   mutable Ancestors ancestors; // of `process`
   Rank rank;
 

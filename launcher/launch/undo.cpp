@@ -18,7 +18,7 @@ std::string write_undo(const Environment& before, const Environment& after,
   std::string text;
   for (auto name = names.begin(); name != names.end(); ++name) {
     const auto old = before.get(*name);
-    if (old != after.get(*name) && std::find(names.begin(), name, *name) == name)
+    if (std::find(names.begin(), name, *name) == name)
       text += cat(*name, ",", mark_of(after.get(*name)), ",", old ? cat(old->size()) : "", ":",
                   old.value_or(""));
   }

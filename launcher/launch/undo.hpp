@@ -5,7 +5,7 @@
 
 namespace gpubind {
 
-// Notes those of `names` that differ between the two environments.
+// Notes the values of `names` in the two environments.
 std::string write_undo(const Environment& before, const Environment& after,
                        const std::vector<std::string>& names);
 

@@ -4,6 +4,7 @@
 #include "machine/drivers.hpp"
 #include "machine/hwloc.hpp"
 #include "machine/kinds.hpp"
+#include "machine/nccl_file.hpp"
 #include "machine/serial.hpp"
 #include "machine/sysfs.hpp"
 #include "os/files.hpp"
@@ -59,6 +60,7 @@ Machine load_machine(const MachineSource& source) {
   else
     machine.nics.clear();
   machine.arrange();
+  place_devices_by_nccl_file(machine, source.nccl_file);
   return machine;
 }
 

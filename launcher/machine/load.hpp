@@ -13,6 +13,7 @@ struct MachineSource {
   std::string root;            // in front of the paths of devices and drivers
   bool ask_drivers = true;     // false: the file describes some other node
   bool with_nic_ports = true;
+  std::string nccl_file = {}; // the value of NCCL_TOPO_FILE
 };
 
 Machine load_machine(const MachineSource& source);

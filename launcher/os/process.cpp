@@ -48,6 +48,14 @@ std::vector<std::string> read_command(pid_t pid) {
   return {words.begin(), words.end()};
 }
 
+std::vector<pid_t> children_of(pid_t pid) {
+  const std::string list = read_attribute(process_path(pid, cat("task/", pid, "/children")));
+  std::vector<pid_t> children;
+  for (const std::string_view word : split(list, ' '))
+    children.push_back(parse_number(word).value_or(0));
+  return children;
+}
+
 std::optional<Environment> read_environment(pid_t pid) {
   std::string block = read_attribute(process_path(pid, "environ"), 16 * mebibyte);
   if (block.empty())

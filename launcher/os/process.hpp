@@ -22,6 +22,9 @@ Process read_process(pid_t pid);
 bool descends_from(pid_t pid, pid_t ancestor); // or is that process
 std::vector<std::string> read_command(pid_t pid);
 
+// Those that its main thread has started.
+std::vector<pid_t> children_of(pid_t pid);
+
 // As it was when the process started its program.
 std::optional<Environment> read_environment(pid_t pid);
 std::optional<uid_t> owner_of(pid_t pid);

@@ -89,7 +89,9 @@ std::vector<DomainLayout> lay_out(const Machine& machine, const Job& job, const 
   }
   const auto add = [&](const PciDevice& device, DeviceLine line) {
     const NodeSet nodes = machine.nodes_of(device.near);
-    if (nodes.count() > 1)
+    if (!machine.knows_place_of(device))
+      line.use += " (its place is not known)";
+    else if (nodes.count() > 1)
       line.use += cat(" (next to NUMA ", nodes, ")");
     domains[*nodes.begin()].devices.push_back(std::move(line));
   };

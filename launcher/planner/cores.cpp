@@ -4,7 +4,7 @@
 //  1. Whole domains. On a socket whose GPUs are all the job's, and where some NUMA domain has none
 //     of them, each GPU gets whole domains if those divide evenly: its own first.
 //  2. Slices. The cores next to the same GPUs are cut into one even slice for each, other jobs'
-//     GPUs included, so that jobs which know nothing of each other stay apart. The slices of the
+//     GPUs included, unless the demand has settled their slices already. The slices of the
 //     job's spare GPUs go to their neighbours. Ranks that share a GPU split what it got.
 //  3. The rest. What is left of those sockets, or of a pool that is the job's own, goes to the
 //     ranks with the fewest cores, each taking the nearest.
@@ -127,6 +127,19 @@ private:
     }
   }
 
+  std::vector<CoreList> settled_slices(const GpuList& gpus) {
+    std::vector<CoreList> slices;
+    for (const Gpu* gpu : gpus) {
+      const CoreShare& settled = demand_.slices.at(gpu);
+      std::erase_if(slices.emplace_back(settled.cores),
+                    [&](size_t core) { return owner_[core] != unowned; });
+      if (const auto users = ranks_on_.find(gpu); users != ranks_on_.end())
+        for (const size_t rank : users->second)
+          shares_[rank].spread = settled.spread;
+    }
+    return slices;
+  }
+
   void slice(const Domain& domain) {
     std::vector<const Gpu*> used;
     std::ranges::copy_if(domain.gpus, std::back_inserter(used),
@@ -137,7 +150,10 @@ private:
     std::vector<CoreList> slices;
     CoreList ours;
     size_t next = 0;
-    for (CoreList& part : split(near, owners.size())) {
+    const bool settled = !too_few && std::ranges::all_of(owners, [&](const Gpu* gpu) {
+      return demand_.slices.contains(gpu);
+    });
+    for (CoreList& part : settled ? settled_slices(owners) : split(near, owners.size())) {
       const Gpu* gpu = owners[next++];
       if (std::ranges::count(demand_.foreign, gpu) > 0) {
         for (const size_t core : part)

@@ -4,23 +4,26 @@
 #include "planner/job.hpp"
 #include "planner/machine.hpp"
 
-namespace gpubind {
+#include <map>
 
-struct CoreDemand {
-  std::vector<Core> cores;                    // the pool, in topology order
-  std::vector<std::vector<const Gpu*>> ranks; // the GPUs of each; none for a CPU-only rank
-  std::vector<const Gpu*> spare = {};         // the job's, but no rank's
-  std::vector<const Gpu*> foreign = {};       // other jobs': their slices are left alone
-  std::vector<CpuSet> sockets = {};           // whose GPUs are all the job's, and so their cores
-  bool hand_out_all = false;                  // also cores that are next to none of the GPUs
-  size_t per_rank = 0;                        // 0: as many as there are
-};
+namespace gpubind {
 
 struct CoreShare {
   CpuSet cpus;
   std::vector<size_t> cores; // positions in the pool
   bool borrowed = false;     // from the slice of another job's GPU
   bool spread = false;       // as whole domains, which need not be its GPU's
+};
+
+struct CoreDemand {
+  std::vector<Core> cores;                     // the pool, in topology order
+  std::vector<std::vector<const Gpu*>> ranks;  // the GPUs of each; none for a CPU-only rank
+  std::vector<const Gpu*> spare = {};          // the job's, but no rank's
+  std::vector<const Gpu*> foreign = {};        // other jobs': their slices are left alone
+  std::vector<CpuSet> sockets = {};            // whose GPUs are all the job's, and so their cores
+  bool hand_out_all = false;                   // also cores that are next to none of the GPUs
+  size_t per_rank = 0;                         // 0: as many as there are
+  std::map<const Gpu*, CoreShare> slices = {}; // of the GPUs whose slices are settled already
 };
 
 struct CoreDivision {

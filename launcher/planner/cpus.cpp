@@ -16,15 +16,6 @@ bool is_nearly_whole(const Machine& machine, const CpuSet& cpus) {
          (machine.cores.size() >= 4 && cores_within(machine, missing).size() == 1);
 }
 
-// Whether no other job draws on the pool, so that all of it can be handed out.
-bool owns_pool(const Machine& machine, const Job& job, const Team& team, const Policy& policy,
-               bool other_jobs) {
-  const bool shared =
-      other_jobs ? is_nearly_whole(machine, team.cpus) : machine.cpus().within(team.cpus);
-  return job.cpus_granted || team.pinned || !shared ||
-         !std::ranges::all_of(policy.cpus, &CpuTerm::is_per_rank);
-}
-
 std::vector<const Gpu*> devices_of(const std::vector<GrantedGpu>& gpus) {
   std::vector<const Gpu*> devices;
   for (const GrantedGpu& granted : gpus)
@@ -98,6 +89,37 @@ std::vector<CpuSet> held_sockets(const Machine& machine, const Job& job, const C
   return sockets;
 }
 
+std::vector<Core> cores_of(const Machine& machine, const Policy& policy, const CpuSet& pool) {
+  std::vector<Core> cores = cores_within(machine, pool);
+  for (Core& core : cores)
+    core.slow = is_slow(core, policy);
+  return cores;
+}
+
+// The division for a job that has all of `gpus`, and one rank on each.
+std::vector<CoreShare> divide_among(const GpuList& gpus, const Machine& machine, const Job& job,
+                                    std::vector<Core> cores) {
+  CoreDemand demand{std::move(cores), {}};
+  for (const Gpu* gpu : gpus)
+    demand.ranks.push_back({gpu});
+  demand.sockets = held_sockets(machine, job, demand);
+  demand.hand_out_all = job.scheduled;
+  return divide_cores(machine, demand).shares;
+}
+
+// Jobs that share a socket know nothing of each other. They stay apart because each takes the
+// slices that its GPUs would have in one job on the whole node.
+void fix_shared_slices(CoreDemand& demand, const Machine& machine, const Job& job) {
+  GpuList gpus = machine.gpus_of(job.gpus.vendor);
+  std::erase_if(gpus, [](const Gpu* gpu) { return gpu->auxiliary; });
+  const std::vector<CoreShare> shares = divide_among(gpus, machine, job, demand.cores);
+  for (size_t position = 0; position < gpus.size(); ++position)
+    if (std::ranges::none_of(demand.sockets, [&](const CpuSet& socket) {
+          return gpus[position]->pci.near.within(socket);
+        }))
+      demand.slices[gpus[position]] = shares[position];
+}
+
 void take_shares(Placement& rank, const CoreDivision& division, const std::vector<size_t>& claims) {
   std::map<size_t, size_t> own_claims; // on each core
   bool borrowed = false;
@@ -123,7 +145,7 @@ void take_shares(Placement& rank, const CoreDivision& division, const std::vecto
 }
 
 void widen_to_domain(Placement& rank, const CpuSet& pool) {
-  if (const CpuSet domain = near_cpus(rank.gpus) & pool; !domain.empty())
+  if (const CpuSet domain = cpus_next_to(rank.gpus) & pool; !domain.empty())
     rank.cpus = domain;
 }
 
@@ -148,21 +170,22 @@ void apply_expression(Plan& plan, const Machine& machine, const Job& job, const 
 
 void assign_cpus(Plan& plan, const Machine& machine, const Job& job, const Policy& policy,
                  const std::vector<GrantedGpu>& gpus) {
-  CoreDemand demand{cores_within(machine, plan.pool), {}};
-  for (Core& core : demand.cores)
-    core.slow = is_slow(core, policy);
+  CoreDemand demand{cores_of(machine, policy, plan.pool), {}};
   const auto claims = state_claims(demand, plan, job, gpus);
   add_unclaimed_gpus(demand, machine, job, gpus);
   const bool per_rank_expression = std::ranges::any_of(policy.cpus, &CpuTerm::is_per_rank);
   // Ranks with no GPU live on the cores that are next to none.
-  if (policy.cpu_scope == CpuScope::automatic && !per_rank_expression &&
-      std::ranges::none_of(demand.ranks, &GpuList::empty))
+  const bool by_socket = policy.cpu_scope == CpuScope::automatic && !per_rank_expression &&
+                         std::ranges::none_of(demand.ranks, &GpuList::empty);
+  if (by_socket)
     demand.sockets = held_sockets(machine, job, demand);
   demand.hand_out_all = policy.cpu_scope == CpuScope::all ||
                         owns_pool(machine, job, plan.team, policy, !demand.foreign.empty());
   if (demand.hand_out_all)
     demand.spare = demand.foreign = {};
   const size_t per_rank = policy.cpus_per_rank;
+  if (by_socket && per_rank == 0 && !demand.foreign.empty())
+    fix_shared_slices(demand, machine, job);
   demand.per_rank = (per_rank + claims[0].size() - 1) / claims[0].size();
   if (demand.per_rank * demand.ranks.size() > demand.cores.size())
     fail("--cpus-per-rank ", per_rank, " for ", count_of(demand.ranks.size(), "rank"),
@@ -187,59 +210,20 @@ void assign_cpus(Plan& plan, const Machine& machine, const Job& job, const Polic
                      " next to no rank's GPU will be idle; --cpu-scope all hands out every core");
 }
 
-void share_cpus(Plan& plan, const Machine& machine) {
-  CpuSet unclaimed = plan.pool;
-  for (const Placement& rank : plan.ranks)
-    unclaimed -= near_cpus(rank.gpus);
-  for (const Gpu* gpu : plan.team.neighbours)
-    unclaimed -= gpu->pci.near;
-  const size_t all_cores = cores_within(machine, plan.pool).size();
-  const size_t all_ranks = std::max(plan.ranks.size(), 1 + plan.team.neighbours.size());
-  for (Placement& rank : plan.ranks) {
-    const CpuSet near = near_cpus(rank.gpus);
-    rank.cpus = (near & plan.pool) | unclaimed;
-    const size_t sharers =
-        std::ranges::count_if(
-            plan.ranks, [&](const Placement& other) { return near_cpus(other.gpus).meets(near); }) +
-        std::ranges::count_if(plan.team.neighbours,
-                              [&](const Gpu* gpu) { return gpu->pci.near.meets(near); });
-    // A scheduler may grant most cores far from most GPUs. No rank is to lose over half its share.
-    const size_t cores = cores_within(machine, rank.cpus).size();
-    if (!near.meets(plan.pool) || (cores < sharers && all_cores >= all_ranks) ||
-        2 * cores * all_ranks < all_cores * sharers)
-      rank.cpus = plan.pool;
-    rank.cores = static_cast<int>(cores_within(machine, rank.cpus).size());
-  }
+std::vector<CpuSet> slices_of(const Machine& machine, const Job& job, const Policy& policy,
+                              const CpuSet& pool, const GpuList& gpus) {
+  std::vector<CpuSet> slices;
+  for (const CoreShare& share : divide_among(gpus, machine, job, cores_of(machine, policy, pool)))
+    slices.push_back(share.cpus);
+  return slices;
 }
 
-void keep_pool(Plan& plan, const Machine& machine, const Policy& policy) {
-  for (Placement& rank : plan.ranks) {
-    rank.cpus = plan.pool;
-    rank.cores = static_cast<int>(cores_within(machine, plan.pool).size());
-  }
-  if (!policy.memory)
-    plan.memory = MemoryMode::none;
-}
-
-void check_nearness(Placement& rank, const Job& job, const Team& team) {
-  const CpuSet near = near_cpus(rank.gpus);
-  if (near.empty())
-    return;
-  const std::string gpus = join(rank.gpus, ",", identify);
-  if (rank.cpus.within(near))
-    rank.remarks.add(Severity::reason, Code{"near-cpus"}, "its CPUs are next to GPU ", gpus);
-  else if (rank.cpus.meets(near))
-    rank.remarks.add(Severity::reason, Code{"some-far-cpus"}, "CPUs ", rank.cpus - near,
-                     " are not next to GPU ", gpus, ", but are the job's to use");
-  else if (rank.spread)
-    rank.remarks.add(Severity::reason, Code{"socket-cpus"}, "its CPUs are on the socket of GPU ",
-                     gpus, ", whose own NUMA domain another rank has");
-  else
-    rank.remarks.add(Severity::degraded, Code{"far-cpus"}, "no CPU next to GPU ", gpus,
-                     " is open to this rank, so ", "it runs on ", rank.cpus, "; ",
-                     team.pinned
-                         ? cat("change or turn off the binding that ", job.launcher, " applied")
-                         : cat("ask for cores among ", near));
+bool owns_pool(const Machine& machine, const Job& job, const Team& team, const Policy& policy,
+               bool other_jobs) {
+  const bool shared = other_jobs ? is_nearly_whole(machine, team.cpus)
+                                 : !job.scheduled && machine.cpus().within(team.cpus);
+  return job.cpus_granted || team.pinned || !shared ||
+         !std::ranges::all_of(policy.cpus, &CpuTerm::is_per_rank);
 }
 
 } // namespace gpubind

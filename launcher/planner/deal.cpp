@@ -145,7 +145,8 @@ std::vector<Hand> deal_gpus(const Machine& machine, const Job& job, const Policy
          count_of(count, "GPU"), " that the job has; ask for fewer");
   std::vector<Hand> hands;
   for (size_t seat = 0; seat < seats; ++seat)
-    if (policy.mode == RunMode::safe && view == View::all && per_rank == 0 && count > 0)
+    // Ranks that share a list are neighbours, so they must not all take its first GPU.
+    if (job.gpus_may_be_own && seats > count && count > 0)
       hands.push_back({seat % count});
     else
       hands.push_back(plain_hand(count, seats, seat, per_rank, view));
@@ -154,7 +155,7 @@ std::vector<Hand> deal_gpus(const Machine& machine, const Job& job, const Policy
       policy.cpu_scope == CpuScope::slice)
     return hands;
 
-  const Bonds bonds(machine, GpuAllowance{.allowed = gpus, .reachable = {}}.devices());
+  const Bonds bonds(machine, devices_in(gpus));
   if (per_rank == 0 && count % seats != 0)
     hands = cut_at_weak_bonds(bonds, count, seats);
   else if (per_rank > 0)

@@ -2,11 +2,25 @@
 
 namespace gpubind {
 
-GpuList GpuAllowance::devices() const {
+GpuList devices_in(const std::vector<GrantedGpu>& gpus) {
   GpuList list;
-  for (const GrantedGpu& granted : allowed)
+  for (const GrantedGpu& granted : gpus)
     list.push_back(granted.gpu);
   return list;
+}
+
+bool Job::has_separate_masks() const {
+  return std::ranges::any_of(tasks, [&](const Task& task) { return task.cpus != cpus; });
+}
+
+std::vector<CpuSet> Job::masks() const {
+  std::vector<CpuSet> all;
+  for (const Task& task : tasks) {
+    if (!task.cpus)
+      return {};
+    all.push_back(*task.cpus);
+  }
+  return all;
 }
 
 std::vector<Task>& Job::list_tasks() {

@@ -22,6 +22,8 @@ struct GrantedGpu {
   std::string name;         // as the vendor's visible list spells it
 };
 
+GpuList devices_in(const std::vector<GrantedGpu>& gpus);
+
 struct GpuAllowance {
   const Vendor* vendor = nullptr;
   std::vector<GrantedGpu> allowed; // in the job's order
@@ -32,12 +34,13 @@ struct GpuAllowance {
   bool behind_mps = false;    // indexes count within an MPS daemon's list, which may be shorter
   bool counts_by_pci = false; // the names hold only once the runtime is told that order
 
-  [[nodiscard]] GpuList devices() const;
+  [[nodiscard]] GpuList devices() const { return devices_in(allowed); }
 };
 
 struct MemoryAllowance {
   std::optional<NodeSet> nodes; // nothing: all
   bool user_policy = false;     // the process came with a policy that is not ours
+  bool bound = false;           // that policy leaves out the memory of some of the node's CPUs
   bool other_machine = false;   // `nodes` are this machine's, the topology is a file's
 };
 
@@ -68,6 +71,13 @@ struct Job {
   // By local rank. Empty: every task was given what this process was. With the size unknown, the
   // last row stands for all that may follow.
   std::vector<Task> tasks;
+  // All the CPUs of a job launcher that has bound the tasks to parts of them by default, as Open
+  // MPI does. Otherwise it is empty.
+  CpuSet daemon_cpus;
+  // The tasks run different programs, so some of them may never load gpubind.
+  bool mixed_programs = false;
+  // This process stays on the CPUs that it has: it is a job launcher, or it is running already.
+  bool keeps_cpus = false;
   // The GPUs that the tasks hold between them, one task to each. Empty: not known.
   GpuList dealt_gpus;
   // Nothing tells whether `gpus` are this task's own, or those of all the tasks.
@@ -82,6 +92,12 @@ struct Job {
   ProgramFacts program;
   Environment environment;
   Remarks remarks;
+
+  // Whether the job launcher has given the tasks different CPUs.
+  [[nodiscard]] bool has_separate_masks() const;
+
+  // The CPUs of each task, by local rank. Empty unless those of all are known.
+  [[nodiscard]] std::vector<CpuSet> masks() const;
 
   // Writes the table out, so that an adapter can fill in how the tasks differ.
   std::vector<Task>& list_tasks();

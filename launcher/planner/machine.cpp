@@ -76,6 +76,13 @@ std::vector<const Gpu*> Machine::gpus_of(const Vendor* vendor) const {
   return found;
 }
 
+bool Machine::knows_place_of(const PciDevice& device) const {
+  return std::ranges::any_of(cores, [&](const Core& c) { return !device.near.has(c.cpus[0]); }) ||
+         std::ranges::all_of(cores, [&](const Core& core) {
+           return core.package == cores[0].package && core.node == cores[0].node;
+         });
+}
+
 void Machine::arrange() {
   if (gpus.size() > max_gpus)
     fail("the machine has ", gpus.size(), " GPUs, past the limit of ", max_gpus,

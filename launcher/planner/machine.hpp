@@ -103,6 +103,7 @@ struct Machine {
       0; // NVIDIA GPUs that work but show no PCI device: a sandbox's, or a Jetson's
   std::vector<PciDevice> unknown_accelerators = {};
   std::vector<DriverlessCard> driverless = {};
+  std::string nccl_file_problem = {}; // why the file that NCCL_TOPO_FILE names was of no use
 
   [[nodiscard]] CpuSet cpus() const;
   [[nodiscard]] CpuSet cpus_of_node(int node) const;
@@ -110,6 +111,9 @@ struct Machine {
   // Those of every socket that has one of `cpus`.
   [[nodiscard]] CpuSet socket_cpus(const CpuSet& cpus) const;
   [[nodiscard]] std::vector<const Gpu*> gpus_of(const Vendor* vendor) const;
+
+  // False if the machine has several sockets or NUMA domains, and the device is tied to none.
+  [[nodiscard]] bool knows_place_of(const PciDevice& device) const;
 
   // Sorts and numbers the devices. One with no locality is taken to be near every CPU.
   void arrange();

@@ -94,6 +94,8 @@ void assign_memory(Plan& plan, const Machine& machine, const Job& job, const Pol
                               !job.memory.other_machine && plan.memory != MemoryMode::none);
   const NodeSet named =
       policy.memory_nodes.empty() ? NodeSet{} : chooser.named(policy.memory_nodes, plan.remarks);
+  plan.moves_memory = !job.memory.user_policy && named.empty() && !policy.hbm &&
+                      policy.memory.value_or(MemoryMode::prefer) == MemoryMode::prefer;
   for (Placement& rank : plan.ranks)
     rank.memory_nodes = !named.empty()       ? named
                         : policy.hbm         ? chooser.hbm_for(rank)

@@ -1,5 +1,6 @@
 #include "planner/plan.hpp"
 
+#include "planner/exchange.hpp"
 #include "planner/steps.hpp"
 
 #include <utility>
@@ -24,12 +25,6 @@ bool wants_map(Plan& plan, const Job& job, const Policy& policy) {
       return false;
     }
   return true;
-}
-
-// A process that is no rank is bound at launch only if it names its share.
-bool names_a_share(const Policy& policy) {
-  return !policy.gpus.empty() || policy.free_gpus || policy.gpus_per_rank > 0 ||
-         policy.cpus_per_rank > 0 || std::ranges::any_of(policy.cpus, &CpuTerm::is_per_rank);
 }
 
 // Adds a row for each rank that divides the job's GPUs. If their number is unknown it is taken to
@@ -71,10 +66,24 @@ void assign_gpus(Plan& plan, const Machine& machine, const Job& job, const Polic
         rank.gpus.push_back(gpus[position]);
 }
 
-// The other ranks' CPUs are then not for this process to know.
-void keep_own_row_only(Plan& plan) {
-  plan.ranks = {plan.own()};
-  plan.own_row = 0;
+// Ranks that keep the CPUs which the user has chosen get the GPUs next to those CPUs. Every rank
+// must come to the same answer, so that is done only if each knows the CPUs of all.
+void match_gpus_to_cpus(Plan& plan, const Machine& machine, const Job& job, const Policy& policy,
+                        const std::vector<GrantedGpu>& gpus) {
+  if (plan.view == View::all || !policy.gpus.empty() || !policy.cpu_only_ranks.empty() ||
+      !plan.team.ranks.empty() || job.masks().size() != plan.ranks.size() ||
+      !std::ranges::all_of(job.tasks, &Task::pinned))
+    return;
+  std::vector<std::vector<GrantedGpu>> hands;
+  for (const Placement& rank : plan.ranks)
+    hands.push_back(rank.gpus);
+  for (size_t spare = hands.size(); policy.gpus_per_rank == 1 && spare < gpus.size(); ++spare)
+    hands.push_back({gpus[spare]});
+  std::vector<GpuList> choices;
+  std::ranges::transform(hands, std::back_inserter(choices), devices_in);
+  const std::vector<size_t> chosen = exchange_gpus(machine, job.masks(), choices);
+  for (size_t row = 0; row < chosen.size(); ++row)
+    plan.ranks[row].gpus = hands[chosen[row]];
 }
 
 // Returns the GPUs in the order of the map, or none if the map does not fit the job.
@@ -102,59 +111,17 @@ std::vector<GrantedGpu> place_by_map(Plan& plan, const Machine& machine, const J
   return distinct;
 }
 
-// With no GPU to go by, a rank may be using any of these.
-const PciDevice* accelerator_in_use(const Machine& machine, const CpuSet& pool,
-                                    const std::vector<GrantedGpu>& gpus) {
-  const auto is_compute_gpu = [](const GrantedGpu& granted) {
-    return granted.gpu == nullptr || !is_small_gpu(granted.gpu->pci);
-  };
-  const auto found =
-      std::ranges::find_if(machine.unknown_accelerators,
-                           [&](const PciDevice& device) { return !pool.within(device.near); });
-  return found == machine.unknown_accelerators.end() || std::ranges::any_of(gpus, is_compute_gpu)
-             ? nullptr
-             : &*found;
-}
-
 void place_by_rule(Plan& plan, const Machine& machine, const Job& job, const Policy& policy,
                    const std::vector<GrantedGpu>& gpus) {
   add_rows(plan, job,
            plan.gpu_count / std::max(1, policy.gpus_per_rank) + policy.cpu_only_ranks.count());
   assign_gpus(plan, machine, job, policy, gpus);
   check_crowding(plan, job, policy);
-  if (plan.team.pinned)
-    keep_own_row_only(plan);
-  const bool by_default = !names_a_share(policy) && policy.cpu_scope == CpuScope::automatic;
-  if (job.rank && by_default && job.size == 1 && job.scheduled) {
-    keep_pool(plan, machine, policy);
-    plan.keeps_cpus = plan.only_workers_follow = true;
-    plan.remarks.add(Severity::reason, Code{"lone-rank"},
-                     "this is the node's only rank, so it keeps all the CPUs that it was granted");
-    return;
+  if (plan.team.pinned) {
+    match_gpus_to_cpus(plan, machine, job, policy, gpus);
+    plan.keep_own_row_only();
   }
-  if (const PciDevice* device = accelerator_in_use(machine, plan.pool, gpus);
-      device != nullptr && job.rank && by_default && !plan.team.pinned) {
-    keep_pool(plan, machine, policy);
-    for (Placement& rank : plan.ranks)
-      rank.cores = std::max(1, rank.cores / static_cast<int>(plan.ranks.size()));
-    plan.keeps_cpus = true;
-    plan.remarks.add(Severity::note, Code{"unknown-accelerator"}, "the accelerator at ",
-                     device->address,
-                     " is of a kind that gpubind does not know, so the ranks keep ",
-                     "all their CPUs; choose them with --cpus or --cpus-per-rank");
-    return;
-  }
-  if (job.rank && by_default && policy.mode == RunMode::safe) {
-    plan.keeps_cpus = plan.team.pinned || near_cpus(gpus).empty();
-    return plan.keeps_cpus ? keep_pool(plan, machine, policy) : share_cpus(plan, machine);
-  }
-  if (job.rank || names_a_share(policy))
-    return assign_cpus(plan, machine, job, policy, gpus);
-  keep_pool(plan, machine, policy);
-  plan.only_workers_follow = job.scheduled;
-  plan.remarks.add(Severity::reason, Code{"no-rank"},
-                   "this process is no rank, so it keeps its GPUs and CPUs; ",
-                   "the shim moves it next to the GPUs that it uses");
+  choose_cpus(plan, machine, job, policy, gpus);
 }
 
 // Ranks that see every GPU need no list if they take them in the runtime's own order.
@@ -176,7 +143,7 @@ Plan leave_alone(const Job& job) {
   plan.team.cpus = job.cpus;
   plan.view = View::all;
   plan.memory = MemoryMode::none;
-  plan.keeps_cpus = plan.keeps_view = true;
+  plan.keeps_view = true;
   plan.remarks.add(Severity::reason, Code{"observe"}, "the mode is observe, so nothing is changed");
   return plan;
 }
@@ -218,13 +185,8 @@ Plan place(const Machine& machine, const Job& job, const Policy& policy) {
     std::ranges::stable_sort(gpus, {}, [](const GrantedGpu& g) { return parse_number(g.name); });
   if (plan.ranks.empty())
     place_by_rule(plan, machine, job, policy, gpus);
-  plan.follow = (!job.rank || plan.only_workers_follow) && policy.cpus.empty() &&
-                policy.cpu_scope != CpuScope::all;
-
-  if (job.rank || names_a_share(policy))
-    for (Placement& rank : plan.ranks)
-      check_nearness(rank, job, plan.team);
   plan.gpus = std::move(gpus);
+  check_nearness(plan, machine, job);
   assign_memory(plan, machine, job, policy);
   assign_nics(plan, machine, job, policy);
   assign_variables(plan, machine, job, policy);
@@ -246,11 +208,11 @@ bool needs_links(const Job& job, const Policy& policy) {
   return job.rank && seats > 1 && seats < gpus && (!job.gpus.listed || gpus % seats != 0);
 }
 
-CpuSet near_cpus(const std::vector<GrantedGpu>& gpus) {
+CpuSet cpus_next_to(const GpuList& gpus) {
   CpuSet near;
-  for (const GrantedGpu& granted : gpus)
-    if (granted.gpu != nullptr)
-      near |= granted.gpu->pci.near;
+  for (const Gpu* gpu : gpus)
+    if (gpu != nullptr)
+      near |= gpu->pci.near;
   return near;
 }
 

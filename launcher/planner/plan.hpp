@@ -30,6 +30,13 @@ struct Placement {
   Remarks remarks;
 };
 
+// Where a running process goes when it opens a GPU that it was not started next to.
+struct Move {
+  const Gpu* gpu = nullptr;
+  CpuSet cpus;
+  int threads = 0; // a process with more OpenMP threads than this is better off on more CPUs
+};
+
 struct Plan {
   std::vector<Placement> ranks; // those whose CPUs this process can know
   size_t own_row = 0;
@@ -40,13 +47,20 @@ struct Plan {
   std::vector<const Nic*> rails; // the ports of all the node's GPUs; the same for every job
   std::vector<GrantedGpu> gpus;  // in the order in which ranks see them
   int gpu_count = 0;             // that the job uses or sees
-  bool follow = false;           // the shim is to move the process to the GPUs that it really uses
-  bool only_workers_follow = false;
-  bool keeps_cpus = false; // the process is not to be moved later either
-  bool keeps_view = false; // it sees what it would without gpubind, and picks its GPU by itself
-  Remarks remarks;         // on the node as a whole
+  std::vector<Move> moves;       // empty: the process is never moved
+  bool only_workers_move = false;
+  bool moves_memory = false; // a move takes the process's pages along, and prefers their new place
+  std::string why_unbound;   // why the process keeps the CPUs that it was given, if it does
+  bool keeps_view = false;   // it sees what it would without gpubind, and picks its GPU by itself
+  Remarks remarks;           // on the node as a whole
 
   [[nodiscard]] const Placement& own() const { return ranks[own_row]; }
+
+  // For a process that cannot know the CPUs of the other ranks.
+  void keep_own_row_only() {
+    ranks = {own()};
+    own_row = 0;
+  }
 };
 
 Plan place(const Machine& machine, const Job& job, const Policy& policy);
@@ -55,7 +69,10 @@ Plan place(const Machine& machine, const Job& job, const Policy& policy);
 bool needs_links(const Job& job, const Policy& policy);
 
 // The CPUs next to any of the GPUs; empty if none of them is known.
-CpuSet near_cpus(const std::vector<GrantedGpu>& gpus);
+CpuSet cpus_next_to(const GpuList& gpus);
+inline CpuSet cpus_next_to(const std::vector<GrantedGpu>& gpus) {
+  return cpus_next_to(devices_in(gpus));
+}
 
 // The known devices behind the GPUs: all the tiles of a card that the runtime shows as one.
 GpuList parts_of(const Machine& machine, const Job& job, const std::vector<GrantedGpu>& gpus);

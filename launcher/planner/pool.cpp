@@ -168,7 +168,7 @@ CpuSet named_near_cpus(const Machine& machine, const Policy& policy, const CpuSe
   for (const CpuTerm& term : policy.cpus)
     if (term.is_per_rank())
       terms.push_back(&term);
-  std::vector<Core> cores = cores_within(machine, near_cpus(rank.gpus) & pool);
+  std::vector<Core> cores = cores_within(machine, cpus_next_to(rank.gpus) & pool);
   const auto own =
       std::ranges::find_if(cores, [&](const Core& core) { return rank.cpus.has(core.cpus[0]); });
   std::rotate(cores.begin(), own, cores.end());

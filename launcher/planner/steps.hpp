@@ -55,18 +55,28 @@ CpuSet named_cpus(const Machine& machine, const Job& job, const Policy& policy, 
 CpuSet named_near_cpus(const Machine& machine, const Policy& policy, const CpuSet& pool,
                        const Placement& rank);
 
-// Divides `plan.pool`. `gpus` are all that the job uses or sees.
+// Whether the options name a part of the job for this process, as --gpus does.
+bool names_a_share(const Policy& policy);
+
+// Gives each rank its CPUs, and fills in `plan.moves`. `gpus` are all that the job uses or sees.
+void choose_cpus(Plan& plan, const Machine& machine, const Job& job, const Policy& policy,
+                 const std::vector<GrantedGpu>& gpus);
+
+// One of its rules: divides `plan.pool`, so that each rank has the slices of its GPUs to itself.
 void assign_cpus(Plan& plan, const Machine& machine, const Job& job, const Policy& policy,
                  const std::vector<GrantedGpu>& gpus);
 
-// The same for `--mode safe`: ranks share the CPUs next to their GPU, and none of the pool is idle.
-void share_cpus(Plan& plan, const Machine& machine);
+// The slice of each of `gpus`: the part of `pool` that it gets when every one of them has a rank.
+std::vector<CpuSet> slices_of(const Machine& machine, const Job& job, const Policy& policy,
+                              const CpuSet& pool, const GpuList& gpus);
 
-// Leaves every rank on the whole pool.
-void keep_pool(Plan& plan, const Machine& machine, const Policy& policy);
+// Whether no other job draws on the team's CPUs, so that all of them can be handed out.
+// `other_jobs` says that the node has GPUs which are not this job's.
+bool owns_pool(const Machine& machine, const Job& job, const Team& team, const Policy& policy,
+               bool other_jobs);
 
-// Remarks on a rank whose CPUs are not next to its GPUs.
-void check_nearness(Placement& rank, const Job& job, const Team& team);
+// Remarks on ranks whose CPUs are not next to their GPUs, and on GPUs whose place is not known.
+void check_nearness(Plan& plan, const Machine& machine, const Job& job);
 
 // Gives ranks that have their CPUs the NUMA nodes to go with them.
 void assign_memory(Plan& plan, const Machine& machine, const Job& job, const Policy& policy);

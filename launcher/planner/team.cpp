@@ -22,6 +22,8 @@ Team team_of(const Job& job) {
       team.cpus |= *task.cpus;
     ++rank;
   }
+  if (!team.pinned && !job.daemon_cpus.empty())
+    team.cpus = job.daemon_cpus;
   if (team.ranks.size() == job.tasks.size())
     team.ranks.clear();
   return team;

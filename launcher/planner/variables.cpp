@@ -91,7 +91,8 @@ public:
   // Only where gpubind has chosen the CPUs. Elsewhere those libraries do as they would without it.
   void write_affinity() {
     const Vendor* vendor = job_.gpus.vendor;
-    if (!rank_.gpus.empty() && !vendor->affinity_variable.empty() && rank_.cpus != plan_.team.cpus)
+    if (!rank_.gpus.empty() && !vendor->affinity_variable.empty() &&
+        rank_.cpus != plan_.team.cpus && plan_.why_unbound.empty())
       set_default(vendor->affinity_variable, "0");
   }
 

@@ -40,18 +40,24 @@ static char user_options[max_options];
 static char answer[max_answer];
 static int rows = -1; // the file through which a step's tasks tell each other what they have
 static ino_t rows_inode;
-static char asked_binding[256] = "ASKED_CPU_BIND=";
+
+// What the helper can learn only from Slurm's daemon. Each is a variable in its environment.
+static char asked_type[256] = "ASKED_CPU_BIND_TYPE=";
+static char asked_words[256] = "ASKED_CPU_BIND_LIST=";
+static char first_argument[4096] = "FIRST_ARGUMENT=";
 
 static void become_helper(char** command, char** job, int out) {
   size_t count = 0;
   while (job != NULL && job[count] != NULL)
     ++count;
   // Marked, so that the job's LD_PRELOAD loads nothing here, before Slurm's limits apply.
-  char* environment[count + 2];
-  environment[0] = asked_binding;
-  environment[count + 1] = NULL;
+  char* environment[count + 4];
+  environment[0] = asked_type;
+  environment[1] = asked_words;
+  environment[2] = first_argument;
+  environment[count + 3] = NULL;
   for (size_t i = 0; i < count; ++i)
-    if (asprintf(&environment[i + 1], "JOB:%s", job[i]) < 0)
+    if (asprintf(&environment[i + 3], "JOB:%s", job[i]) < 0)
       _exit(1);
   sigset_t none;
   sigemptyset(&none);
@@ -129,14 +135,18 @@ int slurm_spank_init(spank_t spank, int count, char** words) {
   return 0;
 }
 
+static void append_value(spank_t spank, const char* name, char* text, size_t size) {
+  const size_t used = strlen(text);
+  spank_getenv(spank, name, text + used, (int)(size - used));
+}
+
 int slurm_spank_init_post_opt(spank_t spank, int count, char** words) {
   (void)count, (void)words;
-  const size_t used = strlen(asked_binding);
   if (spank_remote(spank) != 1)
     return 0;
-  // srun sets the variable if it was given --cpu-bind. Each task's is later set to its masks.
-  spank_getenv(spank, "SLURM_CPU_BIND_TYPE", asked_binding + used,
-               (int)(sizeof asked_binding - used));
+  // These still say what srun was asked for. Each task's are later set to its masks.
+  append_value(spank, "SLURM_CPU_BIND_TYPE", asked_type, sizeof asked_type);
+  append_value(spank, "SLURM_CPU_BIND_LIST", asked_words, sizeof asked_words);
   // Not in user_init: under contain_spank, that hook shares no descriptors with the tasks.
   struct stat status;
   rows = memfd_create("gpubind-tasks", MFD_CLOEXEC);
@@ -169,6 +179,11 @@ int slurm_spank_task_init(spank_t spank, int count, char** words) {
       spank_get_item(spank, S_JOB_LOCAL_TASK_COUNT, &tasks) != 0 ||
       spank_get_item(spank, S_TASK_ID, &task) != 0 || spank_get_item(spank, S_JOB_ENV, &job) != 0)
     return 0;
+
+  int argument_count = 0;
+  char** arguments = NULL;
+  if (spank_get_item(spank, S_JOB_ARGV, &argument_count, &arguments) == 0 && argument_count > 1)
+    snprintf(first_argument, sizeof first_argument, "FIRST_ARGUMENT=%s", arguments[1]);
 
   char site[max_options] = "";
   for (int i = 0; i < count; ++i)

@@ -73,34 +73,75 @@ Environment job_environment() {
   return Environment::from_block(std::move(block));
 }
 
-// The site's mode is a weaker default than its other options: see `Invocation`.
-void export_mode(Environment& environment, Choice& site, const Choice& user) {
-  const auto mode = std::ranges::find(site.flags, find_option("mode"), &Setting::option);
+// The site's mode is a weaker default than its other options: see `Invocation`. It is `safe` unless
+// the site names another. `covered` says that the site has gpubind on for this job.
+void export_mode(Environment& environment, Choice& site, const Choice& user, bool covered) {
+  std::string mode = covered ? "safe" : "";
+  if (const auto named = std::ranges::find(site.flags, find_option("mode"), &Setting::option);
+      named != site.flags.end()) {
+    mode = named->value;
+    site.flags.erase(named);
+  }
   const bool own_preload =
       contains(environment.text("LD_PRELOAD"), shim_name) && !environment.has(site_mode_variable);
   environment.unset(site_mode_variable);
-  if (mode == site.flags.end())
-    return;
   // Options of the user's own would have no effect under `observe`.
   const bool asks = user.on || own_preload ||
-                    (parse_mode<RunMode>(mode->value) == RunMode::observe &&
+                    (parse_mode<RunMode>(mode) == RunMode::observe &&
                      !std::ranges::all_of(user.flags, &Option::only_looks, &Setting::option));
-  if (!asks)
-    environment.set(site_mode_variable, mode->value);
-  site.flags.erase(mode);
+  if (!asks && !mode.empty())
+    environment.set(site_mode_variable, mode);
+}
+
+// Pyxis, Shifter and Slurm's own --container start the task where the shim's file is missing.
+bool starts_in_container(const Environment& job) {
+  return job.has("SLURM_CONTAINER") ||
+         std::ranges::any_of(job.entries(), [](std::string_view entry) {
+           const std::string name = to_lower(take_field(entry, '='));
+           return name.ends_with("pyxis_container_image") ||
+                  name.ends_with("pyxis_container_name") || name.ends_with("shifter_image");
+         });
+}
+
+// Under --multi-prog, Slurm's daemon has the text of the file as the step's first argument. Each
+// line of that gives some tasks their program, as in `0-3,8 ./worker`.
+bool is_table_of_programs(std::string_view argument) {
+  while (!argument.empty())
+    if (const std::string_view line = trim(take_field(argument, '\n'));
+        !line.empty() && !line.starts_with('#')) {
+      const size_t end = line.find_first_not_of("0123456789,-*");
+      return end > 0 && end < line.size() && is_space(line[end]) && !line.starts_with('-');
+    }
+  return false;
+}
+
+// The job was submitted from one that the site's default has reached, and so has inherited that
+// job's preload and the variables of its binding. It is to run as if gpubind were not there.
+Environment without_site_default(const Environment& job) {
+  const Earlier earlier = read_earlier(job, true, false);
+  if (earlier.commanded)
+    return job;
+  Environment environment = earlier.given;
+  environment.unset(site_mode_variable);
+  drop_shim(environment);
+  return environment;
 }
 
 Environment prepare(std::string_view scheduler, std::string site_options, const Choice& user,
                     std::span<char* const> operands, Environment environment) {
   const bool inside = take_limits(site_options, environment);
   Choice site = read_choice(site_options);
+  const bool covered = inside && site.on.value_or(true);
   environment.unset("GPUBIND_TASKS");
-  if (!user.on.value_or(!user.flags.empty() || (inside && site.on.value_or(true)))) {
+  environment.unset(multi_prog_variable);
+  if (is_table_of_programs(Environment(environ).text("FIRST_ARGUMENT")))
+    environment.set(multi_prog_variable, "1");
+  if (!user.on.value_or(!user.flags.empty() || (covered && !starts_in_container(environment)))) {
     if (user.on) // the tasks of an srun inherit the preload of their batch script
       drop_shim(environment);
-    return environment;
+    return environment.has(site_mode_variable) ? without_site_default(environment) : environment;
   }
-  export_mode(environment, site, user);
+  export_mode(environment, site, user, covered);
   std::erase_if(site.flags,
                 [&](const Setting& s) { return environment.has(s.option->variable()); });
   export_flags(environment, site.flags);

@@ -30,11 +30,19 @@ public:
   [[nodiscard]] bool user_chose_cpus(const Environment& environment) const {
     const std::string_view type = environment.text("SLURM_CPU_BIND_TYPE");
     const auto masks = read_task_masks(environment, machine_);
-    // Slurm turns `--cpu-bind=cores` into the same masks as its default. The plugin has seen the
-    // word.
-    if (call_.request.mode == RunMode::safe && Environment(environ).has("ASKED_CPU_BIND"))
+    // Slurm turns `--cpu-bind=cores` into the same masks as its default, but the plugin has seen
+    // what was asked for. Options such as --hint ask for `cores` or `threads` too, though they
+    // choose no place. Only the words of --cpu-bind itself are repeated in the list.
+    const Environment plugin(environ);
+    const std::string_view asked = plugin.text("ASKED_CPU_BIND_TYPE");
+    const bool is_implied =
+        has_field("cores,threads", asked) && !contains(plugin.text("ASKED_CPU_BIND_LIST"), asked);
+    if (call_.request.mode == RunMode::safe && !asked.empty() && !is_implied)
       return true;
-    return contains(type, "ldom") || contains(type, "rank") || (masks && !masks->automatic);
+    const bool differ = masks && std::ranges::adjacent_find(masks->masks, std::not_equal_to()) !=
+                                     masks->masks.end();
+    return contains(type, "ldom") || contains(type, "rank") || (masks && !masks->automatic) ||
+           (differ && binds_memory(environment));
   }
 
 private:

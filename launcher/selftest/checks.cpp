@@ -1,5 +1,6 @@
 // The checks: one for each claim of docs/shim.md.
 
+#include "common/record.hpp"
 #include "os/files.hpp"
 #include "selftest/check.hpp"
 #include "selftest/render.hpp"
@@ -88,16 +89,16 @@ Outcome check_steering(const Node& node) {
 }
 
 Outcome check_following(const Node& node) {
-  const Words answers = node.probe(
-      {}, {"cpus", "thread", "init", cat("open:", node.gpus.size() - 1), "where", "cpus", "child"});
-  const std::string near =
-      node.probe(Node::rank(0, 1) + Words{"--gpus", answers[4], "--cpu-scope", "numa"},
-                 {"variable:GPUBIND_PLACED_CPUS"})[0];
+  const Words answers =
+      node.probe({}, {"cpus", "thread", "init", cat("open:", node.gpus.size() - 1), "where", "cpus",
+                      "child", "--multiprocessing-fork"});
+  const std::string state = node.probe({}, {cat("variable:", record_variable)})[0];
+  const auto move = find_gpu(parse_record(state).value_or(Record{}).moves, answers[4]);
+  const std::string_view near = move ? move->cpus : answers[0];
   expect("the CPU list of the threads", answers[5], near);
-  expect("the CPU list of a child", answers[6], answers[0]);
-  return near == answers[0]
-             ? passed("a process with no rank keeps CPUs ", near, ", all next to its GPU")
-             : passed("a process with no rank moves from CPUs ", answers[0], " to ", near);
+  expect("the CPU list of a child", answers[6], near);
+  return near == answers[0] ? passed("a worker keeps CPUs ", near, ", all near its GPU")
+                            : passed("a worker moves from CPUs ", answers[0], " to ", near);
 }
 
 Outcome check_stray_contexts(const Node& node) {

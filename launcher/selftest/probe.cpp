@@ -199,6 +199,7 @@ const std::map<std::string_view, void (*)(Argument)> actions{
   {"open-planned", [](Argument) { open_address(planned_gpu()); }},
   {"pair", [](Argument addresses) { open_pair(addresses); }},
   {"thread", [](Argument) { std::thread(pause).detach(); }},
+  {"--multiprocessing-fork", [](Argument) {}}, // by this word the shim knows a worker
   {"runtime", [](Argument path) { runtime.emplace(path.c_str(), "install the CUDA toolkit"); }},
   {"get-device", [](Argument) { int device = 0; call_runtime("cudaGetDevice", &device); }},
   {"set-device", [](Argument ordinal) { call_runtime("cudaSetDevice", number(ordinal)); }},

@@ -94,8 +94,8 @@ const Record& current_record() {
     return *record;
 
   static constinit std::atomic<bool> warned;
-  if (!warned.exchange(true))
-    say("warning", answer.problem(), ", so this process does not follow its GPU");
+  if (!warned.exchange(true) && !Variables(environ).get(site_mode_variable))
+    say("warning", answer.problem(), ", so this process is not moved next to its GPU");
   std::array<char, 32> buffer{};
   Writer bare(buffer);
   bare << "v1;peer="

@@ -93,7 +93,7 @@ void check_view(const Record& record) {
   const driver::BusId expected(device_at(seen_home));
   // Partitions share an address, and a GPU that the launcher did not see proves nothing.
   if (record.gpus.empty() || has_field(record.gpus, expected.text()) ||
-      (!rewritten && !cpus_near(record, expected.text())))
+      (!rewritten && !find_gpu(record.near, expected.text())))
     return;
   for (int ordinal = 0; ordinal < count; ++ordinal)
     if (has_field(record.gpus, driver::BusId(device_at(ordinal)).text())) {
@@ -104,8 +104,8 @@ void check_view(const Record& record) {
   // Which of several GPUs it will use shows only with its first context.
   seen_home = 0;
   if (count == 1 && is_leased(record, expected.text())) { // or else there is worse to tell
+    follow_gpu(record, expected.text(), expected.text());
     drift(record, expected.text());
-    note_gpu(record, expected.text(), 0);
   }
   lost_own = true;
 }
@@ -137,9 +137,23 @@ void explain_failure(int status, void* /*unused*/) {
         "; if the program picks its GPU by its rank, use --view all");
 }
 
-__attribute__((noinline)) void give_warning(std::string_view warning) {
-  const std::string_view cause = take_field(warning, '|');
-  say("warning", cause, warning.empty() ? "" : ";", warning);
+__attribute__((noinline)) void print_remark(std::string_view remark) {
+  const std::string_view level = take_field(remark, '|');
+  const std::string_view cause = take_field(remark, '|');
+  say(level, cause, remark.empty() ? "" : ";", remark);
+}
+
+__attribute__((noinline)) void follow_among_visible(const Record& record, std::string_view pci) {
+  int count = 0;
+  if (record.moves.empty() || api.device_count(&count) != cuda::success)
+    return;
+  const Pages<char> buffer(size_t{32} * max_devices);
+  if (!buffer)
+    return;
+  Writer visible(buffer.items());
+  for (int ordinal = 0; ordinal < count && !record.is_one_of_several(); ++ordinal)
+    visible << driver::BusId(device_at(ordinal)).text() << ",";
+  follow_gpu(record, pci, visible.text());
 }
 
 int note_fold(int ordinal, int onto) {
@@ -157,7 +171,6 @@ void before_init() {
     return;
   explain("cuInit with CUDA_VISIBLE_DEVICES=",
           Variables(environ).get("CUDA_VISIBLE_DEVICES").value_or("(unset)"));
-  before_gpu_runtime();
 }
 
 cuda::Result after_init(cuda::Result result) {
@@ -171,8 +184,8 @@ cuda::Result after_init(cuda::Result result) {
     return result;
   started_in = getpid();
   const Record* record = known_record();
-  if (record != nullptr && !record->warning.empty())
-    give_warning(record->warning);
+  if (record != nullptr && !record->remark.empty() && !list_was_rewritten(*record))
+    print_remark(record->remark);
   // musl has no on_exit.
   const Record* rank = rank_record();
   const bool sees_fewer =
@@ -236,6 +249,7 @@ void note_use(cuda::Device device) {
   if (first && rank_record() != nullptr)
     check_choice(record, device, pci.text());
   note_gpu(record, pci.text(), device);
+  follow_among_visible(record, pci.text());
   report_gpu(record, pci.text());
 }
 

@@ -1,5 +1,4 @@
-// Keeps a process's cores next to the GPUs that it really uses, and tells when a rank has crowded
-// onto another rank's GPU.
+// Warns of a rank that uses another GPU than it should: device 0 alone, or one outside its lease.
 #pragma once
 
 #include "common/record.hpp"
@@ -9,11 +8,15 @@ namespace gpubind {
 // The process has begun to use the GPU at this PCI address, which is its device `ordinal`.
 void note_gpu(const Record& record, std::string_view pci, int ordinal);
 
+// Whether this rank has used only device 0 of an unchanged visible list. A program that ignores its
+// rank does that in every rank, and so piles them all onto one GPU.
+bool has_used_only_device_0();
+
 // False if the job has a lease, and that is for other GPUs. `check_lease` warns of it.
 bool is_leased(const Record& record, std::string_view pci);
 void check_lease(const Record& record, std::string_view pci);
 
-// A rank can no longer reach its own GPU. It gets one warning, and from now on its cores follow.
+// A rank can no longer reach its own GPU. It gets one warning.
 void note_drift(const Record& record, std::string_view pci, std::string_view cure);
 
 // Gives the warning that `note_gpu` has put off, if it is due. Cheap enough for any hook.

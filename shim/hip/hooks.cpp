@@ -1,6 +1,5 @@
 // The HIP back end. It folds hipSetDevice(local rank) onto the GPU that a rank sees.
 
-#include "follow/follow.hpp"
 #include "gpu/choice.hpp"
 #include "interpose/elf.hpp"
 #include "interpose/loader.hpp"
@@ -43,11 +42,8 @@ int fold(const Record& record, int ordinal, void* set_device, const void* caller
 }
 
 int set_device(void* real, int ordinal, const void* caller) {
-  static constinit std::atomic<bool> started;
   if (real == nullptr)
     return no_device;
-  if (!is_disabled() && !started.exchange(true))
-    before_gpu_runtime();
   if (const Record* record = known_record(); record != nullptr && record->hip_count > 0)
     ordinal = fold(*record, ordinal, real, caller);
   return reinterpret_cast<SetDevice>(real)(ordinal);

@@ -42,7 +42,7 @@ bool is_verbose() {
   return verbose.load(std::memory_order_relaxed) && !is_disabled();
 }
 
-const Record* adopt_record(std::string_view text, void (*amend)(Record&)) {
+const Record* adopt_record(std::string_view text) {
   Pages<char> pages(sizeof(Record) + text.size());
   if (!pages)
     return nullptr;
@@ -51,8 +51,6 @@ const Record* adopt_record(std::string_view text, void (*amend)(Record&)) {
   auto* record = new (pages.items().data()) Record;
   if (!parse_record({copy, text.size()}, *record))
     return nullptr;
-  if (amend != nullptr)
-    amend(*record);
   // Threads that race here have equal records, so the first will do, and no lock is needed.
   if (const Record* first = nullptr; !published.compare_exchange_strong(first, record))
     return first;

@@ -22,18 +22,21 @@ bool is_disabled();
 bool is_verbose();
 
 // Keeps a copy, since programs clear their environment or write their title over it. Returns
-// null if the text is no record. `amend` may change it first.
-const Record* adopt_record(std::string_view text, void (*amend)(Record&) = nullptr);
+// null if the text is no record.
+const Record* adopt_record(std::string_view text);
 
 // Null until there is one.
 const Record* known_record();
 
+// Prints nothing in a job whose user has not asked for gpubind, unless they have asked for -v.
 template <class... Parts>
 __attribute__((cold, noinline)) void say(std::string_view level, const Parts&... parts) {
+  const Record* record = known_record();
+  if (record != nullptr && record->quiet && !record->brief && !is_verbose())
+    return;
   std::array<char, 1024> buffer{};
   Writer text(buffer);
   (text << ... << parts);
-  const Record* record = known_record();
   write_message(record != nullptr ? record->rank : -1, level, text.text());
 }
 
@@ -46,6 +49,14 @@ void warn_or_stop(const Parts&... parts) {
     _exit(exit_failure);
 }
 
+// For -v, which shows where each process ends up.
+template <class... Parts>
+void tell(const Parts&... parts) {
+  if (is_verbose() || (known_record() != nullptr && known_record()->brief))
+    say("shim", parts...);
+}
+
+// For -vv, which shows every decision.
 template <class... Parts>
 void explain(const Parts&... parts) {
   if (is_verbose())

@@ -3,7 +3,6 @@
 #include "report/events.hpp"
 
 #include "common/log.hpp"
-#include "gpu/swap.hpp"
 #include "process/pages.hpp"
 #include "process/state.hpp"
 #include "report/measure.hpp"
@@ -43,7 +42,8 @@ template <class Visit>
 void for_each_finding(const Measurement& found, const Record& record, Visit visit) {
   const bool unbound = record.mode == RunMode::observe;
   if (found.piled)
-    visit("piled-gpu", "use `gpubind --mode normal --view own`, so that device 0 is its own");
+    visit("piled-gpu",
+          "it used only device 0; if the other ranks did too, use `gpubind --view own`");
   if (found.stray)
     visit("stray-context", "use --view own, or --steer the library that opens the other GPU");
   if (found.outside_lease)
@@ -82,7 +82,7 @@ void say_report(Workspace& space, const Record& record) {
   write_message(record.rank, "report", line.text());
 }
 
-void tell(const Record& record, bool exits) {
+void write_event(const Record& record, bool exits) {
   const Pages<Workspace> pages(1);
   if (!pages)
     return;
@@ -118,7 +118,7 @@ void tell(const Record& record, bool exits) {
 
 __attribute__((destructor)) void at_exit() {
   if (opened_in != 0 && opened_in == getpid())
-    tell(*known_record(), true);
+    write_event(*known_record(), true);
 }
 
 } // namespace
@@ -130,11 +130,8 @@ void report_gpu(const Record& record, std::string_view pci) {
   if (const size_t slot = used_count++; slot < max_used) {
     Writer(used[slot].pci) << pci;
     used[slot].is_written = true;
-    // In the other modes, `note_gpu` has done this.
-    if (slot == 0 && !record.due.empty() && record.due != pci)
-      announce_visit(pci);
   }
-  tell(record, false);
+  write_event(record, false);
   errno = saved_errno;
 }
 

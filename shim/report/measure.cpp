@@ -2,7 +2,6 @@
 
 #include "common/move.hpp"
 #include "follow/memory.hpp"
-#include "gpu/swap.hpp"
 #include "gpu/usage.hpp"
 #include "process/pages.hpp"
 
@@ -12,7 +11,7 @@ namespace gpubind {
 namespace {
 
 __attribute__((noinline)) void add_near(CpuSet& near, const Record& record, std::string_view pci) {
-  if (const std::optional<CpuSet> domain = cpus_near(record, pci))
+  if (const auto domain = CpuSet::parse(find_gpu(record.near, pci).value_or(GpuEntry{}).cpus))
     near |= *domain;
 }
 
@@ -32,7 +31,7 @@ bool measure_gpus(Measurement& found, const Record& record, std::string_view gpu
     if (!uses_own || !is_others)
       add_near(found.near, record, pci);
   }
-  found.piled = only_others && !own.empty() && !has_visitor(own);
+  found.piled = only_others && !own.empty() && has_used_only_device_0();
   return uses_own;
 }
 

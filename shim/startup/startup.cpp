@@ -22,13 +22,11 @@
 #include "interpose/references.hpp"
 #include "process/state.hpp"
 #include "startup/binders.hpp"
+#include "startup/restart.hpp"
 
 #include <cerrno>
-#include <fcntl.h>
 #include <pthread.h>
 #include <sys/auxv.h>
-#include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 #include <utility>
 
@@ -37,50 +35,14 @@ extern "C" __attribute__((weak)) const char* gnu_get_libc_version();
 namespace gpubind {
 namespace {
 
-// Before glibc 2.33, libc exports no stat.
-bool look_at(const char* path, struct stat& file) {
-  return syscall(SYS_newfstatat, AT_FDCWD, path, &file, 0) == 0;
-}
-
-// The arguments that start this process again from `executed_path`; empty if none would.
-Words restart_arguments(Words command) {
-  const char* path = executed_path();
-  struct stat named {};
-  struct stat running {};
-  // With no interpreter base, the loader itself was the command, perhaps with options.
-  if (path == nullptr || getauxval(AT_BASE) == 0 || !look_at(path, named))
-    return {};
-  if (!look_at("/proc/self/exe", running) ||
-      (named.st_dev == running.st_dev && named.st_ino == running.st_ino))
-    return command;
-  // For a script, the kernel has put the interpreter and its argument in front.
-  const auto script = std::ranges::find(command.subspan(1), std::string_view(path));
-  return {script, command.end()};
-}
-
-// Returns only on failure.
-void restart(Words arguments, const char* const* environment, std::string_view changes) {
-  const Pages<const char*> entries(count_entries(environment) + std::ranges::count(changes, '\0') +
-                                   1);
-  if (!entries)
-    return;
-  const char** end = copy_environment(environment, entries.items().data(), [&](const char* entry) {
-    for (std::string_view rest = changes; !rest.empty();)
-      if (std::string_view change = take_field(rest, '\0');
-          Variables::defines(entry, take_field(change, '=')))
-        return false;
-    return true;
-  });
-  while (!changes.empty())
-    if (const std::string_view change = take_field(changes, '\0');
-        change.find('=') != std::string_view::npos)
-      *end++ = change.data();
-  // The next image must find itself bound, or it would do all this again, for ever.
-  const Variables next(entries.items().data());
-  if (const auto record = parse_record(next.text(record_variable));
-      record && !find_rank(next, record->seen))
-    execve(executed_path(), const_cast<char* const*>(arguments.data()),
-           const_cast<char* const*>(entries.items().data()));
+// Whether the shim is here by the site's choice. The record knows; where there is none, the
+// variables that would ask for gpubind tell.
+bool is_unasked(Variables variables) {
+  const Record* record = known_record();
+  if (!variables.get(site_mode_variable) || (record != nullptr && !record->cpus.empty()))
+    return record != nullptr && record->quiet;
+  return !variables.get("GPUBIND_MODE") && !variables.get("GPUBIND_GPUS") &&
+         !variables.get(undo_variable);
 }
 
 // A record with no CPUs, so that the rank's children do not try and warn again.
@@ -114,7 +76,9 @@ __attribute__((noinline)) void ask_for_plan(const Rank& rank, Words command,
       _exit(exit_failure);
     if (answer.says(resume_answer))
       resume_in_launcher(executed_path(), arguments, environment);
-    if (const auto record = parse_record(answer.record_text())) {
+    if (const auto record = parse_record(answer.record_text()); record && !record->binds) {
+      return restart(arguments, environment, answer.changes());
+    } else if (record) {
       const bool refused =
           (set_affinity(record->cpus) | set_memory_policy(record->memory, record->nodes)) != 0;
       if (refused && record->strict) {
@@ -138,7 +102,8 @@ __attribute__((noinline)) void ask_for_plan(const Rank& rank, Words command,
   std::array<char, 256> buffer{};
   Writer text(buffer);
   text << problem << (stop ? "" : ", so this rank runs unbound");
-  write_message(rank.local, stop ? "error" : "warning", text.text());
+  if (stop || !is_unasked(Variables(environment)))
+    write_message(rank.local, stop ? "error" : "warning", text.text());
   if (stop)
     _exit(exit_failure);
   if (!arguments.empty())
@@ -159,13 +124,21 @@ Words arguments_before_environ() {
   return {end - count, count};
 }
 
-// Whether the plan that this process has inherited was made elsewhere, or for another program.
+__attribute__((noinline)) Facts facts_of_memory_policy() {
+  return get_memory_policy().mode == MemoryMode::bind ? Facts{Fact::binds_memory} : Facts{};
+}
+
+// Whether the plan that this process has inherited was made elsewhere, for another program, or for
+// another visible list. A worker is given its list by a program that is placed already.
 __attribute__((noinline)) bool is_outdated(const UndoRecord& undo, Words command,
                                            Variables variables) {
-  const Facts facts = undo.awaited.has(Fact::counts_devices)
-                          ? ProgramFile(command, executed_path()).facts(undo.programs)
-                          : facts_of_command(command, undo.programs);
-  return !holds_here(undo, variables) ||
+  Facts facts = undo.awaited.has(Fact::counts_devices)
+                    ? ProgramFile(command, executed_path()).facts(undo.programs)
+                    : facts_of_command(command, undo.programs);
+  if (undo.awaited.has(Fact::binds_memory))
+    facts = facts | facts_of_memory_policy();
+  const bool has_other_list = undo.lists != 0 && undo.lists != gpu_lists_fingerprint(variables);
+  return !holds_here(undo, variables) || (has_other_list && !is_worker_command(command)) ||
          !((facts | facts_of_variables(variables)) & undo.awaited).empty();
 }
 
@@ -176,20 +149,29 @@ void start(Words command, char** envp) {
   read_switches(getauxval(AT_SECURE) != 0 ? Variables(off.data()) : variables);
   if (is_disabled())
     return;
-  leave_parents_domain(variables, command);
   const std::string_view text = variables.text(record_variable);
   const Record* record = text.empty() ? nullptr : adopt_record(text);
   if (is_gpubind(command[0])) // it has flags of its own to apply
     return;
+  note_start(command, record);
   const std::optional<UndoRecord> undo = read_undo_record(variables);
   const Rank rank =
       find_rank(variables, record != nullptr ? record->seen : "", undo ? undo->seen : "");
-  const bool needs_plan = rank || (undo && is_outdated(*undo, command, variables));
-  if ((!needs_plan && record == nullptr) || !is_preloaded())
+  const bool needs_plan =
+      rank || (undo && (is_outdated(*undo, command, variables) ||
+                        (record != nullptr && has_chosen_cpus(*record, getppid()))));
+  const bool is_multi_prog = is_multi_prog_step(command);
+  const bool leaves =
+      is_unasked(variables) && facts_of_name(command[0], {}, "").has(Fact::hides_shim);
+  if (!(needs_plan || record != nullptr || is_multi_prog || leaves) || !is_preloaded())
     return;
   if (needs_plan)
     ask_for_plan(rank, command, envp);
-  else
+  if (is_multi_prog)
+    mark_multi_prog_step(command, envp);
+  if (leaves)
+    leave_preload(command, envp);
+  if (record != nullptr && !needs_plan)
     make_way_for_binders(*record, command, envp);
 }
 
@@ -198,7 +180,7 @@ void after_fork_in_child() {
   resume_searches_in_child();
   if (!Mutex::any_was_locked())
     return;
-  leave_domain_after_fork();
+  forget_gpus_after_fork();
   forget_usage_after_fork();
   forget_contexts_after_fork();
   forget_peers_after_fork();

@@ -78,7 +78,7 @@ void fuzz_record(std::string_view text) {
   const auto record = parse_record(text);
   if (!record)
     return;
-  cpus_near(*record, "0000:11:00.0");
+  find_gpu(record->near, "0000:11:00.0");
   std::string buffer(max_record_size, '\0');
   Writer again(buffer);
   write_record(again, *record);

@@ -1,5 +1,4 @@
 unit_sources = files(
-  '../../shim/follow/origin.cpp',
   '../../launcher/compare/metric.cpp',
   '../../launcher/compare/statistics.cpp',
   'allowance.cpp',
@@ -7,7 +6,6 @@ unit_sources = files(
   'compare.cpp',
   'cores.cpp',
   'gpus.cpp',
-  'origins.cpp',
   'main.cpp',
   'jobs.cpp',
   'parsing.cpp',

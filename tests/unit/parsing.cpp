@@ -84,11 +84,11 @@ TEST_CASE("a fault in a config file is reported with its line") {
 
 TEST_CASE("a record of version 1 is read and unknown keys are skipped") {
   const auto record =
-      parse_record("v1;rank=3;later=x;cpus=4-7,12;memory=bind;near=a,b=0-3/c=4;follow=1");
+      parse_record("v1;rank=3;later=x;cpus=4-7,12;memory=bind;near=a,b=0-3/c=4;worker=1");
   REQUIRE(record);
-  CHECK((record->rank == 3 && record->memory == MemoryMode::bind && record->follow));
+  CHECK((record->rank == 3 && record->memory == MemoryMode::bind && record->worker));
   CHECK(cat(record->cpus) == "4-7,12");
-  CHECK((cpus_near(*record, "b") == CpuSet{0, 1, 2, 3} && !cpus_near(*record, "d")));
+  CHECK((find_gpu(record->near, "b").value().cpus == "0-3" && !find_gpu(record->near, "d")));
   for (const char* text : {"", "v1", "v2;rank=0", "v1;rank=x", "v1;cpus=9999", "v1;home=-1"})
     CHECK_FALSE(parse_record(text));
 }

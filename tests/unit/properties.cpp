@@ -166,7 +166,7 @@ TEST_CASE("a job with every GPU leaves no core idle on the sockets of its ranks"
     CpuSet near;
     for (const Placement& rank : plan.ranks) {
       all |= rank.cpus;
-      near |= near_cpus(rank.gpus);
+      near |= cpus_next_to(rank.gpus);
     }
     REQUIRE((s.machine.socket_cpus(near) & s.job.cpus).within(all));
     ++checked;

@@ -1,0 +1,61 @@
+#include "job/family.hpp"
+
+#include "os/child.hpp"
+#include "os/files.hpp"
+#include "planner/text.hpp"
+
+namespace gpubind {
+namespace {
+
+// The script, module or text that a Python command runs; empty for any other command. Lightning
+// gives its copies the script's full path, and `package.__main__` for `package`.
+std::string python_script_of(Words command) {
+  if (command.empty() || !is_python(command[0]))
+    return "";
+  for (size_t at = 1; at < command.size(); ++at) {
+    const std::string_view word = command[at];
+    if (word == "-W" || word == "-X") // these take the next word
+      ++at;
+    else if (!word.starts_with('-'))
+      return replace_all(base_name(word), ".__main__", "");
+  }
+  return "";
+}
+
+std::string python_script_of(pid_t process) {
+  const std::vector<std::string> command = read_command(process);
+  return python_script_of(Words(argv_of(command)).first(command.size()));
+}
+
+} // namespace
+
+bool belongs_to_copying_script(const Rank& rank, Words command, Ancestors& ancestors) {
+  const auto starter = rank.lone ? find_starter(rank, ancestors) : std::nullopt;
+  if (!starter)
+    return false;
+  const pid_t parent = ancestors.at(starter->depth)->process.pid;
+  const std::string script = python_script_of(parent);
+  // A forked child has the script's command too, but it shows the variables that the script
+  // started with.
+  const auto is_copy = [&](pid_t child) {
+    return python_script_of(child) == script &&
+           read_environment(child).value_or(Environment{}).has(rank.launcher->rank_variable);
+  };
+  return !script.empty() &&
+         (python_script_of(command) == script || std::ranges::any_of(children_of(parent), is_copy));
+}
+
+bool has_ancestor_on_gpu(Ancestors& ancestors, std::string_view name, std::string_view value) {
+  for (size_t depth = 0; const Ancestor* ancestor = ancestors.at(depth); ++depth) {
+    if (!ancestor->environment || ancestor->environment->text(name) != trim(value))
+      break;
+    const std::string maps =
+        read_attribute(process_path(ancestor->process.pid, "maps"), 64 * mebibyte);
+    if (std::ranges::any_of(std::array{"/libcuda.so", "/libamdhip64.so", "/libze_loader.so"},
+                            [&](const char* library) { return contains(maps, library); }))
+      return true;
+  }
+  return false;
+}
+
+} // namespace gpubind

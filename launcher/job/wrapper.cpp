@@ -1,0 +1,29 @@
+#include "job/wrapper.hpp"
+
+#include "job/adapter.hpp"
+#include "job/visible.hpp"
+#include "planner/team.hpp"
+
+namespace gpubind {
+
+void apply_wrappers_list(Job& job, const Machine& machine, const Environment& environment,
+                         const Policy& policy, bool same_in_all) {
+  const GpuList jobs_gpus = job.gpus.devices();
+  const bool had_one_list = team_of(job).ranks.empty();
+  job.environment = environment;
+  job.gpus = read_gpu_allowance(machine, environment, policy, job.size, job.remarks);
+  job.dealt_gpus.clear();
+  if (same_in_all || job.size == 1) {
+    for (Task& task : job.tasks)
+      task.gpus = job.gpus.devices();
+  } else {
+    keep_gpus(job, had_one_list ? jobs_gpus : GpuList{});
+    // A list of several GPUs may as well be the same in every rank.
+    if (job.has_separate_masks() && (!had_one_list || job.gpus.allowed.size() != 1))
+      keep_cpus(job, "a wrapper has set its GPUs, and other ranks may have the same");
+  }
+  if (policy.mode == RunMode::safe)
+    keep_cpus(job, "a wrapper has chosen its GPUs");
+}
+
+} // namespace gpubind

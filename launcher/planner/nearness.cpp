@@ -1,0 +1,88 @@
+// Remarks on how near each rank's CPUs are to its GPUs.
+
+#include "planner/near.hpp"
+#include "planner/steps.hpp"
+
+#include <numeric>
+
+namespace gpubind {
+namespace {
+
+// The value of --gpus that lists the job's GPUs in the order of the CPUs next to them. It is empty
+// if that order would not give this rank a GPU next to its CPUs.
+std::string order_by_cpus(const Placement& rank, const Plan& plan, const Job& job) {
+  const std::vector<GrantedGpu>& gpus = job.gpus.allowed;
+  if (!std::ranges::all_of(gpus, &GrantedGpu::gpu) || !plan.team.ranks.empty() || job.size == 0)
+    return "";
+  std::vector<size_t> order(gpus.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](size_t at) { return *gpus[at].gpu->pci.near.begin(); });
+  const auto number = static_cast<size_t>(rank.rank.value_or(LocalRank{}));
+  const size_t position =
+      plan.view == View::all ? number % gpus.size() : number * gpus.size() / job.size;
+  return gpus[order[position]].gpu->pci.near.meets(rank.cpus) ? join(order, ",") : "";
+}
+
+// For a rank that keeps the CPUs that somebody has chosen for it.
+std::string cure_for_chosen_cpus(const Placement& rank, const Plan& plan, const Job& job) {
+  const std::string binding = cat("change or turn off the binding that ", job.launcher, " applied");
+  if (!cpus_next_to(job.gpus.allowed).meets(rank.cpus))
+    return binding;
+  const std::string order = order_by_cpus(rank, plan, job);
+  return cat("the ranks take the GPUs in the order that --gpus names, so ",
+             order.empty() ? "name a near one for each"
+                           : cat("if their CPUs ascend, give --gpus ", order),
+             " or else ", binding);
+}
+
+void check_rank(Placement& rank, const Plan& plan, const Machine& machine, const Job& job) {
+  const CpuSet near = cpus_next_to(rank.gpus);
+  if (near.empty() || std::ranges::any_of(rank.gpus, [&](const GrantedGpu& granted) {
+        return granted.gpu != nullptr && !machine.knows_place_of(granted.gpu->pci);
+      }))
+    return;
+  const std::string gpus = join(rank.gpus, ",", identify);
+  const bool on_socket = rank.cpus.within(machine.socket_cpus(near));
+  if (rank.cpus.within(near))
+    rank.remarks.add(Severity::reason, Code{"near-cpus"}, "its CPUs are next to GPU ", gpus);
+  else if (rank.cpus.meets(near))
+    rank.remarks.add(Severity::reason, Code{"some-far-cpus"}, "CPUs ", rank.cpus - near,
+                     " are not next to GPU ", gpus, ", but are the job's to use");
+  else if (on_socket && (rank.spread || rank.cpus.within(cpus_around(machine, *rank.gpus[0].gpu))))
+    rank.remarks.add(Severity::reason, Code{"socket-cpus"}, "its CPUs are on the socket of GPU ",
+                     gpus, ", though not in its NUMA domain");
+  else if (plan.team.pinned)
+    rank.remarks.add(Severity::note, Code{"far-cpus"}, "GPU ", gpus, " is far from CPUs ",
+                     rank.cpus, ", which this rank keeps; ", cure_for_chosen_cpus(rank, plan, job));
+  else if (!plan.why_unbound.empty() && near.meets(plan.pool))
+    rank.remarks.add(Severity::note, Code{"far-cpus"}, "GPU ", gpus, " is far from CPUs ",
+                     rank.cpus, ", which this rank keeps; ", plan.why_unbound);
+  else
+    rank.remarks.add(Severity::degraded, Code{"far-cpus"}, "no CPU next to GPU ", gpus,
+                     " is open to this rank, so ", "it runs on ", rank.cpus,
+                     "; ask for cores among ", near);
+}
+
+} // namespace
+
+void check_nearness(Plan& plan, const Machine& machine, const Job& job) {
+  if (!machine.nccl_file_problem.empty() && !plan.gpus.empty())
+    plan.remarks.add(Severity::note, Code{"nccl-file-ignored"}, machine.nccl_file_problem);
+  std::vector<std::string> unplaced;
+  for (const GrantedGpu& granted : plan.gpus)
+    if (granted.gpu != nullptr && !granted.gpu->auxiliary &&
+        !machine.knows_place_of(granted.gpu->pci))
+      unplaced.push_back(identify(granted));
+  // It is worth a note only where CPUs were divided, and so had to be guessed.
+  if (!unplaced.empty())
+    plan.remarks.add(plan.own().cpus != plan.pool ? Severity::note : Severity::reason,
+                     Code{"gpu-place-unknown"},
+                     "the firmware does not tell which CPUs are near GPU ", join(unplaced, ","),
+                     ", so a process may be far from it; in a cloud, set ",
+                     "NCCL_TOPO_FILE to the topology file that its provider ships");
+  if (job.rank || plan.own().cpus != plan.pool)
+    for (Placement& rank : plan.ranks)
+      check_rank(rank, plan, machine, job);
+}
+
+} // namespace gpubind

@@ -1,0 +1,14 @@
+// How many threads OpenMP will run. It counts the CPUs once, at its start. On fewer CPUs than that,
+// its threads spin against each other, and a program can fall to a tenth of its speed.
+#pragma once
+
+namespace gpubind {
+
+// The most threads that any OpenMP runtime of this process would start; 0 if none is loaded. This
+// asks the dynamic loader, so no lock may be held.
+int openmp_threads();
+
+// The number in OMP_NUM_THREADS, which a runtime that is loaded later will obey; 0 if it is unset.
+int requested_threads();
+
+} // namespace gpubind

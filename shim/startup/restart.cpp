@@ -1,0 +1,93 @@
+#include "startup/restart.hpp"
+
+#include "ask/answer.hpp"
+#include "common/build_config.hpp"
+#include "common/rank.hpp"
+#include "process/state.hpp"
+
+#include <fcntl.h>
+#include <sys/auxv.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#include <utility>
+
+namespace gpubind {
+namespace {
+
+// Before glibc 2.33, libc exports no stat.
+bool look_at(const char* path, struct stat& file) {
+  return syscall(SYS_newfstatat, AT_FDCWD, path, &file, 0) == 0;
+}
+
+// With the NUL that ends it.
+std::string_view as_change(const Writer& text) {
+  return {text.c_str(), text.text().size() + 1};
+}
+
+} // namespace
+
+Words restart_arguments(Words command) {
+  const char* path = executed_path();
+  struct stat named {};
+  struct stat running {};
+  // With no interpreter base, the loader itself was the command, perhaps with options.
+  if (path == nullptr || getauxval(AT_BASE) == 0 || !look_at(path, named))
+    return {};
+  if (!look_at("/proc/self/exe", running) ||
+      (named.st_dev == running.st_dev && named.st_ino == running.st_ino))
+    return command;
+  // For a script, the kernel has put the interpreter and its argument in front.
+  const auto script = std::ranges::find(command.subspan(1), std::string_view(path));
+  return {script, command.end()};
+}
+
+void restart(Words arguments, const char* const* environment, std::string_view changes) {
+  const Pages<const char*> entries(count_entries(environment) + std::ranges::count(changes, '\0') +
+                                   1);
+  if (!entries || arguments.empty())
+    return;
+  const char** end = copy_environment(environment, entries.items().data(), [&](const char* entry) {
+    for (std::string_view rest = changes; !rest.empty();)
+      if (std::string_view change = take_field(rest, '\0');
+          Variables::defines(entry, take_field(change, '=')))
+        return false;
+    return true;
+  });
+  while (!changes.empty())
+    if (const std::string_view change = take_field(changes, '\0');
+        change.find('=') != std::string_view::npos)
+      *end++ = change.data();
+  const Variables next(entries.items().data());
+  if (!find_rank(next, parse_record(next.text(record_variable)).value_or(Record{}).seen))
+    execve(executed_path(), const_cast<char* const*>(arguments.data()),
+           const_cast<char* const*>(entries.items().data()));
+}
+
+void leave_preload(Words command, const char* const* environment) {
+  std::string_view preloads = Variables(environment).text("LD_PRELOAD");
+  const Pages<char> buffer(preloads.size() + sizeof "LD_PRELOAD=");
+  if (!buffer)
+    return;
+  Writer change(buffer.items());
+  change << "LD_PRELOAD";
+  bool has_shim = false;
+  for (std::string_view separator = "="; !preloads.empty();)
+    for (std::string_view paths = take_field(preloads, ':'); !paths.empty();)
+      if (const std::string_view path = take_field(paths, ' '); base_name(path) == shim_name)
+        has_shim = true;
+      else if (!path.empty())
+        change << std::exchange(separator, ":") << path;
+  if (has_shim)
+    restart(restart_arguments(command), environment, as_change(change));
+}
+
+void mark_multi_prog_step(Words command, const char* const* environment) {
+  std::array<char, 32> buffer{};
+  Writer change(buffer);
+  change << multi_prog_variable << "=1";
+  if (!Variables(environment).get(multi_prog_variable))
+    restart(restart_arguments(command), environment, as_change(change));
+}
+
+} // namespace gpubind
