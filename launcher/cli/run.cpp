@@ -90,10 +90,11 @@ Remarks prepare(Launch& launch, const Invocation& call, const Target& target) {
   return remarks;
 }
 
-// The remarks that tell where a process is, if it has just left the place of its first plan.
+// The remarks that tell where a process is, now that another visible list has moved it.
 Remarks news_among(const Remarks& remarks, const Invocation& call) {
   Remarks news;
-  const bool has_moved = call.earlier.record && call.earlier.record->cpus != get_affinity();
+  const bool has_moved = call.earlier.list_changed && call.earlier.record &&
+                         call.earlier.record->cpus != get_affinity();
   for (const Remark& remark : remarks)
     if (remark.code == "mask-replaced" || (remark.code == "placed" && has_moved))
       news.add(remark);

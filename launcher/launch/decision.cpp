@@ -56,6 +56,7 @@ Decision read_job_of(const Target& target, const Invocation& call, const Machine
                  call.request,
                  {target.rank, earlier.outer, decision.given, call.ancestors, imagined_ranks});
   if (wrapped) {
+    decision.has_wrappers_list = true;
     // A rank that is started by hand has a command line of its own, so a list in that is its own.
     const bool by_hand = target.rank.lone || target.rank.launcher->kind == LauncherKind::manual;
     apply_wrappers_list(job, machine, call.environment, call.request,
@@ -344,7 +345,10 @@ void defer_remarks(Remarks& remarks, Decision& decision, const Invocation& call,
   const bool may_set_list = program.is_script || program.target_facts.has(Fact::shell) ||
                             program.facts.has(Fact::sets_one_list) || call.earlier.list_changed;
   for (Remark remark : std::exchange(remarks, {})) {
-    const bool is_far = remark.code == "far-cpus" && remark.severity == Severity::note;
+    // A warning says that no GPU of the job is near, which holds whatever list a script sets.
+    const bool is_far =
+        remark.code == "far-cpus" &&
+        (remark.severity == Severity::note || (call.earlier.list_changed && !request.strict));
     if (remark.severity == Severity::reason || !(may_use_no_gpu || (may_set_list && is_far)))
       remarks.add(std::move(remark));
     else if (!decision.deferred && (is_far || remark.severity == Severity::degraded))

@@ -26,7 +26,8 @@ struct Decision {
   Request request; // as it was applied
   Given given;
   Lease lease;
-  std::string picked_gpus; // see `UndoRecord::gpus`
+  std::string picked_gpus;        // see `UndoRecord::gpus`
+  bool has_wrappers_list = false; // it is a rank that is planned for the list that it has now
   Plan plan;
   std::optional<Remark> deferred; // see `defer_remarks`
 };

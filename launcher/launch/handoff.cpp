@@ -221,6 +221,16 @@ void add_record(Environment& environment, const Invocation& call, const Target& 
       .verbose = request.verbose,
       .remark = remark,
   };
+  // A rank whose wrapper hides all GPUs from CUDA, as a simulator's does, still renders on its own.
+  // One that is given several is left to choose.
+  if (const auto& first = call.earlier.record; decision.has_wrappers_list && first) {
+    if (const auto list = job.environment.get("CUDA_VISIBLE_DEVICES");
+        list && (trim(*list).empty() || trim(*list) == "-1"))
+      std::tie(record.gpus, record.uuids, record.names) =
+          std::tie(first->gpus, first->uuids, first->names);
+    else if (job.gpus.allowed.size() != 1)
+      record.render = RenderMode::off;
+  }
   const LogFields logging(call, target, decision);
   logging.add_to(record);
   set_record(environment, record);

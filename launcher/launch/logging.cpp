@@ -44,7 +44,7 @@ LogFields::LogFields(const Invocation& call, const Target& target, const Decisio
   near_enough_ =
       plan.own().cpus.meets(decision.machine->socket_cpus(cpus_next_to(plan.own().gpus)));
   // A wrapper's list hides how many GPUs the job has.
-  const bool wrapped = call.earlier.list_changed && call.earlier.record;
+  const bool wrapped = decision.has_wrappers_list && call.earlier.record;
   gpu_count_ = wrapped ? call.earlier.record->gpu_count : plan.gpu_count;
   // With no plan, each rank is measured by the GPU that the mode safe would expect it on.
   if (const auto& gpus = job.gpus.allowed; call.request.mode == RunMode::observe && !gpus.empty()) {

@@ -45,7 +45,7 @@ public:
       place_at_most_later();
     else if (names_a_share(policy_) || (job_.rank && policy_.cpu_scope != CpuScope::automatic))
       place_by_options(several);
-    else if (several)
+    else if (several || (job_.rank && gpus_.empty() && !job_.scheduled))
       place_ranks();
     else
       place_single_process();
@@ -133,7 +133,7 @@ private:
       plan_.why_unbound = "no other GPU needs them; give --gpus 0 to bind it all the same";
   }
 
-  // One of several ranks, with default options.
+  // One of several ranks, or a rank with no GPU, with default options.
   void place_ranks() {
     const bool knows_others = plan_.team.ranks.size() != 1 || !plan_.team.neighbours.empty();
     if (plan_.team.pinned) {
@@ -158,9 +158,20 @@ private:
                   job_.launcher, " to have them bound");
     if (bound_apart_ && safe_ && policy_.cpus.empty())
       return exchange();
-    if (bound_apart_ && !knows_others && owns_pool(machine_, job_, plan_.team, policy_, true))
+    if (bound_apart_ && !knows_others && !has_slice_for_each_gpu())
       return keep("the GPUs of the other ranks are not known");
     divide_unless_harmful();
+  }
+
+  // Whether a rank that takes the slice of its GPU is sure to have it to itself.
+  [[nodiscard]] bool has_slice_for_each_gpu() const {
+    const GpuList gpus = counted_gpus();
+    const auto has_core = [&](const Gpu* gpu) {
+      const auto is_alike = [&](const Gpu* other) { return other->pci.near == gpu->pci.near; };
+      return count_cores(gpu->pci.near & plan_.pool) >= std::ranges::count_if(gpus, is_alike);
+    };
+    return !owns_pool(machine_, job_, plan_.team, policy_, true) &&
+           std::ranges::all_of(gpus, has_core);
   }
 
   void divide_unless_harmful() {

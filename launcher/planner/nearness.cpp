@@ -23,49 +23,58 @@ std::string order_by_cpus(const Placement& rank, const Plan& plan, const Job& jo
   return gpus[order[position]].gpu->pci.near.meets(rank.cpus) ? join(order, ",") : "";
 }
 
-// For a rank that keeps the CPUs that somebody has chosen for it.
-std::string cure_for_chosen_cpus(const Placement& rank, const Plan& plan, const Job& job) {
+// The rank has no CPU next to its GPUs, or elsewhere on their part of the socket.
+void remark_on_far_rank(Placement& rank, const Plan& plan, const Job& job) {
+  const std::string gpus = join(rank.gpus, ",", identify);
+  const CpuSet near = cpus_next_to(rank.gpus);
   const std::string binding = cat("change or turn off the binding that ", job.launcher, " applied");
-  if (!cpus_next_to(job.gpus.allowed).meets(rank.cpus))
-    return binding;
-  const std::string order = order_by_cpus(rank, plan, job);
-  return cat("the ranks take the GPUs in the order that --gpus names, so ",
-             order.empty() ? "name a near one for each"
-                           : cat("if their CPUs ascend, give --gpus ", order),
-             " or else ", binding);
+  const auto note = [&](const auto&... cure) {
+    rank.remarks.add(Severity::note, Code{"far-cpus"}, "GPU ", gpus, " is far from CPUs ",
+                     rank.cpus, ", which this rank keeps; ", cure...);
+  };
+  if (plan.team.pinned && cpus_next_to(job.gpus.allowed).meets(rank.cpus)) {
+    const std::string order = order_by_cpus(rank, plan, job);
+    note("the ranks take the GPUs in the order that --gpus names, so ",
+         order.empty() ? "name a near one for each"
+                       : cat("if their CPUs ascend, give --gpus ", order),
+         " or else ", binding);
+  } else if (!plan.team.pinned && !plan.why_unbound.empty() && near.meets(plan.pool)) {
+    note(plan.why_unbound);
+  } else {
+    rank.remarks.add(Severity::degraded, Code{"far-cpus"}, "no CPU next to GPU ", gpus,
+                     " is open to this rank, so it runs on ", rank.cpus, "; ",
+                     plan.team.pinned ? binding : cat("ask for cores among ", near));
+  }
 }
 
 void check_rank(Placement& rank, const Plan& plan, const Machine& machine, const Job& job) {
-  const CpuSet near = cpus_next_to(rank.gpus);
-  if (near.empty() || std::ranges::any_of(rank.gpus, [&](const GrantedGpu& granted) {
-        return granted.gpu != nullptr && !machine.knows_place_of(granted.gpu->pci);
-      }))
+  const auto is_placed = [&](const GrantedGpu& granted) {
+    return granted.gpu != nullptr && machine.knows_place_of(granted.gpu->pci);
+  };
+  if (rank.gpus.empty() || !std::ranges::all_of(rank.gpus, is_placed))
     return;
   const std::string gpus = join(rank.gpus, ",", identify);
-  const bool on_socket = rank.cpus.within(machine.socket_cpus(near));
+  const CpuSet near = cpus_next_to(rank.gpus);
+  // Where the job has no CPU next to the GPU at all, the user can do better than the same socket.
+  const auto is_around = [&](const GrantedGpu& granted) {
+    return (plan.team.pinned || near.meets(plan.pool)) &&
+           rank.cpus.meets(cpus_around(machine, *granted.gpu));
+  };
   if (rank.cpus.within(near))
     rank.remarks.add(Severity::reason, Code{"near-cpus"}, "its CPUs are next to GPU ", gpus);
   else if (rank.cpus.meets(near))
     rank.remarks.add(Severity::reason, Code{"some-far-cpus"}, "CPUs ", rank.cpus - near,
                      " are not next to GPU ", gpus, ", but are the job's to use");
-  else if (on_socket && (rank.spread || rank.cpus.within(cpus_around(machine, *rank.gpus[0].gpu))))
-    rank.remarks.add(Severity::reason, Code{"socket-cpus"}, "its CPUs are on the socket of GPU ",
-                     gpus, ", though not in its NUMA domain");
-  else if (plan.team.pinned)
-    rank.remarks.add(Severity::note, Code{"far-cpus"}, "GPU ", gpus, " is far from CPUs ",
-                     rank.cpus, ", which this rank keeps; ", cure_for_chosen_cpus(rank, plan, job));
-  else if (!plan.why_unbound.empty() && near.meets(plan.pool))
-    rank.remarks.add(Severity::note, Code{"far-cpus"}, "GPU ", gpus, " is far from CPUs ",
-                     rank.cpus, ", which this rank keeps; ", plan.why_unbound);
+  else if (rank.spread || std::ranges::any_of(rank.gpus, is_around))
+    rank.remarks.add(Severity::reason, Code{"socket-cpus"}, "it has CPUs on the socket of GPU ",
+                     gpus, ", though none in its NUMA domain");
   else
-    rank.remarks.add(Severity::degraded, Code{"far-cpus"}, "no CPU next to GPU ", gpus,
-                     " is open to this rank, so ", "it runs on ", rank.cpus,
-                     "; ask for cores among ", near);
+    remark_on_far_rank(rank, plan, job);
 }
 
 } // namespace
 
-void check_nearness(Plan& plan, const Machine& machine, const Job& job) {
+void check_nearness(Plan& plan, const Machine& machine, const Job& job, const Policy& policy) {
   if (!machine.nccl_file_problem.empty() && !plan.gpus.empty())
     plan.remarks.add(Severity::note, Code{"nccl-file-ignored"}, machine.nccl_file_problem);
   std::vector<std::string> unplaced;
@@ -80,7 +89,7 @@ void check_nearness(Plan& plan, const Machine& machine, const Job& job) {
                      "the firmware does not tell which CPUs are near GPU ", join(unplaced, ","),
                      ", so a process may be far from it; in a cloud, set ",
                      "NCCL_TOPO_FILE to the topology file that its provider ships");
-  if (job.rank || plan.own().cpus != plan.pool)
+  if (job.rank || names_a_share(policy))
     for (Placement& rank : plan.ranks)
       check_rank(rank, plan, machine, job);
 }

@@ -186,7 +186,7 @@ Plan place(const Machine& machine, const Job& job, const Policy& policy) {
   if (plan.ranks.empty())
     place_by_rule(plan, machine, job, policy, gpus);
   plan.gpus = std::move(gpus);
-  check_nearness(plan, machine, job);
+  check_nearness(plan, machine, job, policy);
   assign_memory(plan, machine, job, policy);
   assign_nics(plan, machine, job, policy);
   assign_variables(plan, machine, job, policy);

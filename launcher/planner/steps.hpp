@@ -76,7 +76,7 @@ bool owns_pool(const Machine& machine, const Job& job, const Team& team, const P
                bool other_jobs);
 
 // Remarks on ranks whose CPUs are not next to their GPUs, and on GPUs whose place is not known.
-void check_nearness(Plan& plan, const Machine& machine, const Job& job);
+void check_nearness(Plan& plan, const Machine& machine, const Job& job, const Policy& policy);
 
 // Gives ranks that have their CPUs the NUMA nodes to go with them.
 void assign_memory(Plan& plan, const Machine& machine, const Job& job, const Policy& policy);

@@ -152,7 +152,7 @@ __attribute__((noinline)) void follow_among_visible(const Record& record, std::s
     return;
   Writer visible(buffer.items());
   for (int ordinal = 0; ordinal < count && !record.is_one_of_several(); ++ordinal)
-    visible << driver::BusId(device_at(ordinal)).text() << ",";
+    visible << (ordinal > 0 ? "," : "") << driver::BusId(device_at(ordinal)).text();
   follow_gpu(record, pci, visible.text());
 }
 

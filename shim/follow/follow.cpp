@@ -86,8 +86,10 @@ bool look_up(const Record& record, std::string_view pci, std::string_view visibl
     if (!want_cpus_of(record, worker ? pci : visible))
       wanted |= record.pool;
     if (wanted == placed && wanted == record.pool)
-      tell("this process keeps its CPUs, since all of them are near the GPUs that it may use; "
-           "to bind it to one GPU, set CUDA_VISIBLE_DEVICES or give --gpus N");
+      tell("this process keeps its CPUs, since all of them are near ",
+           worker || !contains(visible, ",") ? "its GPU"
+                                             : "the GPUs that it sees; to bind it to one, set "
+                                               "CUDA_VISIBLE_DEVICES or give --gpus N");
   }
   return wanted != placed;
 }

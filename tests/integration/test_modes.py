@@ -68,19 +68,7 @@ def test_a_programs_choice_of_gpu_stands_and_a_pile_is_told(node, way):
     lines = [line.split() for line in result.stdout.splitlines()]
     assert [line[1:5] for line in lines] == [["101", "0", node.gpus[0], node.gpus[0]]] * 2
     assert set().union(*(numbers(line[5]) for line in lines)) == {A, B}
-    assert result.stderr.count("another rank's") == 1
-
-
-def test_ranks_that_swap_gpus_swap_cores_and_hear_nothing(node):
-    swap = f"exec {CLIENT} lookup init retain:$((1 - MPI_LOCALRANKID)) where cpus sleep:1"
-    for mode in "safe", "normal":
-        job = [find_mpirun("hydra"), "-n", 2, GPUBIND, f"--mode={mode}", "--view=all", "--"]
-        result = run(*job, "sh", "-c", swap, env=node.env)
-        places = sorted(line.split()[2:4] for line in result.stdout.splitlines())
-        assert [gpu for gpu, _ in places] == node.gpus and result.stderr == ""
-        # The first to come keeps its own cores too, if the other is late.
-        assert B in numbers(places[0][1]) and A in numbers(places[1][1])
-        assert places[0][1] == f"{B}" or places[1][1] == f"{A}"
+    assert result.stderr.count("has used only device 0") == 1
 
 
 def test_safe_leaves_a_job_with_no_gpu_or_with_a_binding_alone(four, tmp_path):

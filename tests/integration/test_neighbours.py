@@ -91,8 +91,9 @@ void* dlsym(void* handle, const char* name) {
 def test_a_tool_that_wraps_dlsym_sees_its_lookups_and_calls(node, order):
     quota = compile_c(node.root / "libquota.so", QUOTA, "-Wl,-Bsymbolic")
     command = [CLIENT, "dlsym", "init", "retain:0", "where", "cpus"]
-    alone = run(*command, env=node.env | {"LD_PRELOAD": quota})
-    both = run(*command, env=node.env | {"LD_PRELOAD": ":".join(map(str, [SHIM, quota][::order]))})
+    env = node.env | {"CUDA_VISIBLE_DEVICES": 0}
+    alone = run(*command, env=env | {"LD_PRELOAD": quota})
+    both = run(*command, env=env | {"LD_PRELOAD": ":".join(map(str, [SHIM, quota][::order]))})
     assert both.stderr == alone.stderr and "called" in alone.stderr
     assert both.stdout.split()[2:] == [node.gpus[0], f"{B}"]
 
@@ -107,6 +108,7 @@ def test_a_tool_that_takes_the_shims_dlsym_for_the_real_one_does_not_loop(node, 
     }"""
     env = node.env | {"LD_PRELOAD": f"{SHIM}:{compile_c(node.root / 'tool.so', source, optimised)}"}
     assert out(sys.executable, "-c", "import ctypes; print(1)", env=env) == "1"
+    env["CUDA_VISIBLE_DEVICES"] = 0
     assert out(CLIENT, "lookup", "init", "retain:0", "cpus", env=env) == f"0 0 {B}"
 
 
@@ -129,6 +131,7 @@ def test_libraries_that_would_undo_the_binding_are_told_not_to(tmp_path, pci_id,
     assert name not in plan("--ranks", 1, env=env | {"SLURM_JOB_ID": 1})["ranks"][0]["env"]
 
 
+ONE_GPU = "CUDA_VISIBLE_DEVICES=0"
 FOLLOWS = """import ctypes, subprocess
 def policy():
     return open("/proc/self/numa_maps").readline().split()[1].split(":")[0]
@@ -142,9 +145,9 @@ print(before, policy(), child.split()[1].split(":")[0])"""
     ("prefix", "words", "policies"),
     [
         ([], ["--multiprocessing-fork"], "default prefer prefer"),
-        ([], [], "default prefer default"),
-        (["env", "GPUBIND_MEMORY=none"], [], "default default default"),
-        (["numactl", "--interleave=all"], [], "interleave interleave interleave"),
+        (["env", ONE_GPU], [], "default prefer prefer"),
+        (["env", ONE_GPU, "GPUBIND_MEMORY=none"], [], "default default default"),
+        (["env", ONE_GPU, "numactl", "--interleave=all"], [], "interleave interleave interleave"),
     ],
     ids=["worker", "program", "none", "own-policy"],
 )

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -13,7 +14,7 @@ from harness.flux import find_flux
 from harness.installed import install
 from harness.jobs import IN_ALLOCATION
 from harness.node import Node
-from harness.paths import CLIENT, GPUBIND, PROBE, program
+from harness.paths import CLIENT, GPUBIND, PROBE, SHIM, program
 from harness.runs import A, B, need_private_network, out, placements, run, started, wait_until
 from harness.slurm import cluster
 
@@ -42,7 +43,7 @@ def node_env(site):
     return node.env | {"GPUBIND_CACHE": "off"}
 
 
-def plug_in(site, words=""):
+def plug_in(site, words="mode=normal"):
     """Slurm reads this file anew for each step."""
     plugin = site / "moved/lib/gpubind/spank_gpubind.so"
     if not plugin.exists():
@@ -176,10 +177,12 @@ def test_a_broken_gpubind_fails_no_slurm_job_and_drains_no_node(env, site, fault
     assert "drain" not in out("sinfo", "-ho", "%t", env=env)
 
 
-def test_a_safe_site_binds_cores_alone_unless_the_user_asks_for_more(env, site):
-    plug_in(site, "mode=safe")
+@pytest.mark.parametrize("words", ["mode=safe", ""])
+def test_a_safe_site_binds_cores_alone_unless_the_user_asks_for_more(env, site, words):
+    plug_in(site, words)
     step = ["srun", "-N1", "-n2", "--gres=gpu:4"]
-    assert placements(out(*step, PROBE, env=env)) == [("0,1,2,3", "0,1")] * 2
+    # Both tasks' GPUs are next to CPU 1, and each task is to keep a CPU to itself.
+    assert placements(out(*step, PROBE, env=env)) == [("0,1,2,3", "0"), ("0,1,2,3", "1")]
     assert placements(out(*IN_ALLOCATION, "srun", "-O", "-n4", PROBE, env=env)) == [
         ("0,1,2,3", cpu) for cpu in "1100"
     ]
@@ -198,12 +201,88 @@ def test_a_safe_site_keeps_every_binding_of_the_users(env, site, binding, cpus):
     assert [cpu for _, cpu in placements(out(*step, PROBE, env=env))] == list(cpus)
 
 
+# Slurm gives the first task CPU 0, and GPU 0 is next to CPU 1.
+CROSSED_STEP = ["srun", "-N1", "-n2", "--gres=gpu:4", "--gpu-bind=map_gpu:0,3"]
+
+
+def cpus_of_tasks(*command, **options):
+    return "".join(cpus for _, cpus in placements(out(*command, **options)))
+
+
+@pytest.mark.parametrize(
+    ("flag", "cpus"),
+    [
+        ("--quiet", "10"),
+        ("--hint=nomultithread", "10"),
+        ("--threads-per-core=1", "10"),
+        ("--ntasks-per-core=1", "10"),
+        ("--mem-bind=none", "10"),
+        ("--cpu-bind=threads", "01"),
+        ("--mem-bind=local", "01"),
+    ],
+)
+def test_a_safe_site_exchanges_cpus_unless_the_user_has_chosen_a_place(env, site, flag, cpus):
+    plug_in(site, "")
+    assert cpus_of_tasks(*CROSSED_STEP, flag, PROBE, env=env) == cpus
+
+
+def test_a_safe_site_prints_only_the_new_masks_that_srun_is_asked_for(env, site):
+    plug_in(site, "")
+    piles = [CLIENT, "dlsym", "init", "retain:0"]
+    assert run("srun", "-N1", "-n2", "--gres=gpu:4", *piles, env=env).stderr == ""
+    said = run(*CROSSED_STEP, "--cpu-bind=verbose", *piles, env=env).stderr
+    assert sorted(re.findall(r"gpubind\[.*:(\d)\]: (.*)", said)) == [
+        ("0", "note: this task now has mask 0x2, which is CPUs 1"),
+        ("1", "note: this task now has mask 0x1, which is CPUs 0"),
+    ]
+
+
+@pytest.mark.parametrize("mode", ["safe", "normal"])
+@pytest.mark.parametrize("way", ["plugin", "preload", "front"])
+def test_no_task_moves_if_the_tasks_run_different_programs(env, site, tmp_path, mode, way):
+    plug_in(site, f"mode={mode}" if way == "plugin" else "off")
+    front = {
+        "plugin": [],
+        "preload": ["env", f"LD_PRELOAD={SHIM}", f"GPUBIND_MODE={mode}"],
+        "front": [GPUBIND, "--mode", mode, "--"],
+    }[way]
+    show = "grep Cpus_allowed_list /proc/self/status"
+    table = tmp_path / "programs"
+    table.write_text(f"# the second is static\n0 {show}\n1 {program('busybox')} {show}\n")
+    step = ["srun", "-N1", "-n2", "--gpus-per-task=2"]
+    assert cpus_of_tasks(*front, *step, PROBE, env=env) == "10"
+    lines = out(*front, *step, "--label", "--multi-prog", table, env=env).splitlines()
+    assert [line[-1] for line in sorted(lines)] == ["0", "1"]
+
+
+def test_a_job_for_another_partition_drops_the_default_that_it_has_inherited(env, site):
+    plug_in(site, "mode=normal")
+    variables = out("srun", "-n1", "--gres=gpu:4", "env", env=env).splitlines()
+    ours = dict(line.split("=", 1) for line in variables if line.startswith(("GPUBIND_", "LD_")))
+    assert "libgpubind" in ours["LD_PRELOAD"]
+    plug_in(site, "mode=normal partitions=gpu")
+    assert is_unbound(out(*STEP, PROBE, env=env | ours))
+
+
+@pytest.mark.parametrize("mode", ["safe", "observe"])
+def test_the_shim_stays_out_of_containers_unless_the_user_has_asked(env, site, mode):
+    plug_in(site, f"mode={mode}")
+    box = [program("bwrap"), "--dev-bind", "/", "/", "--tmpfs", site / "moved", "printenv"]
+    for start in [], ["sh", "-c", '"$@"', "sh"]:
+        result = run(*CROSSED_STEP, "--export=ALL,LD_PRELOAD=libm.so.6", *start, *box, env=env)
+        assert result.stderr == "" and result.stdout.count("LD_PRELOAD=libm.so.6\n") == 2
+    assert "cannot be preloaded" in run(*STEP, "--gpubind=on", *box, env=env).stderr
+    pyxis = env | {"SLURM_SPANK__SLURM_SPANK_OPTION_pyxis_container_image": "image.sqsh"}
+    assert "LD_PRELOAD" not in out(*STEP, "printenv", env=pyxis)
+    assert "LD_PRELOAD" in out(*STEP, "--gpubind=on", "printenv", env=pyxis)
+
+
 @pytest.mark.parametrize(
     ("limit", "bound"),
     [("partitions=gpu,ALL", True), ("partitions=gpu", False), ("accounts=lab", False)],
 )
 def test_a_site_can_limit_the_plugin_to_partitions_and_accounts(env, site, limit, bound):
-    plug_in(site, limit)
+    plug_in(site, f"mode=normal {limit}")
     assert is_unbound(out(*STEP, PROBE, env=env)) != bound
     assert placements(out(*STEP, "--gpubind=on", PROBE, env=env)) == BOUND
 
@@ -237,7 +316,7 @@ def flux(site, node_env):
     with started(*start, env=env) as instance:
         env["FLUX_URI"] = instance.stdout.readline().strip()
 
-        def run_job(*flags, default="", **options):
+        def run_job(*flags, default="mode=normal", **options):
             (site / "site.lua").write_text(
                 f"gpubind_default = '{default}'\nsource '{site}/moved/lib/gpubind/flux.lua'\n"
             )

@@ -103,7 +103,10 @@ def test_one_three_and_two_ranks_for_each_gpu(name):
     for size in (1, 3, max(2, 2 * count)):
         ranks = ranks_of(name, "--ranks", size)
         assert len(ranks) == size
-        check_near_and_disjoint(name, ranks, "Package")
+        if size > 1:
+            check_near_and_disjoint(name, ranks, "Package")
+        else:  # a node's only rank sees every GPU, and so keeps every CPU
+            assert set(ranks[0]["cpus"]) == set().union(*read_file(name, "Package")[0])
         used = [gpu["index"] for row in ranks for gpu in row["gpus"]]
         assert set(used) == set(range(count)) and len(used) == (max(count, size) if count else 0)
 

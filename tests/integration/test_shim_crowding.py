@@ -8,7 +8,7 @@ import pytest
 from harness.compiling import compile_c
 from harness.node import Node
 from harness.paths import CLIENT, GPUBIND, PHYSICS, RUNTIME_USER, SCRIPTS, SIMULATED, program, tool
-from harness.runs import A, B, need_private_network, numbers, out, rank, run, worker
+from harness.runs import A, B, need_private_network, numbers, out, rank, run, started, worker
 
 every_road = pytest.mark.parametrize("road", ["dlsym", "lookup", "linked"])
 
@@ -61,15 +61,17 @@ def test_a_rank_on_another_ranks_gpu_gets_one_warning_with_the_cure(four):
     (warning,) = result.stderr.splitlines()
     assert four.gpus[0] in warning and "--view own" in warning
     assert numbers(result.stdout.split()[-1]) == {A, B}
-    assert "error" in second_worker(four, steps, "--strict", status=125).stderr
+    # The rank cannot know that the others do the same, so even --strict lets it run on.
+    assert second_worker(four, steps, "--strict").stderr == result.stderr
     cured = second_worker(four, "init retain:0 where", "--view", "own")
     assert (cured.stdout.split()[-1], cured.stderr) == (four.gpus[1], "")
 
 
 @pytest.mark.slow
 def test_the_warning_does_not_wait_for_the_end_of_a_long_job(four):
-    result = second_worker(four, "init retain:0 sleep:6 allocate", "--strict", status=125)
-    assert result.stdout == "" and "another rank's" in result.stderr
+    command = [GPUBIND, "--", RUNTIME_USER, "lookup", "init", "retain:0", "sleep:6", "allocate"]
+    with started(*command, "wait", env=four.env | worker(1, 2)) as job:
+        assert "has used only device 0" in job.stderr.readline() and job.poll() is None
 
 
 def test_a_rank_that_opens_every_gpu_keeps_its_cores_and_gets_no_warning(four):

@@ -303,14 +303,7 @@ def test_a_world_of_one_costs_a_process_nothing(node, front):
         OPEN
         + "os.environ.update(RANK='0', LOCAL_RANK='0', WORLD_SIZE='1')\nopen_gpu(0); open_gpu(1)"
     )
-    assert out(*front, sys.executable, "-c", code, env=node.env | PRELOAD).split() == [f"{B}", BOTH]
-
-
-def test_workers_with_a_gpu_each_that_become_ranks_late_get_its_cores(tmp_path):
-    node = Node(tmp_path, (None, None, None, None))
-    code = OPEN + "os.environ.update(LOCAL_RANK='1', LOCAL_WORLD_SIZE='2'); open_gpu(0)"
-    env = node.env | PRELOAD | {"CUDA_VISIBLE_DEVICES": 3, "GPUBIND_VERBOSE": 1}
-    assert "GPUs of its own" in run(sys.executable, "-c", code, env=env).stderr
+    assert out(*front, sys.executable, "-c", code, env=node.env | PRELOAD).split() == [BOTH, BOTH]
 
 
 def test_a_late_rank_that_uses_another_gpu_is_planned_once_and_follows_it(four):

@@ -72,10 +72,10 @@ TEST_CASE("the gpus option counts within the allowance and cannot leave it") {
 
 TEST_CASE("under a device cgroup GPU 0 is the first that is left") {
   Machine machine = make_machine();
-  CHECK(cpus_of(plan_for(machine, {1, "", "CUDA_VISIBLE_DEVICES=0 SLURM_STEP_GPUS=3"})) ==
+  CHECK(cpus_of(plan_for(machine, {1, "gpus=0", "CUDA_VISIBLE_DEVICES=0 SLURM_STEP_GPUS=3"})) ==
         Texts{"12-15"});
   machine.gpus[0].usable = machine.gpus[1].usable = false;
-  const Plan plan = plan_for(machine, {1, "", "CUDA_VISIBLE_DEVICES=0"});
+  const Plan plan = plan_for(machine, {1, "gpus=0", "CUDA_VISIBLE_DEVICES=0"});
   CHECK(cpus_of(plan) == Texts{"8-11"});
   CHECK(variable_of(plan, "CUDA_VISIBLE_DEVICES") == Texts{"0"});
 }

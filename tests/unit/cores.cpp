@@ -46,9 +46,13 @@ TEST_CASE("a rank that asks for few cores stays next to its GPU") {
   CHECK(cpus_of(plan_for(pairs, {0, "cpus-per-rank=4"})) == Texts{"8-11", "12-15", "0-3", "4-7"});
 }
 
-TEST_CASE("a socket with another job's GPU is only sliced") {
+TEST_CASE("a job with fewer GPUs gets the slices that they have on a full node") {
   CHECK(cpus_of(plan_for(epyc({3, 1, 7, 5}), {0, "", "CUDA_VISIBLE_DEVICES=0,1,2"})) ==
-        Texts{"8-15", "0-7", "28-31"});
+        Texts{"8-15", "0-7", "24-31"});
+  const Machine pairs = epyc({3, 3, 1, 1, 7, 7, 5, 5});
+  CHECK(cpus_of(plan_for(pairs, {0, "", "CUDA_VISIBLE_DEVICES=2,3"})) == Texts{"0-3", "4-7"});
+  CHECK(cpus_of(plan_for(pairs, {0, "", "CUDA_VISIBLE_DEVICES=4,0"})) == Texts{"24-27", "8-11"});
+  CHECK(warnings_of(plan_for(pairs, {0, "gpus=0,4"})).empty());
 }
 
 TEST_CASE("separate jobs stay apart on a node that withholds a CPU from all") {

@@ -56,8 +56,8 @@ TEST_CASE("ranks that leave GPUs spare lose no core of their domain") {
 
 TEST_CASE("two jobs that know nothing of each other get disjoint cores") {
   const Machine machine = make_machine();
-  CHECK(cpus_of(plan_for(machine, {1, "", "CUDA_VISIBLE_DEVICES=2"})) == Texts{"8-11"});
-  CHECK(cpus_of(plan_for(machine, {1, "", "CUDA_VISIBLE_DEVICES=3"})) == Texts{"12-15"});
+  CHECK(cpus_of(plan_for(machine, {1, "gpus=2"})) == Texts{"8-11"});
+  CHECK(cpus_of(plan_for(machine, {1, "gpus=3"})) == Texts{"12-15"});
 }
 
 TEST_CASE("a cpuset of the job's own is handed out in full and nearest first") {
