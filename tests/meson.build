@@ -12,13 +12,15 @@ unit = executable(
 )
 test('unit', unit, suite: 'unit', timeout: 300)
 
+plan_tasks = executable('plan_tasks', 'unit/plan_tasks.cpp', dependencies: launcher_code, build_by_default: false)
+
 benchmarks = [
   executable('time_commands', 'bench/time_commands.cpp', kwargs: quiet),
   executable('time_calls', 'bench/time_calls.cpp', include_directories: 'fixtures', kwargs: quiet),
   executable('stencil', 'bench/stencil.cpp', dependencies: openmp, build_by_default: false),
   shared_module('empty', 'bench/empty.cpp', link_language: 'c', build_by_default: false),
 ]
-alias_target('test-programs', fixtures, benchmarks, unit, gpubind, shim, compare, selftest, api_library, scheduler_plugins)
+alias_target('test-programs', fixtures, benchmarks, unit, plan_tasks, gpubind, shim, compare, selftest, api_library, scheduler_plugins)
 
 if get_option('fuzz')
   executable(

@@ -15,6 +15,16 @@ void keep_cpus(Job& job, std::string_view why) {
   job.remarks.add(Severity::reason, Code{"cpus-kept"}, "this rank keeps its CPUs: ", why);
 }
 
+void note_default_binding(Job& job, const CpuSet& pool, const std::vector<CpuSet>& masks) {
+  for (size_t rank = 0; Task & task : job.list_tasks())
+    task.cpus = masks.empty() ? std::nullopt : std::optional(masks[rank++]);
+  job.own_task().cpus = job.cpus;
+  job.daemon_cpus = pool;
+  job.remarks.add(
+      Severity::reason, Code{"cpus-divided-anew"}, job.launcher,
+      " bound the ranks without regard to GPUs, so they may get other CPUs of its daemon");
+}
+
 void keep_gpus(Job& job, const GpuList& all) {
   job.forget_other_gpus();
   const GpuList own = job.gpus.devices();

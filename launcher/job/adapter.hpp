@@ -26,6 +26,10 @@ std::vector<std::string_view> list_variables(const Vendor& vendor);
 // Records that the task keeps its CPUs, and why.
 void keep_cpus(Job& job, std::string_view why);
 
+// Records that the launcher has bound each task to a part of `pool`, knowing nothing of GPUs.
+// `masks` are those of all the tasks, or empty if they are not known.
+void note_default_binding(Job& job, const CpuSet& pool, const std::vector<CpuSet>& masks);
+
 // Records that the task's list of GPUs is its own. `all` are those of the node's tasks, if known.
 void keep_gpus(Job& job, const GpuList& all);
 
@@ -39,7 +43,9 @@ bool has_open_mpi_default_binding(const Job& job, const Machine& machine, pid_t 
                                   const CpuSet& pool);
 
 // For a job that has that binding, the masks of all the node's ranks. Empty if they cannot be told.
-std::vector<CpuSet> open_mpi_masks(const Job& job, const Machine& machine, const CpuSet& pool);
+// Open MPI counts all the CPUs of the `cpuset`, even if its daemon runs on a smaller `pool`.
+std::vector<CpuSet> open_mpi_masks(const Job& job, const Machine& machine, const CpuSet& pool,
+                                   const CpuSet& cpuset);
 
 // Whether the job's mask is Intel MPI's default. `mpiexec` is the parent of its daemon.
 bool has_intel_mpi_default_binding(const Job& job, const Ancestor* mpiexec);

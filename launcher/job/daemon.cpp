@@ -1,6 +1,7 @@
 #include "job/adapter.hpp"
 
 #include "common/programs.hpp"
+#include "job/read.hpp"
 #include "job/visible.hpp"
 #include "os/files.hpp"
 
@@ -37,19 +38,6 @@ bool has_job_environment(const Evidence& evidence, size_t depth) {
   return is_front(depth) || is_front(depth + 1);
 }
 
-// The launcher has bound each rank to a part of `pool`, knowing nothing of GPUs.
-void note_default_binding(Job& job, const Machine& machine, const CpuSet& pool, bool open_mpi) {
-  const std::vector<CpuSet> masks =
-      open_mpi ? open_mpi_masks(job, machine, pool) : std::vector<CpuSet>{};
-  for (size_t rank = 0; Task & task : job.list_tasks())
-    task.cpus = masks.empty() ? std::nullopt : std::optional(masks[rank++]);
-  job.own_task().cpus = job.cpus;
-  job.daemon_cpus = pool;
-  job.remarks.add(
-      Severity::reason, Code{"cpus-divided-anew"}, open_mpi ? "Open MPI" : "Intel MPI",
-      " bound the ranks without regard to GPUs, so they may get other CPUs of its daemon");
-}
-
 } // namespace
 
 void read_daemon_cpus(Job& job, const Evidence& evidence) {
@@ -71,7 +59,10 @@ void read_daemon_cpus(Job& job, const Evidence& evidence) {
            ? has_open_mpi_default_binding(job, evidence.machine, daemon->process.pid, pool)
            : evidence.rank.launcher->kind == LauncherKind::hydra &&
                  has_intel_mpi_default_binding(job, evidence.ancestors.at(starter->depth + 1))))
-    return note_default_binding(job, evidence.machine, pool, open_mpi);
+    return note_default_binding(job, pool,
+                                open_mpi ? open_mpi_masks(job, evidence.machine, pool,
+                                                          within_cpuset(evidence.machine.cpus()))
+                                         : std::vector<CpuSet>{});
   keep_cpus(job, cat("they may be an explicit choice; turn off the binding of ", job.launcher,
                      " to have them divided anew"));
 }

@@ -1,6 +1,5 @@
 #include "job/adapter.hpp"
 
-#include "job/read.hpp"
 #include "os/files.hpp"
 #include "os/process.hpp"
 #include "planner/steps.hpp"
@@ -119,12 +118,12 @@ bool goes_round_domains(const Environment& environment, const Machine& machine) 
 
 } // namespace
 
-std::vector<CpuSet> open_mpi_masks(const Job& job, const Machine& machine, const CpuSet& pool) {
+std::vector<CpuSet> open_mpi_masks(const Job& job, const Machine& machine, const CpuSet& pool,
+                                   const CpuSet& cpuset) {
   std::vector<CpuSet> cores;
   std::vector<CpuSet> domains;
   int node = -1;
-  // Open MPI counts all that the cpuset allows, even if mpirun itself runs on less.
-  for (const Core& core : cores_within(machine, within_cpuset(machine.cpus()))) {
+  for (const Core& core : cores_within(machine, cpuset)) {
     if (std::exchange(node, core.node) != core.node)
       domains.emplace_back();
     cores.emplace_back();

@@ -1,31 +1,37 @@
-"""Processes with no rank follow the GPU that they open. test_guest_workers.py has the pages."""
+"""The CPUs of plain scripts, of their workers and of their children.
+
+GPU 0 is next to CPU B, and GPU 1 next to CPU A. test_guest_workers.py has the pages.
+"""
 
 import sys
 import tempfile
 
 import pytest
-from harness.node import Node, topology_xml
-from harness.paths import GPUBIND, PROBE, SCRIPTS, SHIM, tool
-from harness.runs import A, B, need_private_network, out, reports
+from harness.node import Node
+from harness.paths import CLIENT, GPUBIND, PROBE, SCRIPTS, SHIM, tool
+from harness.runs import A, B, need_private_network, out, rank, report, run
 
 WORKERS = SCRIPTS / "workers"
 ENV = {"PYTHONPATH": WORKERS, "PYTHONDONTWRITEBYTECODE": 1}
 BOTH = [A, B]
 WORKER = "--multiprocessing-fork"  # as multiprocessing starts one
-FRONTS = {"launcher": [GPUBIND, "--"], "preload": ["env", f"LD_PRELOAD={SHIM}"]}
-either_front = pytest.mark.parametrize("front", FRONTS.values(), ids=FRONTS)
+LAUNCHER, PRELOAD = [GPUBIND, "--"], ["env", f"LD_PRELOAD={SHIM}"]
+either_front = pytest.mark.parametrize("front", [LAUNCHER, PRELOAD], ids=["launcher", "preload"])
+FIRST_GPU = {"CUDA_VISIBLE_DEVICES": 0}
 
 PRELUDE = """
-import os, resource, subprocess, sys
+import ctypes, os, subprocess, sys
 from gpu import *
-def child(code):
-    subprocess.run([sys.executable, "-c", "from gpu import *;" + code], check=True)
+def child(code, **variables):
+    command = [sys.executable, "-c", "from gpu import *;" + code]
+    subprocess.run(command, check=True, env=os.environ | variables)
 def fork(work):
     if os.fork() == 0:
         work()
         os._exit(0)
     os.wait()
 """
+OPENMP = "ctypes.CDLL('libgomp.so.1')\n"
 
 
 def told(*command, env):
@@ -33,9 +39,9 @@ def told(*command, env):
     return [line[3:] for line in lines if line.startswith("at ")]
 
 
-def masks(node, front, code, *arguments):
-    """The masks that `code` tells of. GPU 0 is next to CPU B, and GPU 1 next to A."""
-    return told(*front, sys.executable, "-c", PRELUDE + code, *arguments, env=node.env)
+def masks(node, front, code, *arguments, env=None):
+    """The masks that `code` tells of."""
+    return told(*front, sys.executable, "-c", PRELUDE + code, *arguments, env=node.env | (env or {}))
 
 
 def lines(*rows):
@@ -43,100 +49,158 @@ def lines(*rows):
 
 
 @either_front
-@pytest.mark.parametrize("limit", ["NOFILE", "RTTIME", "RSS"])
-def test_children_are_free_whichever_limit_is_lowered(node, front, limit):
-    code = f"""
-resource.setrlimit(resource.RLIMIT_{limit}, (1000, 1000))
-before = os.listdir("/proc/self/fd")
-open_gpu(0); tell(cpus()); child("tell(cpus())"); fork(lambda: tell(cpus()))
-assert os.listdir("/proc/self/fd") == before
-"""
-    assert masks(node, front, code) == lines([B], BOTH, BOTH)
+def test_a_script_that_sees_every_gpu_keeps_every_cpu(node, front):
+    code = "open_gpu(0); tell(cpus()); child('open_gpu(1); tell(cpus())')"
+    assert masks(node, front, code) == lines(BOTH, BOTH)
 
 
-def test_a_process_that_could_not_free_its_children_stays(node):
+@pytest.mark.parametrize(
+    "start", [["env", "CUDA_VISIBLE_DEVICES=0", *LAUNCHER], [*LAUNCHER, "env", "CUDA_VISIBLE_DEVICES=0"]]
+)
+def test_behind_gpubind_a_script_with_a_list_is_bound_before_it_starts(node, start):
+    found = report(*start, PROBE, env=node.env)
+    assert [found[key] for key in ("cpus", "child_cpus", "omp_threads")] == [f"{B}", f"{B}", "1"]
+    assert "OMP_NUM_THREADS" not in found
+
+
+@pytest.mark.parametrize("variables", [{"SLURM_JOB_ID": 7}, {"OMP_NUM_THREADS": 2}])
+@either_front
+def test_a_script_keeps_its_cpus_under_a_scheduler_or_with_more_threads(node, front, variables):
+    code = "open_gpu(0); tell(cpus())"
+    assert masks(node, front, code, env=FIRST_GPU | variables) == lines(BOTH)
+
+
+def test_under_the_preload_a_script_moves_with_its_later_loaders_and_leaves_no_trace(node):
     code = """
-for limit in resource.RLIMIT_RTTIME, resource.RLIMIT_RSS:
-    resource.setrlimit(limit, (10**9, 10**9))
-open_gpu(0); tell(cpus())
+def state(): return os.listdir("/proc/self/fd"), open("/proc/self/limits").read()
+before = state()
+tell(cpus()); open_gpu(0); tell(cpus()); child("tell(cpus())"); fork(lambda: tell(cpus()))
+assert state() == before
 """
-    assert masks(node, FRONTS["launcher"], code) == lines(BOTH)
+    assert masks(node, PRELOAD, code, env=FIRST_GPU) == lines(BOTH, [B], [B], [B])
 
 
 @either_front
-def test_a_process_that_executes_itself_can_follow_again(node, front):
-    again = "from gpu import *; tell(cpus()); open_gpu(1); tell(cpus())"
-    code = f"open_gpu(0); os.execv(sys.executable, [sys.executable, '-c', {again!r}])"
-    assert masks(node, front, code) == lines(BOTH, [A])
-
-
-def test_a_child_that_its_parent_pins_stays_pinned(node):
-    code = f"open_gpu(0); os.sched_setaffinity(0, {{{A}}}); child('tell(cpus())')"
-    assert masks(node, FRONTS["launcher"], code) == lines([A])
+def test_a_script_that_sets_its_own_list_moves_when_it_opens_its_gpu(node, front):
+    code = "os.environ['CUDA_VISIBLE_DEVICES'] = '1'; open_gpu(0); tell(cpus()); child('tell(cpus())')"
+    assert masks(node, front, code) == lines([A], [A])
 
 
 @either_front
-@pytest.mark.parametrize("parent", [[], [WORKER]], ids=["plain", "worker"])
-@pytest.mark.parametrize(("rank", "cpu"), [(0, B), (1, A)])
-def test_a_rank_that_a_follower_starts_gets_its_own_place(node, front, parent, rank, cpu):
-    code = f"open_gpu(0); subprocess.run('{PROBE}', env=dict(os.environ, LOCAL_RANK='{rank}'))"
-    env = node.env | ENV
-    (child,) = reports(out(*front, sys.executable, "-c", PRELUDE + code, *parent, env=env))
-    assert child["cpus"] == child["GPUBIND_PLACED_CPUS"] == f"{cpu}"
+@pytest.mark.parametrize(("threads", "cpus"), [(None, BOTH), (2, BOTH), (1, [B])])
+def test_a_worker_moves_only_if_its_openmp_threads_fit(node, front, threads, cpus):
+    code = OPENMP + "open_gpu(0); tell(cpus())"
+    assert masks(node, front, code, WORKER, env={"OMP_NUM_THREADS": threads}) == lines(cpus)
 
 
 @either_front
-def test_a_workers_children_stay_until_they_open_another_gpu(node, front):
-    code = """
-open_gpu(0)
-child("tell(cpus()); open_gpu(1); tell(cpus())")
-fork(lambda: (tell(cpus()), open_gpu(1), tell(cpus())))
+def test_v_says_why_a_process_stays_and_its_advice_works(node, front):
+    def said(code, *arguments, **variables):
+        env = node.env | ENV | {"GPUBIND_VERBOSE": "brief"} | variables
+        return run(*front, sys.executable, "-c", PRELUDE + code, *arguments, env=env).stderr
+
+    assert "set OMP_NUM_THREADS to 1 or less" in said(OPENMP + "open_gpu(0)", WORKER)
+    assert f"is now on CPUs {B}" in said(OPENMP + "open_gpu(0)", WORKER, OMP_NUM_THREADS=1)
+    assert "set CUDA_VISIBLE_DEVICES" in said("open_gpu(0)")
+    assert "the scheduler has granted" in said("open_gpu(0)", SLURM_JOB_ID=7, **FIRST_GPU)
+
+
+@either_front
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+@pytest.mark.parametrize("scheduler", [{}, {"SLURM_JOB_ID": 7}], ids=["alone", "scheduled"])
+def test_the_workers_of_multiprocessing_get_the_cpus_of_their_gpus(node, front, method, scheduler):
+    script = node.write(
+        "job.py",
+        f"""import multiprocessing
+from gpu import *
+def work(index):
+    open_gpu(index); tell(index, cpus())
+if __name__ == "__main__":
+    for index in 0, 1:
+        worker = multiprocessing.get_context("{method}").Process(target=work, args=[index])
+        worker.start(); worker.join()
+    tell(cpus())
+""",
+    )
+    found = told(*front, sys.executable, script, env=node.env | scheduler)
+    assert found == lines((0, [B]), (1, [A]), BOTH)
+
+
+@pytest.mark.parametrize(("front", "moved"), [(LAUNCHER, [A]), (PRELOAD, [B])])
+def test_a_workers_child_stays_until_it_opens_another_gpu(node, front, moved):
+    code = 'open_gpu(0); child("tell(cpus()); open_gpu(1); tell(cpus())")'
+    assert masks(node, front, code, WORKER) == lines([B], moved)
+
+
+def test_a_child_with_another_list_gets_the_cpus_of_that_gpu(node):
+    code = 'open_gpu(0); child("tell(cpus()); open_gpu(0); tell(cpus())", CUDA_VISIBLE_DEVICES="1")'
+    assert masks(node, LAUNCHER, code, env=FIRST_GPU) == lines([B], [A])
+
+
+@either_front
+def test_cpus_that_a_binder_or_the_program_has_chosen_stay(node, front):
+    start_worker = f"subprocess.run([sys.executable, '-c', sys.argv[1], '{WORKER}'], check=True)"
+    work = "from gpu import *; open_gpu(0); tell(cpus())"
+    assert masks(node, [*front, "taskset", "-c", A], start_worker, work) == lines([A])
+    pins_itself = f"os.sched_setaffinity(0, {{{A}}}); open_gpu(0); tell(cpus())"
+    assert masks(node, front, pins_itself, WORKER) == lines([A])
+
+
+COPIES_ITSELF = """
+import os, subprocess, sys
+from gpu import *
+first = "LOCAL_RANK" not in os.environ
+if first:
+    os.environ.update(LOCAL_RANK="0", WORLD_SIZE="2")
+    command = [sys.executable, os.path.abspath(__file__), *sys.argv[1:]]
+    copy = subprocess.Popen(command, env=os.environ | {"LOCAL_RANK": "1"}, stdin=subprocess.PIPE)
+number = int(os.environ["LOCAL_RANK"])
+before = cpus()
+open_gpu(int(sys.argv[1 + number]))
+loader = subprocess.check_output([sys.executable, "-c", "import gpu; print(gpu.cpus())"], text=True)
+tell(number, before, cpus(), loader.strip())
+copy.communicate() if first else sys.stdin.read()
 """
-    assert masks(node, front, code, WORKER) == lines([B], [A], [B], [A])
 
 
 @either_front
-@pytest.mark.parametrize("who", [[], [WORKER]], ids=["plain", "worker"])
-def test_a_job_with_a_core_on_each_socket_keeps_both(node, front, who):
-    sockets = [[[A], [500], [501]], [[B], [502], [503]]]
-    node.topology.write_text(topology_xml(sockets, [1, 0], numa=False))
-    assert masks(node, front, "open_gpu(0); tell(cpus())", *who) == lines(BOTH)
+@pytest.mark.parametrize(
+    ("devices", "cpus"), [((2, 3), (A, A)), ((1, 0), (B, B)), ((3, 0), (A, B))]
+)
+def test_a_script_that_starts_copies_of_itself_is_treated_like_them(four, front, devices, cpus):
+    script = four.write("train.py", COPIES_ITSELF)
+    result = run(*front, sys.executable, script, *devices, env=four.env | ENV)
+    assert result.stderr == ""
+    assert sorted(line[3:] for line in result.stdout.splitlines()) == lines(
+        *((number, BOTH, [cpu], [cpu]) for number, cpu in enumerate(cpus))
+    )
 
 
-@either_front
-@pytest.mark.parametrize(("gpu", "cpu"), [(0, A), (1, B)], ids=["its own GPU", "another GPU"])
-def test_a_process_that_makes_itself_a_rank_is_bound_with_its_loaders(tmp_path, front, gpu, cpu):
-    """Both GPUs are next to both CPUs, or to one each, so only a rank's share is a single CPU."""
-    node = Node(tmp_path / "node", (None, None) if gpu == 0 else (A, B))
-    code = f"""
-os.environ["LOCAL_RANK"] = "0"
-open_gpu({gpu}); tell(cpus()); fork(lambda: tell(cpus()))
-"""
-    assert masks(node, front, code) == lines([cpu], [cpu])
+def test_a_script_that_starts_another_script_with_local_rank_is_a_launcher(node):
+    code = "child('tell(cpus())', LOCAL_RANK='0'); child('tell(cpus())', LOCAL_RANK='1')"
+    assert masks(node, LAUNCHER, code) == lines([B], [A])
 
 
-def test_a_process_that_becomes_a_rank_after_cuda_has_started_is_bound_when_it_opens_its_gpu(
-    tmp_path,
-):
-    code = """
-ctypes.CDLL("libcuda.so.1").cuInit(0); tell(cpus())
-os.environ["LOCAL_RANK"] = "0"; open_gpu(0); tell(cpus())
-"""
-    node = Node(tmp_path / "node", (None, None))
-    assert masks(node, FRONTS["launcher"], code) == lines(BOTH, [A])
-
-
-def test_a_process_that_makes_itself_a_rank_stays_within_its_jobs_lease(tmp_path):
+def test_a_worker_stays_within_its_jobs_lease(tmp_path):
     code = 'os.environ["LOCAL_RANK"] = "1"; open_gpu(1); tell(cpus())'
     node = Node(tmp_path / "node", (A, B))
     assert masks(node, [GPUBIND, "--gpus", "free:2", "--wait", "--"], code) == lines([B])
 
 
+def test_a_nodes_only_rank_is_placed_like_a_plain_script(four):
+    for variables in FIRST_GPU, {}:
+        command = [*LAUNCHER, CLIENT, "dlsym", "init", "retain:0", "cpus"]
+        env = four.env | variables
+        assert out(*command, env=env | rank(0, 1)) == out(*command, env=env)
+        assert out(*command, env=env).split()[-1] == (f"{B}" if variables else f"{A}-{B}")
+
+
 @pytest.mark.slow
-def test_the_workers_of_mp_spawn_and_their_loaders_sit_next_to_their_gpus(node):
+@pytest.mark.parametrize(("threads", "cpus"), [(1, ([B], [A])), (2, (BOTH, BOTH))])
+def test_the_workers_of_mp_spawn_and_their_loaders_move_if_their_threads_fit(node, threads, cpus):
     command = [GPUBIND, "--", tool("programs/bin/python"), WORKERS / "spawn.py"]
-    assert sorted(told(*command, env=node.env)) == lines(
-        (0, [B], [B], [B]), (1, [A], [A], [A]), ("parent", BOTH)
+    assert sorted(told(*command, env=node.env | {"OMP_NUM_THREADS": threads})) == lines(
+        *((index, own, own, own) for index, own in enumerate(cpus)), ("parent", BOTH)
     )
 
 
@@ -151,8 +215,9 @@ def test_ray_actors_and_their_children_sit_next_to_their_gpus(node):
 
 
 @pytest.mark.slow
-def test_lightnings_rank_0_is_bound_like_its_rank_1(tmp_path):
+@either_front
+def test_lightnings_rank_0_is_bound_like_its_rank_1(node, front):
     need_private_network()
-    node = Node(tmp_path / "node", (None, None))
-    command = [GPUBIND, "--", tool("programs/bin/python"), WORKERS / "fabric.py"]
-    assert sorted(told(*command, env=node.env)) == lines((0, [A], [A]), (1, [B], [B]))
+    command = [*front, tool("programs/bin/python"), WORKERS / "fabric.py"]
+    found = told(*command, env=node.env | {"OMP_NUM_THREADS": 1})
+    assert sorted(found) == lines((0, [B], [B]), (1, [A], [A]))

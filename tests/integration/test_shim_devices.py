@@ -107,34 +107,6 @@ def test_a_script_that_rewrites_the_list_to_its_own_gpu_is_not_disturbed(node):
     assert (result.stdout.split()[2:], result.stderr) == ([node.gpus[1], node.gpus[1], f"{A}"], "")
 
 
-@pytest.mark.parametrize(
-    "how", [[GPUBIND, "--"], ["env", f"LD_PRELOAD={SHIM}"]], ids=["launcher", "preload"]
-)
-def test_with_no_rank_cores_follow_the_gpu_and_children_are_not_trapped(tmp_path, how):
-    node = Node(tmp_path, (A, B))
-    command = [
-        CLIENT,
-        "lookup",
-        "thread",
-        "init",
-        "cpus",
-        "retain:1",
-        "cpus",
-        "fork",
-        "spawn",
-        "retain:0",
-        "cpus",
-    ]
-    both = {A, B}
-
-    def masks(*prefix):
-        got = out(*prefix, *command, env=node.env).split()
-        return [numbers(got[step]) for step in (2, 4, 5, 6, 8)]
-
-    assert masks() == [both] * 5
-    assert masks(*how) == [both, {B}, both, both, both]
-
-
 def test_following_stays_within_the_users_mask(node):
     assert (
         last(

@@ -5,6 +5,7 @@ unit_sources = files(
   'classify.cpp',
   'compare.cpp',
   'cores.cpp',
+  'cpu_rules.cpp',
   'gpus.cpp',
   'main.cpp',
   'jobs.cpp',
