@@ -1,68 +1,115 @@
-"""Whole jobs, made from a seed: a real launcher, wrappers, a program and a way to use gpubind."""
+"""Whole jobs, made from a seed: a real launcher, wrappers, a program and a way to use gpubind.
+
+This file only describes a job and writes its command line. host_jobs.py runs it on this machine,
+guest_jobs.py runs it in the guest, and outcomes.py judges what it printed.
+"""
+
+from __future__ import annotations
 
 import random
-import shutil
-import sys
 from dataclasses import dataclass
-
-from .launchers import WAYS, find_mpirun, in_way
-from .node import Node
-from .paths import FIXTURES, INSTALLED, SCRIPTS, program
-from .runs import A, B, numbers, run
+from pathlib import Path
 
 RANK = (
-    "${JOB_RANK:-${LOCAL_RANK:-${OMPI_COMM_WORLD_LOCAL_RANK:-${MPI_LOCALRANKID:-$SLURM_LOCALID}}}}"
+    "${JOB_RANK:-${LOCAL_RANK:-${OMPI_COMM_WORLD_LOCAL_RANK:-"
+    "${MPI_LOCALRANKID:-${SLURM_LOCALID:-0}}}}}"
 )
-NEEDED = "PATH=$PATH LD_LIBRARY_PATH=$LD_LIBRARY_PATH SIM_GPUS=$SIM_GPUS"
+NEEDED = "PATH=$PATH LD_LIBRARY_PATH=$LD_LIBRARY_PATH SIM_GPUS=$SIM_GPUS SIM_NODES=$SIM_NODES"
 
+# `own-list` is a site's wrapper, which gives each rank one GPU, in reverse order.
 SCRIPT_TEXTS = {
-    "shell": '#!/bin/sh\n"$@"\nexit $?',
-    "perl": "#!/usr/bin/perl\nexec @ARGV;",
-    "own-preload": '#!/bin/sh\nexport LD_PRELOAD=libm.so.6\nexec "$@"',
-    "own-list": "#!/bin/bash\nall=(${CUDA_VISIBLE_DEVICES//,/ })\n"
-    "[ $all ] || all=($(seq 0 $((JOB_GPUS - 1))))\n"
-    f'export CUDA_VISIBLE_DEVICES=${{all[-1 - {RANK} % ${{#all[@]}}]}}\nexec "$@"',
-    "env-i": f'#!/bin/sh\nexec env -i {NEEDED} JOB_GPUS=$JOB_GPUS JOB_RANK={RANK} "$@"',
+    "shell": '#!/bin/sh\n"$@"\nexit $?\n',
+    "perl": "#!/usr/bin/perl\nexec @ARGV;\n",
+    "own-preload": '#!/bin/sh\nexport LD_PRELOAD=libm.so.6\nexec "$@"\n',
+    "own-list": f"#!/bin/sh\npick() {{ shift $(($# - 1 - {RANK} % $#)); gpu=$1; }}\n"
+    "IFS=,\npick ${CUDA_VISIBLE_DEVICES:-$JOB_GPUS}\n"
+    'export CUDA_VISIBLE_DEVICES=$gpu\nexec "$@"\n',
+    "env-i": f"#!/bin/sh\nexec env -i {NEEDED} OMP_WAIT_POLICY=passive JOB_GPUS=$JOB_GPUS "
+    f'JOB_RANK={RANK} "$@"\n',
     "launcher": f"#!/bin/sh\nexport JOB_RANK={RANK}\nunset PMI_FD PMI_PORT\n"
-    'mpirun.mpich -launcher fork -n 1 "$@" </dev/null\nexit 0',
+    'mpirun.mpich -launcher fork -n 1 "$@" </dev/null\nexit 0\n',
 }
 IN_ALLOCATION = ["salloc", "-Q", "-N1", "-n2", "--gres=gpu:4"]  # a step may overcommit it
-WRAPPERS = [*SCRIPT_TEXTS, "bubblewrap"]
-LAUNCHERS = {"hydra": 50, "open-mpi-4": 24, "srun": 24, "torchrun": 2}
+
+# In the way `site`, the user has not asked for gpubind: a plugin or the site's preload brings it.
+WAYS = ["behind", "front", "preload", "site"]
 
 
 @dataclass(frozen=True)
-class Outcome:
-    gpu: str | None  # None: the rank has failed
-    cpus: frozenset = frozenset()
+class Shape:
+    """What a job asks of its node. The host and the guest each have their own shapes."""
+
+    launcher: str  # none, hydra, open-mpi-4, srun or torchrun
+    size: int  # the number of ranks, or with no launcher, of workers
+    cpus: int  # how many CPUs the job has
+    gpus: int  # how many GPUs each rank sees
+    visible: tuple | None = None  # the visible list, if the user sets one
+    flags: tuple = ()  # further options of the launcher
+    node: tuple | str = ()  # which node it runs on, or which allocation
 
 
-@dataclass
+@dataclass(frozen=True)
+class Files:
+    """Where a job finds its programs."""
+
+    installed: Path
+    fixtures: Path
+    script: Path
+    python: str
+    scratch: Path  # it holds the wrappers, and the file that `srun --multi-prog` reads
+
+
+@dataclass(frozen=True)
 class Job:
-    launcher: str
-    wrappers: list
-    python: bool
-    choice: str
-    care: str
-    near: tuple
-    size: int
-    way: str
+    shape: Shape
+    program: str = "native"  # or python, or spawn or fork, which start workers in that way
+    choice: str = "mod"  # picker.cpp explains this and `care`
+    care: str = "trusts"
+    openmp: str | None = None  # free or pinned
+    threads: int | None = None  # OMP_NUM_THREADS
+    loader: bool = False
+    master: str | None = None  # rank 0 runs this other program, and opens no GPU
+    wrappers: tuple = ()
+    way: str = "behind"
 
     @classmethod
-    def from_seed(cls, seed):
+    def from_seed(cls, seed, draw_shape, wrappers, python_share):
         chance = random.Random(seed)
-        (launcher,) = chance.choices(list(LAUNCHERS), LAUNCHERS.values())
-        near = (
-            (B, B, A, A) if launcher == "srun" else chance.choice([(B, A), (B, B, A, A), (A, B, A)])
-        )
+        shape = draw_shape(chance)
+        if shape.launcher == "none" and shape.size > 1:
+            program = chance.choice(["spawn", "spawn", "fork"])
+        else:
+            program = "python" if chance.random() < python_share else "native"
+
+        # Most programs can run on the GPUs that they are given. A few fail even without gpubind.
+        has_enough = shape.size <= shape.gpus or chance.random() < 0.1
+        choices = ["none", "zero", "mod", "mod", "mod", *["rank"] * 2 * has_enough]
+        choices += ["list"] * (shape.gpus > 1)
+        cares = ["trusts"] * 4 + ["checks"] + ["counts"] * has_enough
+
+        # A wrapper that sets the list leaves one GPU, and one that clears the environment would
+        # take the user's list away.
+        unfit = {"own-list", "env-i"} if shape.gpus == 0 else set()
+        unfit |= {"env-i"} if shape.visible else set()
+        chosen = chance.sample(sorted(set(wrappers) - unfit), chance.choice([0, 0, 0, 1, 1, 2]))
+        if shape.gpus and "own-list" not in chosen and chance.random() < 0.1:
+            chosen.append("own-list")
+        if "own-list" in chosen:
+            choices, cares = ["none", "zero", "mod"], ["trusts", "checks"]
+
+        openmp = chance.choice([None, "free", "free", "pinned", "pinned"])
+        counts = [None, None, 1, max(1, shape.cpus // shape.size)]
+        can_mix = shape.launcher in ("srun", "hydra", "open-mpi-4") and shape.size > 1
         return cls(
-            launcher,
-            chance.sample(WRAPPERS, chance.randint(0, 2)),
-            chance.random() < 0.5,
-            chance.choice(["none", "zero", "rank", "mod", "list"]),
-            chance.choice(["trusts", "trusts", "counts", "checks"]),
-            near,
-            chance.choice([chance.randint(1, len(near) - 1), len(near), len(near) + 1]),
+            shape,
+            program,
+            chance.choice(choices) if shape.gpus else "cpu",
+            chance.choice(cares),
+            openmp,
+            chance.choice(counts) if openmp else None,
+            program != "native" and chance.random() < 0.7,
+            chance.choice([*[None] * 12, "picker_static", "picker"]) if can_mix else None,
+            tuple(chosen),
             chance.choice(WAYS),
         )
 
@@ -70,54 +117,64 @@ class Job:
     def hides_shim(self):
         return bool({"own-preload", "env-i", "bubblewrap"} & set(self.wrappers))
 
+    @property
+    def variables(self):
+        found = {"OMP_WAIT_POLICY": "passive"}
+        if self.shape.visible is not None:
+            found["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, self.shape.visible))
+        if "own-list" in self.wrappers:
+            found["JOB_GPUS"] = ",".join(map(str, range(self.shape.gpus)))
+        if self.openmp == "pinned":
+            found |= {"OMP_PLACES": "cores", "OMP_PROC_BIND": "close"}
+        if self.threads:
+            found["OMP_NUM_THREADS"] = self.threads
+        return found
 
-class Runner:
-    def __init__(self, job, schedulers, directory):
-        self.job = job
-        self.node = Node(directory, job.near)
-        self.start, self.env = self.launcher(schedulers)
-        self.env = self.env | self.node.env | {"JOB_GPUS": len(job.near), "SIM_LOG": None}
+    def programs(self, files):
+        """How many ranks run each program, and its words."""
+        size, arguments = self.shape.size, [self.choice, self.care, self.shape.size]
+        if self.program == "native":
+            words = [files.fixtures / ("picker_openmp" if self.openmp else "picker"), *arguments]
+        else:
+            words = [files.python, "-S", files.script, *arguments]
+            words += ["openmp"] * bool(self.openmp) + ["loader"] * self.loader
+            words += [self.program] * (self.program != "python")
+        for name in reversed(self.wrappers):
+            container = ["bwrap", "--dev-bind", "/", "/", "--tmpfs", files.installed]
+            words = [*(container if name == "bubblewrap" else [files.scratch / name]), *words]
+        if self.master:
+            return [(1, [files.fixtures / self.master, "cpu", "trusts", size]), (size - 1, words)]
+        return [(size, words)]
 
-    def launcher(self, schedulers):
-        name, size = self.job.launcher, self.job.size
-        if name == "srun":
-            return [*IN_ALLOCATION, "srun", "-O", f"-n{size}"], schedulers.variables("slurm")
-        if name == "torchrun":
-            torchrun, env = schedulers.two_ranks(name)
-            return [torchrun[0], "--standalone", f"--nproc-per-node={size}", "--no-python"], env
+    def command(self, files, launcher, options=None):
+        """The job's words, and the text that they expect in the file `programs`.
+
+        `launcher` has the launcher's words, up to the number of ranks. `options` are gpubind's,
+        and without any the job runs without gpubind.
+        """
+        way = self.way if options else None
+        flags = [f"--{name}={value}" for name, value in (options or {}).items()]
+        gpubind = [files.installed / "bin/gpubind", *flags, "--"]
+        parts = [(n, gpubind * (way == "behind") + words) for n, words in self.programs(files)]
+        words, table = [*launcher, *self.shape.flags], ""
+        if self.shape.launcher == "none":
+            words += parts[0][1]
+        elif self.shape.launcher == "torchrun":
+            words += [f"--nproc-per-node={self.shape.size}", "--no-python", *parts[0][1]]
+        elif self.shape.launcher == "srun" and self.master:
+            words += ["-n", self.shape.size, "--multi-prog", files.scratch / "programs"]
+            for ranks, (_, program) in zip(["0", "*"], parts):
+                table += " ".join(map(str, [ranks, *program])) + "\n"
+        else:
+            words += [word for n, program in parts for word in [":", "-n", n, *program]][1:]
+
+        variables = self.variables
+        if way in ("preload", "site"):
+            variables["LD_PRELOAD"] = files.installed / "lib/libgpubind.so"
+            for name, value in options.items():
+                name = "site_mode" if (way, name) == ("site", "mode") else name
+                variables[f"GPUBIND_{name.upper()}"] = value
+        settings = [f"{name}={value}" for name, value in variables.items()]
         return [
-            find_mpirun(name),
-            *(["--oversubscribe"] if name != "hydra" else []),
-            "-n",
-            size,
-        ], {}
-
-    def wrapper(self, name):
-        if name == "bubblewrap":
-            return [program("bwrap"), "--dev-bind", "/", "/", "--tmpfs", INSTALLED]
-        script = self.node.write(f"{name}.sh", SCRIPT_TEXTS[name] + "\n")
-        script.chmod(0o755)
-        return [script]
-
-    def run(self, options=None):
-        """Each rank's outcome, and what gpubind said. With no options, the job runs without it."""
-        job, folder = self.job, self.node.root / "results"
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir()
-        picker = (
-            [sys.executable, "-S", SCRIPTS / "picker.py"] if job.python else [FIXTURES / "picker"]
-        )
-        command = [word for name in job.wrappers for word in self.wrapper(name)]
-        command += [*picker, folder, job.choice, job.care, job.size]
-        line = (
-            [*self.start, *command]
-            if options is None
-            else in_way(job.way, self.start, command, options)
-        )
-        said = run(*line, env=self.env).stderr
-        found = [(folder / f"{rank}").read_text().lower().split() for rank in range(job.size)]
-        outcomes = [
-            Outcome(w[1], frozenset(numbers(w[2]))) if w[0] == "ok" else Outcome(None)
-            for w in found
-        ]
-        return outcomes, said
+            str(word) for word in ["env", *settings, *gpubind * (way == "front"), *words]
+        ], table

@@ -1,0 +1,163 @@
+"""Reads what a generated job printed in each mode, judges it by the first rule, and counts."""
+
+import collections
+from dataclasses import replace
+
+from . import first_rule
+from .first_rule import Process, Run, breaches, far_ranks, listed, union
+from .runs import numbers
+
+# gpubind's options for each run of a job. Only a job that `normal` has stopped needs the last.
+RUNS = {
+    "plain": None,
+    "observe": {"mode": "observe"},
+    "safe": {"mode": "safe"},
+    "normal": {"mode": "normal"},
+    "cured": {"mode": "normal", "view": "all"},
+}
+
+
+def read_run(text, has_ranks=True):
+    """The processes that the pickers' lines describe, and the lines that gpubind printed."""
+    lines = text.splitlines()
+    found = [read_process(line, has_ranks) for line in lines if line.startswith("picked ")]
+    said = [line for line in lines if line.startswith(("gpubind[", "gpubind:"))]
+    return Run(sorted(found, key=lambda process: process.name), said)
+
+
+def read_process(line, has_ranks):
+    fields = collections.defaultdict(str, (word.split("=") for word in line.split()[1:]))
+    team, places, loaders = (
+        [numbers(cpus) for cpus in fields[name].split("|") if cpus]
+        for name in ("team", "places", "loaders")
+    )
+    # OpenMP pins the main thread too, so only the places show which CPUs the process was given.
+    # They are out of date if something has moved the threads since.
+    given = places if places and all(cpus in places for cpus in team) else team
+    failed = fields["gpu"] == "failed"
+    return Process(
+        name=int(fields["rank"]),
+        cpus=union([numbers(fields["cpus"]), *given]),
+        gpus=[] if failed else fields["gpu"].lower().split(),
+        rank=int(fields["rank"]) if has_ranks else None,
+        threads=len(team),
+        pinned=team if places else [],
+        memory=numbers(fields["memory"]),
+        loaders=loaders,
+        failed=failed,
+    )
+
+
+def describe(run):
+    """A run in a few lines, for the message of a test that has failed."""
+    lines = []
+    for one in run.processes:
+        line = f"  {one.name}: GPU {'failed' if one.failed else ','.join(one.gpus) or 'none'}"
+        line += f", CPUs {listed(one.cpus)}, {one.threads} OpenMP threads"
+        line += f", pinned to {' '.join(map(listed, one.pinned))}" * bool(one.pinned)
+        lines.append(line + f", loader on {listed(union(one.loaders))}" * bool(one.loaders))
+    return "\n".join([*lines, *(f"  {line}" for line in run.said)])
+
+
+class Tally:
+    """For each mode, how many jobs came out in each way, and how many ranks were far."""
+
+    def __init__(self):
+        self.modes = collections.defaultdict(collections.Counter)
+
+    def __str__(self):
+        return "\n".join(
+            f"{mode:8}{count:5}  {kind}"
+            for mode, counts in self.modes.items()
+            for kind, count in sorted(counts.items())
+        )
+
+
+class Trial:
+    """One job, and what it printed in each of its runs."""
+
+    def __init__(self, job, machine, gpus, texts):
+        self.job, self.machine, self.gpus, self.texts = job, machine, gpus, texts
+        has_ranks = job.shape.launcher != "none"
+        self.runs = {name: read_run(text, has_ranks) for name, text in texts.items()}
+        self.before = self.runs["plain"]
+
+    def judge(self, tally):
+        """Counts the job, and returns a description of each run that went wrong."""
+        assert len(self.before.processes) == self.job.shape.size, self.texts["plain"]
+        faults = []
+        for mode in ("observe", "safe", "normal"):
+            if mode in self.runs and (found := self.judge_mode(mode, tally.modes[mode])):
+                other = [line for line in self.texts[mode].splitlines() if line[:7] != "picked "]
+                after = describe(replace(self.runs[mode], said=other))
+                faults += [f"in {mode}:", *found, "before:", describe(self.before), "after:", after]
+        return "\n".join(faults)
+
+    def judge_mode(self, mode, counts):
+        after, faults, kinds = self.runs[mode], [], set()
+        if mode == "observe" and after != self.before:
+            faults.append("  observe has changed the job, or has printed something")
+            kinds.add("breach: something has changed")
+        if mode == "safe" and gpus_of(after) != gpus_of(self.before):
+            faults.append("  safe has changed a GPU")
+            kinds.add("breach: a GPU has changed")
+        if mode == "normal" and self.numbers_gpus_itself():
+            kinds.add("exception: a native program numbers the GPUs, and --view all cures it")
+            after = self.runs["cured"]
+        for number, sentence in self.breaches(mode, after):
+            excuse = self.excuse(mode, after, number, sentence)
+            kinds.add(f"exception: {excuse}" if excuse else f"breach of statement {number}")
+            faults += [] if excuse else [f"  statement {number}: {sentence}"]
+
+        counts["jobs"] += 1
+        counts["jobs that broke the rule"] += bool(faults)
+        counts["jobs that kept the rule with no exception"] += not kinds
+        counts["jobs that fail without gpubind too"] += not self.runs_without_gpubind
+        counts.update(f"jobs with this {kind}" for kind in kinds)
+        if self.runs_without_gpubind:
+            counts["ranks on a GPU"] += sum(bool(one.gpus) for one in self.before.processes)
+            counts["ranks that were far"] += len(far_ranks(self.machine, self.before))
+            counts["ranks that are far with gpubind"] += len(far_ranks(self.machine, after))
+        return faults
+
+    @property
+    def runs_without_gpubind(self):
+        return len(self.before.working) == self.job.shape.size
+
+    def breaches(self, mode, after):
+        scheduled, asked = self.job.shape.launcher == "srun", self.job.way != "site"
+        job = first_rule.Job(mode, self.gpus, scheduled, asked)
+        found = breaches(self.machine, job, self.before, after)
+        # A job that fails anyway does no work, so it does not matter which CPUs it has.
+        return [one for one in found if self.runs_without_gpubind or one[0] in (1, 6)]
+
+    def numbers_gpus_itself(self):
+        """Whether `normal` has stopped a native program that checks or counts the GPUs.
+
+        The shim would have turned a number that is too large into the rank's own GPU, so a program
+        that trusts its number stops only where the shim cannot do that.
+        """
+        job = self.job
+        unaided = job.hides_shim or "launcher" in job.wrappers
+        picks = job.choice in ("rank", "list") and (job.care == "checks" or unaided)
+        stopped = {one.name for one in self.runs["normal"].processes if one.failed}
+        stops = any(one.name in stopped for one in self.before.working)
+        return job.program == "native" and (picks or job.care == "counts") and stops
+
+    def excuse(self, mode, after, number, sentence):
+        """The exception in docs/promise.md that covers a breach, if there is one."""
+        job = self.job
+        order = [
+            [self.gpus[one.name % len(self.gpus)]] if one.gpus else [] for one in after.processes
+        ]
+        picks_others = job.choice in ("none", "zero", "list") and gpus_of(after) != order
+        was_bound = len({one.cpus for one in self.before.processes}) > 1
+        if number == 5 and picks_others and was_bound and "own-list" not in job.wrappers:
+            return "the launcher bound the ranks, and the program picks GPUs in its own order"
+        if number == 5 and job.hides_shim and (picks_others or "own-list" in job.wrappers):
+            return "the shim is hidden, and the program picks another GPU"
+        return None
+
+
+def gpus_of(run):
+    return [process.gpus for process in run.processes]
