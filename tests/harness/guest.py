@@ -4,19 +4,24 @@ import collections
 import functools
 
 from .paths import BUILD, SOURCE, program, tool
-from .runs import out
+from .runs import run
 
 NODE_OF_GPU = [2, 2, 0, 0, 3, 3, 1, 1]
 
 
 @functools.cache
-def boot(suite):
+def boot(suite, *arguments, seconds=900):
     """The output of each scenario."""
     for name in ("qemu-system-x86_64", "busybox", "cpio"):
         program(name)
     tool("vmlinuz")
-    console = out(SOURCE / "tests/guest/boot", BUILD, suite, timeout=1000)
-    print(console)
+    command = [SOURCE / "tests/guest/boot", BUILD, suite, *arguments]
+    # The console goes to a file, where one can watch a long suite while it runs.
+    log = BUILD / f"guest-{suite}.log"
+    with open(log, "w") as file:
+        run(*command, env={"GUEST_SECONDS": seconds}, timeout=seconds + 100, stdout=file)
+    console = log.read_text(errors="replace")
+    print(f"the guest's output is in {log}" if arguments else console)
     scenarios = collections.defaultdict(str)
     for line in console.splitlines():
         if line.startswith("@"):
