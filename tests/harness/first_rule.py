@@ -59,7 +59,7 @@ class Machine:
 @dataclass(frozen=True)
 class Job:
     mode: str
-    gpus: Sequence[str]  # the GPUs that the job was given
+    gpus: Sequence[str]  # the GPUs that the job was given, in the order in which CUDA counts them
     scheduled: bool = False  # a scheduler granted its CPUs and GPUs
     asked: bool = True  # false if the site turned gpubind on, and the user did not
     # The CPUs that the job was given. By default these are all the machine's, or under a
@@ -349,9 +349,9 @@ def crowds_a_gpu(both, _process, crowded, idle):
     return users > 1 and idle in both.job.gpus and idle not in both.after.gpus
 
 
-def got_another_gpu(both, process, meant, got):
-    olds = [old for old, new in both.pairs if new is process]
-    return got in process.gpus and meant != got and all(meant in old.gpus for old in olds)
+def got_another_gpu(both, process, device, meant, got):
+    is_meant = dict(enumerate(both.job.gpus)).get(int(device)) == meant
+    return is_meant and got in process.gpus and got != meant
 
 
 def left_the_planned_gpu(both, process, used, planned, follows):
@@ -383,7 +383,7 @@ MESSAGES = {
     r"this rank shares a core with another,": shares_a_core,
     r"(\d+) cores? next to no rank's GPU will be idle;": leaves_cores_idle,
     rf"ranks share GPU {GPU} while the job's GPU {GPU} has none;": crowds_a_gpu,
-    rf"the program has asked for device \d+, which is GPU {GPU} without gpubind, "
+    rf"the program has asked for device (\d+), which is GPU {GPU} without gpubind, "
     rf"and has got this rank's GPU {GPU};": got_another_gpu,
     rf"this process is on GPU {GPU}, not on the planned {GPUS}(, so it gets the cores next)?": (
         left_the_planned_gpu

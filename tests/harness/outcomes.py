@@ -101,10 +101,13 @@ class Trial:
         if mode == "safe" and gpus_of(after) != gpus_of(self.before):
             faults.append("  safe has changed a GPU")
             kinds.add("breach: a GPU has changed")
+        found = self.breaches(mode, after)
         if mode == "normal" and self.numbers_gpus_itself():
             kinds.add("exception: a native program numbers the GPUs, and --view all cures it")
             after = self.runs["cured"]
-        for number, sentence in self.breaches(mode, after):
+            # What gpubind said to the job that it stopped must still be true.
+            found = [one for one in found if one[0] == 6] + self.breaches(mode, after)
+        for number, sentence in found:
             excuse = self.excuse(mode, after, number, sentence)
             kinds.add(f"exception: {excuse}" if excuse else f"breach of statement {number}")
             faults += [] if excuse else [f"  statement {number}: {sentence}"]
@@ -156,6 +159,10 @@ class Trial:
             return "the launcher bound the ranks, and the program picks GPUs in its own order"
         if number == 5 and job.hides_shim and (picks_others or "own-list" in job.wrappers):
             return "the shim is hidden, and the program picks another GPU"
+        # Every inner rank is rank 0 to gpubind, so a message does not show which one printed it.
+        misnumbered = number == 6 and "not true" in sentence and ":0]: " in sentence
+        if mode == "normal" and "launcher" in job.wrappers and (number == 5 or misnumbered):
+            return "the ranks of an inner launcher stay on the cores of the outer rank"
         return None
 
 
