@@ -76,7 +76,7 @@ struct Record {
   bool quiet = false; // the user has not asked for gpubind, and is to hear nothing of it
   bool brief = false; // -v
   bool verbose = false;
-  std::string_view remark; // `level|cause|cure`, to print once the process starts CUDA
+  std::string_view remark; // `level|cause|cure`, to print if the process opens its GPU
 
   // For --report and --log; see common/log.hpp.
   bool report = false;

@@ -342,6 +342,8 @@ void defer_remarks(Remarks& remarks, Decision& decision, const Invocation& call,
     return;
   const bool may_use_no_gpu = target.rank.lone && call.arguments.command != Command::run &&
                               !request.strict && !request.shows_place;
+  const Vendor* vendor = decision.job.gpus.vendor;
+  const bool may_pick = decision.plan.view == View::all && vendor != nullptr && vendor->cuda;
   const bool may_set_list = program.is_script || program.target_facts.has(Fact::shell) ||
                             program.facts.has(Fact::sets_one_list) || call.earlier.list_changed;
   for (Remark remark : std::exchange(remarks, {})) {
@@ -349,7 +351,8 @@ void defer_remarks(Remarks& remarks, Decision& decision, const Invocation& call,
     const bool is_far =
         remark.code == "far-cpus" &&
         (remark.severity == Severity::note || (call.earlier.list_changed && !request.strict));
-    if (remark.severity == Severity::reason || !(may_use_no_gpu || (may_set_list && is_far)))
+    if (remark.severity == Severity::reason ||
+        !(may_use_no_gpu || ((may_pick || may_set_list) && is_far)))
       remarks.add(std::move(remark));
     else if (!decision.deferred && (is_far || remark.severity == Severity::degraded))
       decision.deferred = std::move(remark);

@@ -46,9 +46,10 @@ Decision read_planned_job(const Invocation& call, const Machine& machine);
 // the first says those.
 Remarks own_remarks(const Invocation& call, const Decision& decision);
 
-// A remark on a plan may not come true: a script may yet set another visible list, and a process
-// that has only inherited LOCAL_RANK may never use a GPU. Such a remark is moved from `remarks`
-// into the decision, and the shim prints it once the process starts CUDA.
+// A remark on a plan may not come true: a script may yet set another visible list, a program that
+// sees every GPU may pick another, and a process that has only inherited LOCAL_RANK may use none.
+// Such a remark is moved from `remarks` into the decision. The shim prints it if the process opens
+// the planned GPU.
 void defer_remarks(Remarks& remarks, Decision& decision, const Invocation& call,
                    const Target& target);
 

@@ -222,11 +222,14 @@ private:
     std::vector<CpuSet> after;
     for (const Placement& rank : divided.ranks)
       after.push_back(rank.cpus);
-    const int had = before.empty() ? plan_.pool.count() / static_cast<int>(ranks_on_node())
-                                   : fewest_cpus_each(before);
-    if (const int has = fewest_cpus_each(after); has < std::min(had, user_threads()))
-      return cat("OMP_NUM_THREADS is more than the ", count_of(has, "CPU"),
-                 " that each rank would have; lower it to have the ranks bound");
+    const int even_share = plan_.pool.count() / static_cast<int>(ranks_on_node());
+    const std::vector<int> had =
+        before.empty() ? std::vector(after.size(), even_share) : cpus_each(before);
+    const std::vector<int> has = cpus_each(after);
+    for (size_t row = 0; row < after.size(); ++row)
+      if (has[row] < std::min(had[row], user_threads()))
+        return cat("OMP_NUM_THREADS is more than the ", count_of(has[row], "CPU"),
+                   " that a rank would have; lower it to have the ranks bound");
     if (before.empty())
       return "";
     const auto all_private = [](const std::vector<CpuSet>& masks) {

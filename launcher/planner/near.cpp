@@ -13,7 +13,7 @@ NearCpus::NearCpus(const Machine& machine, const GpuList& gpus, const CpuSet& po
     masks.push_back(((gpu->pci.near | unclaimed) & pool) | on_empty_sockets);
   }
   if (masks.empty() || std::ranges::any_of(masks, &CpuSet::empty) ||
-      fewest_cpus_each(masks) < pool.count() / static_cast<int>(masks.size()))
+      std::ranges::min(cpus_each(masks)) < pool.count() / static_cast<int>(masks.size()))
     return;
   for (size_t position = 0; position < gpus.size(); ++position)
     near_[gpus[position]] = masks[position];
@@ -58,26 +58,32 @@ bool are_disjoint(const std::vector<Sharers>& groups) {
   return true;
 }
 
-int fewest_cpus_each(const std::vector<CpuSet>& masks) {
+std::vector<int> cpus_each(const std::vector<CpuSet>& masks) {
   const std::vector<Sharers> groups = group_by_mask(masks);
-  int fewest = CpuSet::capacity;
-  const auto consider = [&](const CpuSet& cpus, size_t processes) {
-    fewest = std::min(fewest, cpus.count() / static_cast<int>(processes));
+  std::vector<int> counts(masks.size(), CpuSet::capacity);
+  const auto share = [&](const CpuSet& cpus, const std::vector<size_t>& members) {
+    for (const size_t member : members)
+      counts[member] = std::min(counts[member], cpus.count() / static_cast<int>(members.size()));
   };
   for (const Sharers& group : groups)
-    consider(group.cpus, group.members.size());
+    share(group.cpus, group.members);
   if (are_disjoint(groups))
-    return fewest;
+    return counts;
   // Masks overlap, so each is also looked at together with all those that it overlaps.
   for (const Sharers& group : groups) {
     CpuSet together;
     for (const Sharers& other : groups)
       if (other.cpus.meets(group.cpus))
         together |= other.cpus;
-    for (const CpuSet& cpus : {group.cpus, together})
-      consider(cpus, std::ranges::count_if(masks, [&](const CpuSet& m) { return m.within(cpus); }));
+    for (const CpuSet& cpus : {group.cpus, together}) {
+      std::vector<size_t> inside;
+      for (const Sharers& other : groups)
+        if (other.cpus.within(cpus))
+          inside.insert(inside.end(), other.members.begin(), other.members.end());
+      share(cpus, inside);
+    }
   }
-  return fewest;
+  return counts;
 }
 
 } // namespace gpubind

@@ -40,8 +40,8 @@ std::vector<Sharers> group_by_mask(const std::vector<CpuSet>& masks);
 // Whether no CPU belongs to two of the groups.
 bool are_disjoint(const std::vector<Sharers>& groups);
 
-// The number of CPUs that each process can count on in the most crowded part of the node, rounded
-// down. There is one process on each mask, and there must be at least one.
-int fewest_cpus_each(const std::vector<CpuSet>& masks);
+// For one process on each mask, the number of CPUs that it can count on if all are busy, rounded
+// down. That is an even share of the most crowded group of CPUs in which its mask lies.
+std::vector<int> cpus_each(const std::vector<CpuSet>& masks);
 
 } // namespace gpubind

@@ -184,8 +184,6 @@ cuda::Result after_init(cuda::Result result) {
     return result;
   started_in = getpid();
   const Record* record = known_record();
-  if (record != nullptr && !record->remark.empty() && !list_was_rewritten(*record))
-    print_remark(record->remark);
   // musl has no on_exit.
   const Record* rank = rank_record();
   const bool sees_fewer =
@@ -248,6 +246,8 @@ void note_use(cuda::Device device) {
   check_lease(record, pci.text());
   if (first && rank_record() != nullptr)
     check_choice(record, device, pci.text());
+  if (first && !record.remark.empty() && has_field(record.gpus, pci.text()))
+    print_remark(record.remark);
   note_gpu(record, pci.text(), device);
   follow_among_visible(record, pci.text());
   report_gpu(record, pci.text());

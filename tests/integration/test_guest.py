@@ -66,8 +66,8 @@ def test_a_cpuset_far_from_the_gpu_is_kept_with_a_warning(guest):
     assert "cpuset.mems" in guest["far-memory"]
 
 
-def test_a_process_with_no_rank_follows_its_gpus(guest):
-    assert guest["follow"].split()[3:] == ["12-15", "0-15", "0", "0-3,12-15"]
+def test_a_process_that_sees_every_gpu_keeps_every_cpu(guest):
+    assert guest["follow"].split()[3:] == ["0-15", "0-15", "0", "0-15"]
 
 
 def test_doctor(guest):

@@ -27,13 +27,11 @@ def workers(text):
 NODE_0, NODE_2, NODE_3, ALL = (numbers(cpus) for cpus in ("0-3", "8-11", "12-15", "0-15"))
 
 
-@pytest.mark.parametrize(
-    ("name", "child"), [("pages", ALL), ("pages-preload", ALL), ("pages-worker", NODE_3)]
-)
-def test_the_pages_that_a_process_has_and_those_to_come_follow_its_gpu(guest, name, child):
+@pytest.mark.parametrize("name", ["pages-preload", "pages-worker"])
+def test_the_pages_that_a_process_has_and_those_to_come_follow_its_gpu(guest, name):
     before, after, later = workers(guest[name])
     assert before[0][3] < 0.1 and after[0][3] > 0.95 and later[0][3] > 0.95
-    assert after[1:] == ([NODE_3, NODE_3, {5}], child)
+    assert after[1:] == ([NODE_3, NODE_3, {5}], NODE_3)
 
 
 def test_pages_stay_under_memory_none(guest):
@@ -46,9 +44,19 @@ def test_a_job_with_one_core_on_each_of_two_nodes_keeps_both(guest):
     assert threads == [{0, 1, 12, 13}]
 
 
-def test_a_process_that_makes_itself_rank_0_gets_that_ranks_core_and_memory(guest):
-    ((share, threads, _),) = workers(guest["late-rank"])
-    assert threads == [core_of(0)] and share[2] > 0.95
+def test_a_script_with_a_list_starts_next_to_its_gpu(guest):
+    ((share, threads, child),) = workers(guest["script"])
+    assert (threads, child) == ([NODE_3], NODE_3) and share[3] > 0.95
+
+
+def test_a_process_whose_memory_is_bound_keeps_its_cpus(guest):
+    ((share, threads, _),) = workers(guest["bound-memory"])
+    assert threads == [ALL] and share[0] > 0.95
+
+
+def test_a_process_that_sets_local_rank_is_moved_like_a_worker(guest):
+    ((share, threads, _),) = workers(guest["sets-local-rank"])
+    assert threads == [NODE_2] and share[2] > 0.95
 
 
 @pytest.mark.parametrize("name", ["lease-as-rank", "lease-in-front"])

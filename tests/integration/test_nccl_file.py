@@ -63,7 +63,7 @@ def test_the_firmware_beats_the_file(tmp_path):
     ids=["empty", "cut", "nesting", "node", "mask", "other machine", "large"],
 )
 def test_a_damaged_file_gets_a_note_and_the_job_runs(tmp_path, text, cause):
-    cpus, said = two_ranks(Node(tmp_path, (None, None)), text, "--strict")
+    cpus, said = two_ranks(Node(tmp_path, (None, None)), text)
     assert cpus == [A, B] and said.count("note: NCCL_TOPO_FILE") == 1 and cause in said
 
 

@@ -172,7 +172,10 @@ def test_no_plan_leaves_a_job_worse_off_and_many_ranks_come_nearer(tmp_path, nam
     found = []
     for seed, (job, answer) in enumerate(zip(jobs, answers)):
         before, after = job.without_gpubind(), job.with_gpubind(mode, json.loads(answer))
-        given = first_rule.Job(mode, job.gpus, job.scheduled, cpus=job.cpus)
+        # A scheduler that leaves a job all CPUs but only some GPUs has other jobs on those CPUs.
+        shares_node = job.masks[0] == machine.cpus and len(job.gpus) < len(machine.gpus)
+        granted = job.scheduled and not (shares_node and mode == "normal")
+        given = first_rule.Job(mode, job.gpus, granted, cpus=job.cpus)
         found += [(seed, *one) for one in first_rule.breaches(machine, given, before, after)]
         far_before += len(first_rule.far_ranks(machine, before))
         far_after += len(first_rule.far_ranks(machine, after))

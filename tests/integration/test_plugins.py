@@ -249,7 +249,8 @@ def test_no_task_moves_if_the_tasks_run_different_programs(env, site, tmp_path, 
     show = "grep Cpus_allowed_list /proc/self/status"
     table = tmp_path / "programs"
     table.write_text(f"# the second is static\n0 {show}\n1 {program('busybox')} {show}\n")
-    step = ["srun", "-N1", "-n2", "--gpus-per-task=2"]
+    step = ["srun", "-N1", "-n2", "--gres=gpu:4"]
+    env |= Node(tmp_path / "node", (1, 0, 1, 0)).env | {"GPUBIND_VIEW": "all"}
     assert cpus_of_tasks(*front, *step, PROBE, env=env) == "10"
     lines = out(*front, *step, "--label", "--multi-prog", table, env=env).splitlines()
     assert [line[-1] for line in sorted(lines)] == ["0", "1"]

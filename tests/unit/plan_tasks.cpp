@@ -68,6 +68,7 @@ int main(int /*count*/, char** words) try {
     const json asked = json::parse(line);
     Policy policy;
     policy.mode = parse_mode<RunMode>(asked["mode"].get<std::string>()).value_or(RunMode::normal);
+    policy.leaves_omp_threads = policy.mode == RunMode::safe;
     json rows;
     for (size_t task = 0; task < asked["masks"].size(); ++task)
       rows.push_back(row_of(place(machine, job_of_task(asked, task, machine, policy), policy)));
