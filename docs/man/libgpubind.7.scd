@@ -11,7 +11,9 @@ libgpubind - keep GPU programs on their GPU, and enable direct copies between GP
 # DESCRIPTION
 
 *gpubind*(1) preloads this library. Preloaded by hand, it has each rank of a job placed before *main*
-runs. Other processes are left alone until they use a GPU; their threads then move next to it.
+runs. Other processes are left alone until they use a GPU. A worker of multiprocessing, Ray or Lightning
+then moves next to that GPU, and any other process next to the GPUs in its visible list, unless it has too
+many OpenMP threads for that.
 
 In a rank, a CUDA or HIP device number that is not visible means the rank's own GPU, and so do the
 default device, EGL and Vulkan. Every variable of *gpubind*(1) applies, and *GPUBIND_DISABLE*=1 turns

@@ -42,7 +42,7 @@ def test_every_link_leads_somewhere():
         for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             text = (page.parent / target if target else page).read_text()
             headings = [
-                line.lstrip("# ").lower().replace(" ", "-")
+                line.lstrip("# ").lower().replace(" ", "-").replace(".", "")
                 for line in text.splitlines()
                 if line[:1] == "#"
             ]
