@@ -1,7 +1,8 @@
 # Everything but main is in libraries, so that the other front ends and the tests can link it.
 planner_sources = files(
   'planner/cores.cpp', 'planner/cpu_expression.cpp', 'planner/cpu_rules.cpp', 'planner/cpus.cpp',
-  'planner/deal.cpp', 'planner/exchange.cpp', 'planner/near.cpp', 'planner/nearness.cpp',
+  'planner/deal.cpp', 'planner/exchange.cpp', 'planner/harm.cpp', 'planner/near.cpp',
+  'planner/nearness.cpp', 'planner/task_exchange.cpp',
   'planner/environment.cpp', 'planner/example.cpp', 'planner/gpus.cpp', 'planner/job.cpp',
   'planner/links.cpp', 'planner/lists.cpp', 'planner/machine.cpp', 'planner/memory.cpp',
   'planner/nics.cpp', 'planner/pci.cpp', 'planner/plan.cpp', 'planner/pool.cpp',

@@ -121,7 +121,8 @@ std::vector<const Setting*> new_flags(const Invocation& call) {
 bool stays_bound(const Invocation& call, Facts facts) {
   const Earlier& earlier = call.earlier;
   if (call.request.unbind || earlier.nesting != Nesting::same || !earlier.record ||
-      earlier.record->rank < 0 || earlier.record->mode != call.request.mode)
+      earlier.record->rank < 0 || earlier.record->mode != call.request.mode ||
+      earlier.record->quiet)
     return false;
   if (!earlier.undone) // an older gpubind left no way back
     return !facts.has(Fact::starts_ranks);

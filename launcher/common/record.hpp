@@ -76,7 +76,9 @@ struct Record {
   bool quiet = false; // the user has not asked for gpubind, and is to hear nothing of it
   bool brief = false; // -v
   bool verbose = false;
-  std::string_view remark; // `level|cause|cure`, to print if the process opens its GPU
+  // `level|cause|cure`. A warning is printed once the process starts CUDA. A note is about the
+  // planned GPU, and is printed only if the process opens that one.
+  std::string_view remark;
 
   // For --report and --log; see common/log.hpp.
   bool report = false;

@@ -48,8 +48,7 @@ Remarks own_remarks(const Invocation& call, const Decision& decision);
 
 // A remark on a plan may not come true: a script may yet set another visible list, a program that
 // sees every GPU may pick another, and a process that has only inherited LOCAL_RANK may use none.
-// Such a remark is moved from `remarks` into the decision. The shim prints it if the process opens
-// the planned GPU.
+// Such a remark is moved from `remarks` into the decision. See `Record::remark`.
 void defer_remarks(Remarks& remarks, Decision& decision, const Invocation& call,
                    const Target& target);
 

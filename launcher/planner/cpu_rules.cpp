@@ -1,7 +1,7 @@
-// Decides which CPUs each process gets: at its start, and later if it opens another GPU. This is
-// the only place where that is decided. docs/placement.md has the same rules as a table.
+// Decides which CPUs each process gets: at its start, and later if it opens another GPU.
+// docs/placement.md has the same rules as a table.
 
-#include "planner/exchange.hpp"
+#include "planner/near.hpp"
 #include "planner/steps.hpp"
 
 #include <utility>
@@ -23,15 +23,6 @@ const PciDevice* accelerator_in_use(const Machine& machine, const CpuSet& pool,
              : &*found;
 }
 
-// The GPU that the rank at `position` opens, out of `ranks` that see the same `gpus`. Programs
-// count either round the GPUs (0,1,0,1) or in blocks (0,0,1,1).
-GpuList likely_gpus(const GpuList& gpus, size_t position, size_t ranks, bool in_blocks) {
-  if (ranks == 1 || gpus.empty())
-    return gpus;
-  return {gpus[in_blocks && ranks > gpus.size() ? position * gpus.size() / ranks
-                                                : position % gpus.size()]};
-}
-
 class CpuRules {
 public:
   CpuRules(Plan& plan, const Machine& machine, const Job& job, const Policy& policy,
@@ -42,7 +33,7 @@ public:
   void apply() {
     const bool several = job_.rank && job_.size != 1;
     if (job_.keeps_cpus)
-      place_at_most_later();
+      keep_for_now();
     else if (names_a_share(policy_) || (job_.rank && policy_.cpu_scope != CpuScope::automatic))
       place_by_options(several);
     else if (several || (job_.rank && gpus_.empty() && !job_.scheduled))
@@ -58,7 +49,8 @@ private:
     const std::vector<CpuSet> masks = bound_apart_ ? job_.masks() : std::vector<CpuSet>{};
     if (bound_apart_ && masks.empty())
       plan_.keep_own_row_only();
-    const int sharers = bound_apart_ || plan_.team.pinned ? 1 : static_cast<int>(ranks_on_node());
+    const int ranks = std::max(job_.size, static_cast<int>(plan_.ranks.size()));
+    const int sharers = bound_apart_ || plan_.team.pinned ? 1 : ranks;
     for (Placement& rank : plan_.ranks) {
       rank.cpus = masks.empty() || rank.rank == job_.rank ? job_.cpus : masks[row_in_job(rank)];
       if (plan_.pool != plan_.team.cpus)
@@ -70,8 +62,9 @@ private:
     plan_.why_unbound = cat(why...);
   }
 
-  // A job launcher, or a running program that only has the preload.
-  void place_at_most_later() {
+  // A job launcher keeps its CPUs for its ranks. A running program that only has the preload keeps
+  // them until it opens a GPU.
+  void keep_for_now() {
     keep("");
     plan_.ranks[plan_.own_row].cpus = job_.cpus;
     if (job_.rank)
@@ -113,24 +106,33 @@ private:
     const GpuList counted = counted_gpus();
     const GpuList visible = compute_gpus(parts_of(machine_, job_, gpus_));
     const CpuSet near = NearCpus(machine_, counted, plan_.pool).of(visible);
-    const bool has_threads = user_threads() > near.count();
-    give(job_.scheduled || has_threads ? plan_.pool : near);
+    const bool has_too_many_threads = requested_threads(job_, policy_) > near.count();
+    give(job_.scheduled || has_too_many_threads ? plan_.pool : near);
     list_moves(plan_.pool, counted);
     if (plan_.own().cpus != plan_.pool)
       return;
     if (!policy_.memory)
       plan_.memory = MemoryMode::none;
-    if (job_.scheduled)
-      plan_.why_unbound = "the scheduler has granted them all to this job; give --gpus N to bind "
-                          "it, or ask the scheduler for cores next to the GPU";
-    else if (near != plan_.pool)
+    if (near != plan_.pool && !job_.scheduled)
       plan_.why_unbound = cat("OMP_NUM_THREADS is more than the ", count_of(near.count(), "CPU"),
                               " near its GPUs; lower it to have the process bound");
-    else if (visible.size() > 1)
-      plan_.why_unbound = cat("it may use any of its GPUs; to bind it, give --gpus N or set ",
-                              job_.gpus.vendor->variable);
     else
-      plan_.why_unbound = "no other GPU needs them; give --gpus 0 to bind it all the same";
+      plan_.why_unbound = why_it_has_all(visible);
+  }
+
+  [[nodiscard]] std::string why_it_has_all(const GpuList& visible) const {
+    const auto is_next_to_all = [&](const Gpu* gpu) { return plan_.pool.within(gpu->pci.near); };
+    if (std::ranges::all_of(visible, is_next_to_all))
+      return "none of them is known to be far from its GPUs";
+    if (visible.size() > 1 && !job_.scheduled &&
+        !owns_pool(machine_, job_, plan_.team, policy_, true))
+      return cat("it may use any of its GPUs; to bind it, give --gpus N or set ",
+                 job_.gpus.vendor->variable);
+    return cat(job_.scheduled ? "the scheduler has granted them all to this job"
+                              : "no other job's GPU is nearer to them",
+               cpus_next_to(visible).meets(plan_.pool)
+                   ? "; --cpus G0 gives it only those next to its GPU 0"
+                   : "; ask for cores next to its GPU");
   }
 
   // One of several ranks, or a rank with no GPU, with default options.
@@ -153,13 +155,12 @@ private:
       return keep("it has no GPU whose place is known");
     // A rank that moves takes CPUs from another, so all must be sure to move, and to agree.
     if (bound_apart_ && job_.mixed_programs && policy_.cpu_only_ranks.empty())
-      return keep("the ranks run different programs, and one of them may not load gpubind; turn "
-                  "off the binding of ",
-                  job_.launcher, " to have them bound");
+      return keep("the ranks run different programs, and one of them may not load gpubind; ",
+                  how_to_unbind());
     if (bound_apart_ && safe_ && policy_.cpus.empty())
       return exchange();
     if (bound_apart_ && !knows_others && !has_slice_for_each_gpu())
-      return keep("the GPUs of the other ranks are not known");
+      return keep("the GPUs of the other ranks are not known; ", how_to_unbind());
     divide_unless_harmful();
   }
 
@@ -180,7 +181,7 @@ private:
       share_near_cpus(divided);
     else
       assign_cpus(divided, machine_, job_, policy_, gpus_);
-    const std::string harm = find_harm(divided);
+    const std::string harm = find_harm(divided, machine_, job_, policy_, counted_gpus());
     if (harm.empty()) {
       plan_ = std::move(divided);
       return list_moves_of_rank();
@@ -209,114 +210,28 @@ private:
       plan.memory = MemoryMode::none;
   }
 
-  // What the division would cost the job, compared with the CPUs that its launcher gave it. Empty
-  // if it costs nothing, or if an option has asked for fewer CPUs anyway.
-  [[nodiscard]] std::string find_harm(const Plan& divided) const {
-    const bool whole_team = plan_.team.ranks.empty();
-    if (plan_.pool != plan_.team.cpus || !policy_.cpu_only_ranks.empty() ||
-        (bound_apart_ && !whole_team))
-      return "";
-    const std::vector<CpuSet> before = bound_apart_ ? job_.masks() : std::vector<CpuSet>{};
-    if (before.empty() && user_threads() == 0)
-      return "";
-    std::vector<CpuSet> after;
-    for (const Placement& rank : divided.ranks)
-      after.push_back(rank.cpus);
-    const int even_share = plan_.pool.count() / static_cast<int>(ranks_on_node());
-    const std::vector<int> had =
-        before.empty() ? std::vector(after.size(), even_share) : cpus_each(before);
-    const std::vector<int> has = cpus_each(after);
-    for (size_t row = 0; row < after.size(); ++row)
-      if (has[row] < std::min(had[row], user_threads()))
-        return cat("OMP_NUM_THREADS is more than the ", count_of(has[row], "CPU"),
-                   " that a rank would have; lower it to have the ranks bound");
-    if (before.empty())
-      return "";
-    const auto all_private = [](const std::vector<CpuSet>& masks) {
-      const std::vector<Sharers> groups = group_by_mask(masks);
-      return groups.size() == masks.size() && are_disjoint(groups);
-    };
-    if (all_private(before) && !all_private(after))
-      return "ranks that have CPUs to themselves would have to share them";
-    const NearCpus near(machine_, counted_gpus(), plan_.pool);
-    for (size_t row = 0; row < after.size(); ++row)
-      if (moves_away(near, used_by(divided.ranks[row]), before[row], after[row]))
-        return "a rank would lose CPUs that are near its GPU";
-    return "";
-  }
-
   void exchange() {
-    const std::vector<CpuSet> before = job_.masks();
-    if (before.empty() || std::ranges::any_of(job_.tasks, &Task::pinned))
-      return keep("the CPUs of the other ranks are not known, or were chosen on purpose; turn off "
-                  "the binding of ",
-                  job_.launcher, " to have the ranks bound");
-    CpuSet all = plan_.team.cpus;
-    for (const CpuSet& mask : before)
-      all |= mask;
-    const NearCpus near(machine_, counted_gpus(), all);
-    if (!std::ranges::all_of(job_.tasks, [](const Task& task) { return task.gpus.has_value(); }))
-      return exchange_by_gpu(near, before);
-    const std::vector<GpuList> gpus = gpus_of_tasks(false);
-    const std::vector<CpuSet> after = exchange_cpus(machine_, near, before, gpus);
-    for (const std::vector<GpuList>& guess : {gpus, gpus_of_tasks(true)})
-      for (size_t task = 0; task < before.size(); ++task)
-        if (const CpuSet next_to = cpus_next_to(guess[task]);
-            moves_away(near, guess[task], before[task], after[task]) ||
-            (after[task] & next_to).count() < (before[task] & next_to).count())
-          return keep("an exchange of CPUs could take a rank further from the GPU that it picks; "
-                      "--mode normal chooses the GPUs too");
-    if (after == before)
-      return keep("no exchange of CPUs among the ranks brings one nearer to its GPU");
-    for (Placement& rank : plan_.ranks)
-      give_exchanged(rank, after[row_in_job(rank)]);
-  }
-
-  // Slurm has given each task a GPU, and no task knows who has which of the others. They can still
-  // agree on the CPUs for each GPU. That harms nobody if every GPU gets CPUs that are next to it.
-  void exchange_by_gpu(const NearCpus& near, const std::vector<CpuSet>& before) {
-    const GpuList& dealt = job_.dealt_gpus;
-    const std::string_view unknown = "the GPUs of the other ranks are not known";
-    if (dealt.size() != before.size() || group_by_mask(before).size() != before.size())
-      return keep(unknown);
-    std::vector<GpuList> gpus;
-    for (const Gpu* gpu : dealt)
-      gpus.push_back({gpu});
-    const std::vector<CpuSet> after = exchange_cpus(machine_, near, before, gpus);
-    for (size_t position = 0; position < dealt.size(); ++position)
-      if (!after[position].within(dealt[position]->pci.near) ||
-          after[position].count() != job_.cpus.count())
-        return keep(unknown);
-    give_exchanged(plan_.ranks[plan_.own_row],
-                   after[std::ranges::find(dealt, gpus_[0].gpu) - dealt.begin()]);
-  }
-
-  // An option such as --smt may take some of the CPUs away again.
-  void give_exchanged(Placement& rank, const CpuSet& cpus) const {
-    rank.cpus = plan_.pool != plan_.team.cpus && cpus.meets(plan_.pool) ? cpus & plan_.pool : cpus;
-    rank.cores = count_cores(rank.cpus);
-  }
-
-  // The GPUs that each task of the node is taken to use.
-  [[nodiscard]] std::vector<GpuList> gpus_of_tasks(bool in_blocks) const {
-    std::vector<GpuList> gpus;
-    if (plan_.view != View::all && plan_.team.ranks.empty()) { // gpubind has chosen them
-      for (const Placement& rank : plan_.ranks)
-        gpus.push_back(used_by(rank));
-      return gpus;
+    const Exchange found =
+        exchange_among_tasks(plan_, machine_, job_, devices_in(gpus_), counted_gpus());
+    if (found.cpus.empty())
+      return keep(found.why_not, "; ", how_to_unbind());
+    for (size_t row = 0; row < plan_.ranks.size(); ++row) {
+      Placement& rank = plan_.ranks[row];
+      rank.cpus = found.cpus[row];
+      // An option such as --smt may take some of the CPUs away again.
+      if (plan_.pool != plan_.team.cpus && rank.cpus.meets(plan_.pool))
+        rank.cpus &= plan_.pool;
+      rank.cores = count_cores(rank.cpus);
     }
-    std::map<GpuList, size_t> sizes;
-    std::map<GpuList, size_t> counted;
-    const auto list_of = [&](const Task& task) {
-      return plan_.team.ranks.empty() ? devices_in(gpus_) : task.gpus.value_or(GpuList{});
-    };
-    for (const Task& task : job_.tasks)
-      ++sizes[list_of(task)];
-    for (const Task& task : job_.tasks) {
-      const GpuList list = list_of(task);
-      gpus.push_back(likely_gpus(list, counted[list]++, sizes[list], in_blocks));
-    }
-    return gpus;
+  }
+
+  // Ranks that their launcher leaves unbound need not exchange anything. In `safe`, srun's
+  // --cpu-bind=none counts as a wish for no binding at all.
+  [[nodiscard]] std::string how_to_unbind() const {
+    if (job_.launcher != "srun")
+      return cat("to have the ranks bound, turn off the binding of ", job_.launcher);
+    return cat("to have the ranks bound, give srun --cpu-bind=none",
+               safe_ ? " and gpubind --mode normal" : "");
   }
 
   // A rank may open another GPU than the planned one. If its launcher had given the ranks different
@@ -372,16 +287,7 @@ private:
     own.cores = count_cores(cpus);
   }
 
-  // The number that the user has set, or 0. A list such as `4,2` starts with the outer level.
-  [[nodiscard]] int user_threads() const {
-    const size_t threads = leading_number(job_.environment.text("OMP_NUM_THREADS")).value_or(0);
-    return policy_.omp_threads > 0 ? 0 : static_cast<int>(std::min<size_t>(threads, 1 << 20));
-  }
-
   [[nodiscard]] bool is_memory_bound() const { return job_.memory.bound && !policy_.memory; }
-  [[nodiscard]] size_t ranks_on_node() const {
-    return std::max<size_t>(job_.size, plan_.ranks.size());
-  }
   [[nodiscard]] int count_cores(const CpuSet& cpus) const {
     return static_cast<int>(cores_within(machine_, cpus).size());
   }

@@ -66,6 +66,23 @@ void choose_cpus(Plan& plan, const Machine& machine, const Job& job, const Polic
 void assign_cpus(Plan& plan, const Machine& machine, const Job& job, const Policy& policy,
                  const std::vector<GrantedGpu>& gpus);
 
+// Another: each rank gets as many CPUs as its launcher gave it, from those of all the ranks.
+// `visible` are the GPUs that this rank sees, and `counted` those among which CPUs count as near.
+struct Exchange {
+  std::vector<CpuSet> cpus; // for each row of the plan; empty if no rank of the node moves
+  std::string_view why_not;
+};
+Exchange exchange_among_tasks(const Plan& plan, const Machine& machine, const Job& job,
+                              const GpuList& visible, const GpuList& counted);
+
+// How the plan's CPUs would leave the job worse off than those that its launcher gave it. Empty if
+// they would not.
+std::string find_harm(const Plan& plan, const Machine& machine, const Job& job,
+                      const Policy& policy, const GpuList& counted);
+
+// The user's OMP_NUM_THREADS, or 0. A list such as `4,2` starts with the outer level.
+int requested_threads(const Job& job, const Policy& policy);
+
 // The slice of each of `gpus`: the part of `pool` that it gets when every one of them has a rank.
 std::vector<CpuSet> slices_of(const Machine& machine, const Job& job, const Policy& policy,
                               const CpuSet& pool, const GpuList& gpus);

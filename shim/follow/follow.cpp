@@ -79,7 +79,7 @@ bool look_up(const Record& record, std::string_view pci, std::string_view visibl
       wanted = record.pool;
   } else if (record.only_workers_move && !worker) {
     tell("this process keeps its CPUs, since the scheduler has granted them all to the job; start "
-         "it with `gpubind --gpus N --` to bind it");
+         "it with `gpubind --cpus G0 --` to give it only those next to its GPU 0");
     return false;
   } else {
     thread_limit = worker ? thread_limit : 0;

@@ -76,9 +76,10 @@ __attribute__((noinline)) void ask_for_plan(const Rank& rank, Words command,
       _exit(exit_failure);
     if (answer.says(resume_answer))
       resume_in_launcher(executed_path(), arguments, environment);
-    if (const auto record = parse_record(answer.record_text()); record && !record->binds) {
+    const std::optional<Record> record = parse_record(answer.record_text());
+    if (record && !record->binds)
       return restart(arguments, environment, answer.changes());
-    } else if (record) {
+    if (record) {
       const bool refused =
           (set_affinity(record->cpus) | set_memory_policy(record->memory, record->nodes)) != 0;
       if (refused && record->strict) {

@@ -102,7 +102,9 @@ def test_v_says_why_a_process_stays_and_its_advice_works(node, front):
     assert "set OMP_NUM_THREADS to 1 or less" in said(OPENMP + "open_gpu(0)", WORKER)
     assert f"is now on CPUs {B}" in said(OPENMP + "open_gpu(0)", WORKER, OMP_NUM_THREADS=1)
     assert "set CUDA_VISIBLE_DEVICES" in said("open_gpu(0)")
-    assert "the scheduler has granted" in said("open_gpu(0)", SLURM_JOB_ID=7, **FIRST_GPU)
+    assert "--cpus G0" in said("open_gpu(0)", SLURM_JOB_ID=7, **FIRST_GPU)
+    scheduled = node.env | FIRST_GPU | {"SLURM_JOB_ID": 7}
+    assert report(GPUBIND, "--cpus", "G0", "--", PROBE, env=scheduled)["cpus"] == f"{B}"
 
 
 @either_front
