@@ -52,7 +52,7 @@ std::string answer(Invocation& call) {
     return needs_new_plan(call, target) || !has_stale_records(call)
                ? std::string(resume_answer)
                : changes_between(call.inherited,
-                                 inherited_plan(call, is_helper_on_other_gpus(call)));
+                                 inherited_plan(call, is_started_by_gpu_program(call)));
   // A lease is handed to the program as a descriptor, and a launcher's arguments may be changed.
   if (starting && (target.is_rank ? call.request.free_gpus : call.earlier.moved && !call.rank))
     return std::string(resume_answer);

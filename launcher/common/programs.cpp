@@ -115,7 +115,16 @@ Facts facts_of_command(Words command, std::string_view added) {
 }
 
 Facts facts_of_variables(Variables variables) {
-  return variables.text(mps_variable).empty() ? Facts{} : Facts{names_mps_daemon};
+  const bool pins = variables.text("OMP_PLACES").find_first_of("{0123456789") == 0 ||
+                    !variables.text("GOMP_CPU_AFFINITY").empty() ||
+                    contains(variables.text("KMP_AFFINITY"), "proclist");
+  return (variables.text(mps_variable).empty() ? Facts{} : Facts{names_mps_daemon}) |
+         (pins ? Facts{names_cpus} : Facts{});
+}
+
+int requested_threads(Variables variables) {
+  std::string_view levels = variables.text("OMP_NUM_THREADS");
+  return parse_number(trim(take_field(levels, ','))).value_or(0);
 }
 
 bool is_python(std::string_view program) {

@@ -19,7 +19,9 @@ enum class Fact {
   // The rest are seen in a script or in the process itself, and so have no word.
   names_mps_daemon,
   sets_one_list, // a wrapper that gives every rank the same visible list
-  binds_memory,  // its memory policy allows only some NUMA nodes
+  binds_memory,     // its memory policy allows only some NUMA nodes
+  has_more_threads, // OMP_NUM_THREADS is more than the CPUs that it was bound to
+  names_cpus,       // its variables pin OpenMP's threads to CPUs that they name by number
 };
 
 constexpr std::string_view words_of(Fact /*unused*/) {
@@ -66,6 +68,9 @@ Facts facts_of_command(Words command, std::string_view added);
 constexpr std::string_view mps_variable = "CUDA_MPS_PIPE_DIRECTORY";
 
 Facts facts_of_variables(Variables variables);
+
+// The number in OMP_NUM_THREADS, or 0. A list such as `4,2` starts with the outer level.
+int requested_threads(Variables variables);
 
 // The names under which gpubind starts itself as a helper.
 constexpr std::string_view lease_helper_name = "gpubind-lease";

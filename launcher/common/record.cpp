@@ -83,11 +83,17 @@ std::optional<GpuEntry> find_gpu(std::string_view table, std::string_view pci) {
   return std::nullopt;
 }
 
-bool has_chosen_cpus(const Record& record, pid_t parent) {
-  if (record.moves.empty() || record.is_one_of_several())
-    return false;
-  const CpuSet cpus = get_affinity();
-  return cpus != record.cpus && cpus != get_affinity(parent);
+Facts facts_against(const Record& record, Variables variables) {
+  const MemoryPolicy policy = get_memory_policy();
+  // In `safe` the ranks may have exchanged CPUs, so either all of them go back or none does.
+  const bool binds = policy.mode == MemoryMode::bind &&
+                     (policy.nodes != record.nodes || record.mode == RunMode::safe);
+  return (binds ? Facts{Fact::binds_memory} : Facts{}) |
+         (requested_threads(variables) > record.cpus.count() ? Facts{Fact::has_more_threads} : Facts{});
+}
+
+bool is_on_other_cpus(const Record& record) {
+  return !record.moves.empty() && !record.is_one_of_several() && get_affinity() != record.cpus;
 }
 
 uint64_t visible_fingerprint(Variables variables) {

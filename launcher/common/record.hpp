@@ -3,8 +3,7 @@
 
 #include "common/index_set.hpp"
 #include "common/modes.hpp"
-
-#include <sys/types.h>
+#include "common/programs.hpp"
 
 namespace gpubind {
 
@@ -110,9 +109,12 @@ struct GpuEntry {
 // Nothing if the table does not list the GPU.
 std::optional<GpuEntry> find_gpu(std::string_view table, std::string_view pci);
 
-// Whether a binder such as taskset has given this process other CPUs than the record and its
-// `parent` have. Those CPUs are the user's choice, so neither it nor its workers may be moved.
-bool has_chosen_cpus(const Record& record, pid_t parent);
+// The ways in which this process no longer fits the CPUs that the record has bound it to.
+Facts facts_against(const Record& record, Variables variables);
+
+// Whether this process may yet be moved, and is on other CPUs than the record says. Its parent has
+// then been moved, or a binder such as taskset has chosen them.
+bool is_on_other_cpus(const Record& record);
 
 uint64_t visible_fingerprint(Variables variables);
 

@@ -74,6 +74,9 @@ Decision read_job_of(const Target& target, const Invocation& call, const Machine
                                (facts.has(Fact::counts_devices) || job.gpus.behind_mps || wrapped ||
                                 expects_local_rank(job, target.rank, call.ancestors));
   job.program.sets_threads = facts.has(Fact::sets_threads);
+  job.program.names_cpus = facts.has(Fact::names_cpus);
+  if (call.request.omp_threads == 0)
+    job.program.threads = requested_threads(job.environment.variables());
   if (job.rank && (!imagined_ranks || call.request.topology.empty()) &&
       !job.environment.has("OMP_NUM_THREADS"))
     job.cpu_quota = read_cpu_quota(call.root());
@@ -132,6 +135,8 @@ void make_plan(Decision& decision, const Target& target, const Invocation& call)
       !job.program.counts_devices && job.gpus.vendor != nullptr && job.gpus.vendor->keeps_order)
     request.view = View::own_first;
   decision.plan = place(machine, job, request);
+  if (request.unbind)
+    decision.plan.moves.clear();
   if (target.role == Role::bystander)
     decision.picked_gpus = call.earlier.undone ? call.earlier.undone->gpus : "";
   else if (!request.gpus.empty() || decision.lease || call.earlier.has_own_lease())
@@ -171,8 +176,8 @@ Target examine(const Invocation& call, Words command, const std::string& path, b
     program.facts =
         program.facts | (wrapper->facts & Facts{Fact::counts_devices, Fact::sets_threads});
   program.facts = program.facts | facts_of_variables(call.environment.variables());
-  if (get_memory_policy().mode == MemoryMode::bind)
-    program.facts = program.facts | Facts{Fact::binds_memory};
+  if (const auto& record = call.earlier.record; record && call.earlier.nesting == Nesting::same)
+    program.facts = program.facts | facts_against(*record, call.inherited.variables());
   const bool launches = program.target_facts.has(Fact::starts_ranks);
   const Classification found =
       classify({.facts = program.target_facts,

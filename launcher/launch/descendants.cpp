@@ -15,11 +15,35 @@ bool has_stale_lists(const Invocation& call) {
   return lists != 0 && lists != gpu_lists_fingerprint(call.inherited.variables());
 }
 
+bool runs_beneath_gpu_program(const Invocation& call) {
+  const std::optional<Record>& record = call.earlier.record;
+  return (record && record->worker) ||
+         has_ancestor_on_gpu(call.ancestors, undo_variable, call.earlier.undone_text);
+}
+
+// Whether the mask is made of whole entries of the table.
+bool is_from_table(const CpuSet& mask, std::string_view table) {
+  CpuSet covered;
+  for (std::string_view entry : split(table, '/')) {
+    take_field(entry, '=');
+    if (const auto cpus = CpuSet::parse(take_field(entry, '=')); cpus && cpus->within(mask))
+      covered |= *cpus;
+  }
+  return covered == mask;
+}
+
+// Whether the process has its CPUs from a parent that the shim has moved.
+bool has_moved_parent(const Invocation& call) {
+  const std::optional<Record>& record = call.earlier.record;
+  const CpuSet cpus = get_affinity();
+  return record && is_on_other_cpus(*record) && is_from_table(cpus, record->moves) &&
+         cpus == get_affinity(read_process(call.process).parent) && runs_beneath_gpu_program(call);
+}
+
 } // namespace
 
-bool is_helper_on_other_gpus(const Invocation& call) {
-  return call.earlier.list_changed &&
-         has_ancestor_on_gpu(call.ancestors, undo_variable, call.earlier.undone_text);
+bool is_started_by_gpu_program(const Invocation& call) {
+  return has_moved_parent(call) || (call.earlier.list_changed && runs_beneath_gpu_program(call));
 }
 
 bool needs_new_plan(const Invocation& call, const Target& target) {
@@ -27,26 +51,21 @@ bool needs_new_plan(const Invocation& call, const Target& target) {
   if (earlier.moved || !earlier.undone)
     return earlier.moved;
   const Facts news = target.program.facts & earlier.undone->awaited;
-  if (is_helper_on_other_gpus(call))
+  if (is_started_by_gpu_program(call))
     return !(news & leading).empty();
   return !news.empty() || earlier.has_wrappers_list();
 }
 
 bool has_stale_records(const Invocation& call) {
   const std::optional<Record>& record = call.earlier.record;
-  return record &&
-         (has_stale_lists(call) || has_chosen_cpus(*record, read_process(call.process).parent));
+  return record && (has_stale_lists(call) || is_on_other_cpus(*record));
 }
 
 Environment inherited_plan(const Invocation& call, bool is_worker) {
   Environment environment = call.inherited;
-  if (std::optional<UndoRecord> undo = read_undo_record(call.inherited.variables())) {
-    undo->lists = undo->lists != 0 ? gpu_lists_fingerprint(environment.variables()) : 0;
-    undo->awaited = is_worker ? undo->awaited & leading : undo->awaited;
-    set_undo_record(environment, *undo);
-  }
   const std::string seen = seen_ranks(environment);
   Record record = call.earlier.record.value_or(Record{});
+  std::optional<UndoRecord> undo = read_undo_record(call.inherited.variables());
   record.seen = seen;
   record.binds = false;
   if (is_worker) {
@@ -54,9 +73,22 @@ Environment inherited_plan(const Invocation& call, bool is_worker) {
     record.visible_count = record.hip_count = 0;
     record.remark = {};
   }
-  if (has_chosen_cpus(record, read_process(call.process).parent))
+  const std::string cpus = cat(get_affinity());
+  if (has_moved_parent(call) && undo) { // the records are to say that gpubind has chosen this place
+    const MemoryPolicy policy = get_memory_policy();
+    if (record.moves_memory && policy.mode == MemoryMode::prefer)
+      std::tie(record.memory, record.nodes) = std::tie(policy.mode, policy.nodes);
+    record.cpus = get_affinity();
+    undo->bound = cpus;
+  } else if (is_on_other_cpus(record)) { // the user has chosen it, so nothing here is to be moved
     record.moves = {};
+  }
   set_record(environment, record);
+  if (undo) {
+    undo->lists = undo->lists != 0 ? gpu_lists_fingerprint(environment.variables()) : 0;
+    undo->awaited = is_worker ? undo->awaited & leading : undo->awaited;
+    set_undo_record(environment, *undo);
+  }
   return environment;
 }
 

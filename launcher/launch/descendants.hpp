@@ -9,9 +9,9 @@ namespace gpubind {
 // another visible list, so that it must be planned anew.
 bool needs_new_plan(const Invocation& call, const Target& target);
 
-// Whether a program that uses a GPU has started this process with another visible list. A rank
-// that starts an evaluation on another GPU in that way is no wrapper.
-bool is_helper_on_other_gpus(const Invocation& call);
+// Whether a program that uses a GPU has started this process, with another visible list or after it
+// was moved. A rank that starts an evaluation on another GPU in that way is no wrapper.
+bool is_started_by_gpu_program(const Invocation& call);
 
 // Whether the process has other visible lists or other CPUs than its records say.
 bool has_stale_records(const Invocation& call);

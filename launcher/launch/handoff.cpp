@@ -50,10 +50,17 @@ Facts awaited_by(const Target& target, const Decision& decision, const Invocatio
         return variable.is_default && variable.name == "OMP_NUM_THREADS";
       }))
     awaited = awaited | Facts{Fact::sets_threads};
-  // As `numactl --membind` does, which counts on the CPUs that the launcher gave.
-  if (call.request.mode == RunMode::safe && !call.request.memory &&
-      decision.plan.own().cpus != decision.given.cpus)
-    awaited = awaited | Facts{Fact::binds_memory};
+  // A script may yet bind the memory, or set OpenMP's variables, for the CPUs that it was given.
+  // Ranks that had separate masks have about as many CPUs now, and must all stay or all go back.
+  const CpuSet& cpus = decision.plan.own().cpus;
+  const bool by_default = !names_a_share(decision.request) && decision.request.cpus.empty();
+  if (by_default && cpus != decision.given.cpus) {
+    awaited = awaited | Facts{Fact::names_cpus};
+    if (!call.request.memory && (!job.has_separate_masks() || call.request.mode == RunMode::safe))
+      awaited = awaited | Facts{Fact::binds_memory};
+    if (!job.has_separate_masks() && call.request.omp_threads == 0 && job.program.threads <= cpus.count())
+      awaited = awaited | Facts{Fact::has_more_threads};
+  }
   return awaited - target.program.facts;
 }
 

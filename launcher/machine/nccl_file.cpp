@@ -119,7 +119,7 @@ void place_devices_by_nccl_file(Machine& machine, const std::string& path) {
     return;
   try {
     if (!is_regular_file(path))
-      fail("there is no such file");
+      fail("it is missing or is no ordinary file");
     place_devices(machine, read_text_file(path, mebibyte, "the file"));
   } catch (const Error& error) {
     std::string_view cause = error.what();

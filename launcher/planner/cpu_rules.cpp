@@ -88,8 +88,8 @@ private:
       return "it has no GPU";
     if (plan_.team.pinned || !policy_.cpus.empty() || policy_.cpu_scope == CpuScope::all)
       return "they were chosen for it";
-    if (is_memory_bound())
-      return std::string(memory_is_bound);
+    if (const std::string_view tie = tie_to_cpus(); !tie.empty())
+      return std::string(tie);
     if (safe_ && !job_.daemon_cpus.empty())
       return cat(job_.launcher, " has chosen them; --mode normal gives it those near its GPUs");
     return "";
@@ -106,7 +106,7 @@ private:
     const GpuList counted = counted_gpus();
     const GpuList visible = compute_gpus(parts_of(machine_, job_, gpus_));
     const CpuSet near = NearCpus(machine_, counted, plan_.pool).of(visible);
-    const bool has_too_many_threads = requested_threads(job_, policy_) > near.count();
+    const bool has_too_many_threads = job_.program.threads > near.count();
     give(job_.scheduled || has_too_many_threads ? plan_.pool : near);
     list_moves(plan_.pool, counted);
     if (plan_.own().cpus != plan_.pool)
@@ -143,8 +143,8 @@ private:
         return keep("they were chosen for it");
       return assign_cpus(plan_, machine_, job_, policy_, gpus_);
     }
-    if (is_memory_bound())
-      return keep(memory_is_bound);
+    if (const std::string_view tie = tie_to_cpus(); !tie.empty())
+      return keep(tie);
     if (const PciDevice* device = accelerator_in_use(machine_, plan_.pool, gpus_)) {
       plan_.remarks.add(Severity::note, Code{"unknown-accelerator"}, "the accelerator at ",
                         device->address, " is of a kind that gpubind does not know, so the ranks ",
@@ -237,7 +237,7 @@ private:
   // A rank may open another GPU than the planned one. If its launcher had given the ranks different
   // CPUs, it has nowhere to go, since its former CPUs may be another rank's by now.
   void list_moves_of_rank() {
-    if (bound_apart_ || plan_.team.pinned || !policy_.cpus.empty() || is_memory_bound())
+    if (bound_apart_ || plan_.team.pinned || !policy_.cpus.empty() || !tie_to_cpus().empty())
       return;
     const GpuList counted = counted_gpus();
     const NearCpus near(machine_, counted, plan_.pool);
@@ -287,16 +287,21 @@ private:
     own.cores = count_cores(cpus);
   }
 
-  [[nodiscard]] bool is_memory_bound() const { return job_.memory.bound && !policy_.memory; }
+  // What the user has set that counts on the CPUs which the process has. Empty if there is nothing.
+  [[nodiscard]] std::string_view tie_to_cpus() const {
+    if (job_.memory.bound && !policy_.memory)
+      return "its memory is bound to some NUMA nodes; leave that binding out to have both placed";
+    if (job_.program.names_cpus)
+      return "OMP_PLACES or a like variable names CPUs; set OMP_PLACES=cores to have it bound";
+    return {};
+  }
+
   [[nodiscard]] int count_cores(const CpuSet& cpus) const {
     return static_cast<int>(cores_within(machine_, cpus).size());
   }
   static size_t row_in_job(const Placement& rank) {
     return static_cast<size_t>(rank.rank.value_or(LocalRank{}));
   }
-
-  static constexpr std::string_view memory_is_bound =
-      "its memory is bound to some NUMA nodes; leave that binding out to have both placed";
 
   Plan& plan_;
   const Machine& machine_;

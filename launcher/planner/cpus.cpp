@@ -220,8 +220,14 @@ std::vector<CpuSet> slices_of(const Machine& machine, const Job& job, const Poli
 
 bool owns_pool(const Machine& machine, const Job& job, const Team& team, const Policy& policy,
                bool other_jobs) {
+  // A whole node that a scheduler has granted is divided as any whole node is, unless that would
+  // leave a socket idle for having no GPU.
+  const auto has_gpus_on_all_sockets = [&] {
+    return team.cpus.within(machine.socket_cpus(cpus_next_to(machine.gpus_of(job.gpus.vendor))));
+  };
   const bool shared = other_jobs ? is_nearly_whole(machine, team.cpus)
-                                 : !job.scheduled && machine.cpus().within(team.cpus);
+                                 : machine.cpus().within(team.cpus) &&
+                                       (!job.scheduled || has_gpus_on_all_sockets());
   return job.cpus_granted || team.pinned || !shared ||
          !std::ranges::all_of(policy.cpus, &CpuTerm::is_per_rank);
 }

@@ -13,11 +13,6 @@ bool are_all_private(const std::vector<CpuSet>& masks) {
 
 } // namespace
 
-int requested_threads(const Job& job, const Policy& policy) {
-  const size_t threads = leading_number(job.environment.text("OMP_NUM_THREADS")).value_or(0);
-  return policy.omp_threads > 0 ? 0 : static_cast<int>(std::min<size_t>(threads, 1 << 20));
-}
-
 std::string find_harm(const Plan& plan, const Machine& machine, const Job& job,
                       const Policy& policy, const GpuList& counted) {
   const bool had_own_masks = job.has_separate_masks();
@@ -26,7 +21,7 @@ std::string find_harm(const Plan& plan, const Machine& machine, const Job& job,
       (had_own_masks && !plan.team.ranks.empty()))
     return "";
   const std::vector<CpuSet> before = had_own_masks ? job.masks() : std::vector<CpuSet>{};
-  const int threads = requested_threads(job, policy);
+  const int threads = job.program.threads;
   if (before.empty() && threads == 0)
     return "";
   std::vector<CpuSet> after;

@@ -80,9 +80,6 @@ Exchange exchange_among_tasks(const Plan& plan, const Machine& machine, const Jo
 std::string find_harm(const Plan& plan, const Machine& machine, const Job& job,
                       const Policy& policy, const GpuList& counted);
 
-// The user's OMP_NUM_THREADS, or 0. A list such as `4,2` starts with the outer level.
-int requested_threads(const Job& job, const Policy& policy);
-
 // The slice of each of `gpus`: the part of `pool` that it gets when every one of them has a rank.
 std::vector<CpuSet> slices_of(const Machine& machine, const Job& job, const Policy& policy,
                               const CpuSet& pool, const GpuList& gpus);

@@ -73,7 +73,7 @@ cuda::Device device_at(int ordinal) {
 
 void drift(const Record& record, std::string_view pci) {
   seen_home = 0;
-  if (!facts_of_variables(Variables(environ)).empty())
+  if (facts_of_variables(Variables(environ)).has(Fact::names_mps_daemon))
     return note_drift(record, pci,
                       "its MPS daemon has chosen that GPU; if that is meant, give --mode safe");
   note_drift(record, pci,

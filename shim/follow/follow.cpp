@@ -19,32 +19,15 @@ constinit bool has_worker_command = false;
 
 // Masks are large and the caller's stack may be small, so they are kept here, under the mutex.
 constinit Mutex mutex;
-constinit CpuSet first_cpus; // that the process started on; empty if it had no record then
 constinit CpuSet placed;     // where gpubind last put it; empty until it opens a GPU
 constinit CpuSet wanted;     // for the GPUs that it has opened so far
 constinit int thread_limit = 0;
 constinit bool uses_planned_gpu = false;
-constinit bool came_moved = false; // its parent had been moved before it started this process
-
-// Whether the mask is made of whole entries of the table, as that of a moved parent is.
-__attribute__((noinline)) bool is_from_table(const CpuSet& mask, std::string_view table) {
-  CpuSet covered;
-  while (!table.empty()) {
-    std::string_view entry = take_field(table, '/');
-    take_field(entry, '=');
-    if (const auto cpus = CpuSet::parse(take_field(entry, '=')); cpus && cpus->within(mask))
-      covered |= *cpus;
-  }
-  return covered == mask;
-}
 
 // Returns false if somebody else has chosen the CPUs that the process is on. Those stay.
 __attribute__((noinline)) bool is_where_we_put_it(const Record& record) {
-  if (placed.empty()) {
-    came_moved = !first_cpus.empty() && first_cpus != record.cpus && !record.is_one_of_several() &&
-                 is_from_table(first_cpus, record.moves);
-    placed = came_moved ? first_cpus : record.cpus;
-  }
+  if (placed.empty())
+    placed = record.cpus;
   return get_affinity(getpid()) == placed;
 }
 
@@ -70,7 +53,7 @@ bool look_up(const Record& record, std::string_view pci, std::string_view visibl
          pci);
     return false;
   }
-  const bool worker = is_worker(record) || came_moved;
+  const bool worker = is_worker(record) || (getpid() != started_as && placed != record.cpus);
   if (record.is_one_of_several()) {
     uses_planned_gpu = uses_planned_gpu || has_field(record.gpus, pci);
     if (uses_planned_gpu)
@@ -86,10 +69,12 @@ bool look_up(const Record& record, std::string_view pci, std::string_view visibl
     if (!want_cpus_of(record, worker ? pci : visible))
       wanted |= record.pool;
     if (wanted == placed && wanted == record.pool)
-      tell("this process keeps its CPUs, since all of them are near ",
-           worker || !contains(visible, ",") ? "its GPU"
-                                             : "the GPUs that it sees; to bind it to one, set "
-                                               "CUDA_VISIBLE_DEVICES or give --gpus N");
+      tell("this process keeps its CPUs, since ",
+           worker || !contains(visible, ",")
+               ? "no other GPU of the job is known to be nearer to any of them"
+               : "it may use any GPU that it sees; to bind it to one, set CUDA_VISIBLE_DEVICES or give --gpus N");
+    // A script may have raised OMP_NUM_THREADS since it was bound.
+    return wanted != placed || (placed != record.pool && requested_threads(Variables(environ)) > placed.count());
   }
   return wanted != placed;
 }
@@ -132,12 +117,16 @@ void move_unless_crowded(const Record& record, std::string_view pci, int threads
   const Lock lock(mutex);
   const int count = wanted.count();
   const int limit = std::min(thread_limit, count);
-  const bool is_crowded = !uses_planned_gpu && count < placed.count() &&
-                          (threads > limit || requested_threads() > count);
-  if (is_crowded && !record.is_one_of_several())
-    return tell("this process keeps its CPUs, since OpenMP would run ",
-                std::max(threads, requested_threads()), " threads, and GPU ", pci, " has room for ",
-                limit, "; set OMP_NUM_THREADS to ", limit, " or less to have it moved");
+  const int requested = requested_threads(Variables(environ));
+  const bool is_crowded = !uses_planned_gpu && wanted != record.pool &&
+                          (requested > count || (threads > limit && count < placed.count()));
+  if (is_crowded && !record.is_one_of_several()) {
+    tell("this process is not bound next to GPU ", pci, ", since OpenMP would run ",
+         std::max(threads, requested), " threads, and that GPU has room for ", limit,
+         "; set OMP_NUM_THREADS to ", limit, " or less to have it bound");
+    if (requested <= placed.count())
+      return;
+  }
   // A rank's planned CPUs may be far from this GPU, so it does not stay there.
   const CpuSet& cpus = is_crowded ? record.pool : wanted;
   if (cpus == placed)
@@ -148,12 +137,10 @@ void move_unless_crowded(const Record& record, std::string_view pci, int threads
 
 } // namespace
 
-void note_start(Words command, const Record* record) {
+void note_start(Words command) {
   started_as = getpid();
   is_python_program = is_python(command[0]);
   has_worker_command = is_worker_command(command);
-  if (record != nullptr && !record->moves.empty())
-    first_cpus = get_affinity();
 }
 
 bool is_worker(const Record& record) {

@@ -9,8 +9,8 @@
 
 namespace gpubind {
 
-// Notes what kind of process this is, and which CPUs it starts on. `record` may be null.
-void note_start(Words command, const Record* record);
+// Notes what kind of process this is, since the program may write over its arguments.
+void note_start(Words command);
 
 // Whether a running program has started this process to work on a GPU of its choice, as
 // `multiprocessing`, Ray and Lightning do.

@@ -1,9 +1,9 @@
 #include "follow/openmp.hpp"
 
-#include "common/chars.hpp"
 #include "interpose/elf.hpp"
 
-#include <unistd.h>
+#include <algorithm>
+#include <array>
 
 namespace gpubind {
 
@@ -21,11 +21,6 @@ int openmp_threads() {
   for (void* function : std::span(functions).first(count))
     most = std::max(most, reinterpret_cast<int (*)()>(function)());
   return most;
-}
-
-int requested_threads() {
-  std::string_view levels = Variables(environ).text("OMP_NUM_THREADS");
-  return parse_number(take_field(levels, ',')).value_or(0);
 }
 
 } // namespace gpubind

@@ -8,7 +8,4 @@ namespace gpubind {
 // asks the dynamic loader, so no lock may be held.
 int openmp_threads();
 
-// The number in OMP_NUM_THREADS, which a runtime that is loaded later will obey; 0 if it is unset.
-int requested_threads();
-
 } // namespace gpubind

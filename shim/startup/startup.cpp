@@ -125,21 +125,17 @@ Words arguments_before_environ() {
   return {end - count, count};
 }
 
-__attribute__((noinline)) Facts facts_of_memory_policy() {
-  return get_memory_policy().mode == MemoryMode::bind ? Facts{Fact::binds_memory} : Facts{};
-}
-
 // Whether the plan that this process has inherited was made elsewhere, for another program, or for
-// another visible list. A worker is given its list by a program that is placed already.
-__attribute__((noinline)) bool is_outdated(const UndoRecord& undo, Words command,
+// another visible list or other CPUs. A worker is given its list by a program that is placed already.
+__attribute__((noinline)) bool is_outdated(const UndoRecord& undo, const Record* record, Words command,
                                            Variables variables) {
   Facts facts = undo.awaited.has(Fact::counts_devices)
                     ? ProgramFile(command, executed_path()).facts(undo.programs)
                     : facts_of_command(command, undo.programs);
-  if (undo.awaited.has(Fact::binds_memory))
-    facts = facts | facts_of_memory_policy();
+  if (record != nullptr && !(undo.awaited & Facts{Fact::binds_memory, Fact::has_more_threads}).empty())
+    facts = facts | facts_against(*record, variables);
   const bool has_other_list = undo.lists != 0 && undo.lists != gpu_lists_fingerprint(variables);
-  return !holds_here(undo, variables) || (has_other_list && !is_worker_command(command)) ||
+  return !holds_here(undo, variables) || (record != nullptr && is_on_other_cpus(*record)) || (has_other_list && !is_worker_command(command)) ||
          !((facts | facts_of_variables(variables)) & undo.awaited).empty();
 }
 
@@ -154,13 +150,11 @@ void start(Words command, char** envp) {
   const Record* record = text.empty() ? nullptr : adopt_record(text);
   if (is_gpubind(command[0])) // it has flags of its own to apply
     return;
-  note_start(command, record);
+  note_start(command);
   const std::optional<UndoRecord> undo = read_undo_record(variables);
   const Rank rank =
       find_rank(variables, record != nullptr ? record->seen : "", undo ? undo->seen : "");
-  const bool needs_plan =
-      rank || (undo && (is_outdated(*undo, command, variables) ||
-                        (record != nullptr && has_chosen_cpus(*record, getppid()))));
+  const bool needs_plan = rank || (undo && is_outdated(*undo, record, command, variables));
   const bool is_multi_prog = is_multi_prog_step(command);
   const bool leaves =
       is_unasked(variables) && facts_of_name(command[0], {}, "").has(Fact::hides_shim);

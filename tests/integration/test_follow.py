@@ -139,6 +139,32 @@ def test_a_child_with_another_list_gets_the_cpus_of_that_gpu(node):
     assert masks(node, LAUNCHER, code, env=FIRST_GPU) == lines([B], [A])
 
 
+def test_a_moved_script_can_start_a_child_on_another_gpu_through_a_shell(node):
+    code = f"""os.environ["CUDA_VISIBLE_DEVICES"] = "0"; open_gpu(0)
+os.system("CUDA_VISIBLE_DEVICES=1 {CLIENT} dlsym init retain:0 cpus | sed 's/.* /at /'")"""
+    assert masks(node, LAUNCHER, code) == lines(A)
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        ["sh", "-c", 'export OMP_NUM_THREADS=2; "$@"', "sh"],
+        ["env", "OMP_PLACES={0},{1}"],
+        ["taskset", "-c", f"{A},{B}"],
+        [GPUBIND, "--unbind", "--"],
+    ],
+    ids=["threads", "places", "taskset", "unbind"],
+)
+def test_a_line_of_a_bound_script_gets_all_cpus_back_if_it_counts_on_them(node, start):
+    code = "tell(cpus()); open_gpu(0); tell(cpus())"
+    assert masks(node, [*LAUNCHER, *start], code, env=FIRST_GPU) == lines(BOTH, BOTH)
+
+
+def test_a_script_that_raises_its_own_threads_gets_all_cpus_back_when_it_opens_its_gpu(node):
+    code = "os.environ['OMP_NUM_THREADS'] = '2'; tell(cpus()); open_gpu(0); tell(cpus())"
+    assert masks(node, LAUNCHER, code, env=FIRST_GPU) == lines([B], BOTH)
+
+
 @either_front
 def test_cpus_that_a_binder_or_the_program_has_chosen_stay(node, front):
     start_worker = f"subprocess.run([sys.executable, '-c', sys.argv[1], '{WORKER}'], check=True)"

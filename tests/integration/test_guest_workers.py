@@ -49,8 +49,9 @@ def test_a_script_with_a_list_starts_next_to_its_gpu(guest):
     assert (threads, child) == ([NODE_3], NODE_3) and share[3] > 0.95
 
 
-def test_a_process_whose_memory_is_bound_keeps_its_cpus(guest):
-    ((share, threads, _),) = workers(guest["bound-memory"])
+@pytest.mark.parametrize("name", ["bound-before", "bound-after"])
+def test_a_process_whose_memory_is_bound_keeps_its_cpus(guest, name):
+    ((share, threads, _),) = workers(guest[name])
     assert threads == [ALL] and share[0] > 0.95
 
 

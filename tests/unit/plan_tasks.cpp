@@ -6,6 +6,7 @@
 // Each line of JOBS is one job in JSON. The answer has a line for each, with a row for each task.
 // Every task plans by itself, and knows only what its job launcher would tell it.
 
+#include "common/programs.hpp"
 #include "job/adapter.hpp"
 #include "job/slurm.hpp"
 #include "job/visible.hpp"
@@ -41,6 +42,7 @@ Job job_of_task(const json& asked, size_t task, const Machine& machine, const Po
   job.scheduled = asked["scheduled"];
   job.cpus_granted = job.scheduled && job.cpus != machine.cpus();
   job.program.counts_devices = asked["python"];
+  job.program.threads = requested_threads(job.environment.variables());
   job.gpus = read_gpu_allowance(machine, job.environment, policy, job.size, job.remarks);
   if (job.launcher == "srun")
     read_slurm_step(job, machine);
