@@ -41,13 +41,14 @@ SIZES = [8] * 6 + [4, 4, 6, 3, 2, 1]
 
 def draw_shape(chance):
     (launcher,) = chance.choices(list(LAUNCHERS), LAUNCHERS.values())
-    size = chance.choice([1, 1, 1, 2, 4, 8] if launcher == "none" else SIZES)
+    size = chance.choice([1, 1, 1, 1, 2, 2, 4, 8] if launcher == "none" else SIZES)
     if launcher != "srun":
         some = tuple(chance.sample(range(8), chance.choice([1, 2, 4])))
         visible = chance.choice([*[None] * 5, (0, 2, 4, 6), some, some, ()])
         return Shape(launcher, size, 16, 8 if visible is None else len(visible), visible)
     ((cpus, gpus),) = chance.choices(list(ALLOCATIONS), ALLOCATIONS.values())
-    each = (f"-c{cpus // size}",)
+    # Slurm hands out whole cores, so an odd number of CPUs for each task may not fit.
+    each = (f"-c{cpus // size // 2 * 2 or 1}",)
     ways = [each] * 6 + [(), (*each, "--cpu-bind=none"), (*each, "--mem-bind=local")]
     ways += [("--hint=nomultithread",)] * (2 * size <= cpus)
     ways += [(*each, "--gpus-per-task=1")] * (size == gpus)
@@ -58,6 +59,9 @@ def draw_shape(chance):
 
 def job_from_seed(seed):
     job = Job.from_seed(seed, draw_shape, WRAPPERS, python_share=0.2)
+    # Wrappers often keep gpubind from moving a rank, and the guest is there to see ranks move.
+    if seed % 2:
+        job = replace(job, wrappers=())
     # A site is far more likely to use Slurm's plugin than a preload.
     return replace(job, way="site") if job.shape.node and job.way == "preload" else job
 

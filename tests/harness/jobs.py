@@ -118,6 +118,12 @@ class Job:
         return bool({"own-preload", "env-i", "bubblewrap"} & set(self.wrappers))
 
     @property
+    def is_ordinary(self):
+        """Whether several ranks run one program, with no wrapper, and pick GPUs by their rank."""
+        is_simple = not self.master and not self.wrappers and self.choice in ("rank", "mod")
+        return is_simple and self.shape.size > 1
+
+    @property
     def variables(self):
         found = {"OMP_WAIT_POLICY": "passive"}
         if self.shape.visible is not None:

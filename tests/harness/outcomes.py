@@ -118,10 +118,15 @@ class Trial:
         counts["jobs that fail without gpubind too"] += not self.runs_without_gpubind
         counts.update(f"jobs with this {kind}" for kind in kinds)
         if self.runs_without_gpubind:
-            counts["ranks on a GPU"] += sum(bool(one.gpus) for one in self.before.processes)
-            counts["ranks that were far"] += len(far_ranks(self.machine, self.before))
-            counts["ranks that are far with gpubind"] += len(far_ranks(self.machine, after))
+            self.count_far_ranks(counts, "ranks of all jobs", after)
+        if self.runs_without_gpubind and self.job.is_ordinary:
+            self.count_far_ranks(counts, "ranks of ordinary jobs", after)
         return faults
+
+    def count_far_ranks(self, counts, title, after):
+        counts[f"{title}, all on a GPU"] += sum(bool(one.gpus) for one in self.before.processes)
+        counts[f"{title}, far after"] += len(far_ranks(self.machine, after))
+        counts[f"{title}, far before"] += len(far_ranks(self.machine, self.before))
 
     @property
     def runs_without_gpubind(self):
