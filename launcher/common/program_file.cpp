@@ -48,10 +48,21 @@ bool assigns_gpu_list(const ScriptWord& word) {
   return false;
 }
 
+bool chooses_cpus(const ScriptWord& word) {
+  std::string_view arguments = trim(word.rest);
+  return is_binder(word.text, take_field(arguments, ' ')) ||
+         word.text.starts_with("GOMP_CPU_AFFINITY=") ||
+         (word.text.starts_with("OMP_PLACES=") && contains(word.text, "{") &&
+          !contains(word.text, "${"));
+}
+
 Facts facts_of_word(const ScriptWord& word, std::string_view added) {
-  Facts facts = facts_of_name(word.text, {}, added) & Facts{Fact::hides_shim};
+  const Facts named = facts_of_name(word.text, {}, added);
+  Facts facts = named & Facts{Fact::hides_shim};
   if (assigns_gpu_list(word))
-    facts = facts | Facts{Fact::counts_devices};
+    facts = facts | Facts{Fact::counts_devices, Fact::may_place};
+  if (chooses_cpus(word) || named.has(Fact::starts_ranks))
+    facts = facts | Facts{Fact::may_place};
   return word.drops_shim() ? facts | Facts{Fact::hides_shim} : facts;
 }
 
@@ -147,6 +158,8 @@ Facts ProgramFile::facts(std::string_view added) const {
     return facts;
   if (is_binary())
     facts = facts | facts_of_libraries(added);
+  if (is_binder(command_[0], command_.size() > 1 ? command_[1] : ""))
+    facts = facts | Facts{Fact::may_place};
   ListAssignments lists;
   const auto add = [&](const ScriptWord& word) {
     facts = facts | facts_of_word(word, added);

@@ -1,7 +1,7 @@
 // What a program's file tells of it: the libraries that it links, or the text of a script.
 //
-// This is the one place where such files are read. What is found may show a rank more GPUs. It
-// never puts off an option, a lease or an error.
+// This is the one place where such files are read. What is found may show a rank more GPUs, or
+// leave it on its launcher's CPUs. It never puts off an option, a lease or an error.
 #pragma once
 
 #include "common/programs.hpp"

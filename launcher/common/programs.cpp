@@ -136,6 +136,11 @@ bool is_python(std::string_view program) {
   return has_field("python,pypy,ipython", name);
 }
 
+bool is_binder(std::string_view program, std::string_view option) {
+  return has_field("numactl,taskset,hwloc-bind,likwid-pin", base_name(program)) &&
+         !has_field("-s,--show,-H,--hardware,--get,-p,-pc,-cp,--pid", option);
+}
+
 bool is_worker_command(Words command) {
   return std::ranges::any_of(command, [](std::string_view word) {
     return word == "--multiprocessing-fork" || word.ends_with("/workers/default_worker.py");

@@ -19,6 +19,7 @@ enum class Fact {
   // The rest are seen in a script or in the process itself, and so have no word.
   names_mps_daemon,
   sets_one_list, // a wrapper that gives every rank the same visible list
+  may_place, // a binder, or a script that may set its own visible list or CPUs or start a launcher
   binds_memory,     // its memory policy allows only some NUMA nodes
   has_more_threads, // OMP_NUM_THREADS is more than the CPUs that it was bound to
   names_cpus,       // its variables pin OpenMP's threads to CPUs that they name by number
@@ -82,6 +83,10 @@ inline bool is_gpubind(std::string_view program) {
 }
 
 bool is_python(std::string_view program);
+
+// Whether `program` is a binder such as taskset. With `option` it may only report, as in `taskset
+// -p`.
+bool is_binder(std::string_view program, std::string_view option);
 
 // Whether `multiprocessing` or Ray has started a process with this command as a worker.
 bool is_worker_command(Words command);

@@ -105,7 +105,9 @@ private:
     add("far-cpus",
         cat("it runs on CPUs ", cpus, ", but ", name_of(main_gpu(process_)), " is next to ", near_),
         as_planned ? "ask the scheduler for cores next to the GPU"
-                   : "start it with `gpubind --`, and let it use the GPU that it is given");
+        : process_.bound && process_.planned_cpus.empty()
+            ? "start it with -v, which says why gpubind has left it there, and how to bind it"
+            : "start it with `gpubind --`, and let it use the GPU that it is given");
   }
 
   void check_memory() {

@@ -1,5 +1,6 @@
 #include "job/family.hpp"
 
+#include "common/undo_record.hpp"
 #include "os/child.hpp"
 #include "os/files.hpp"
 #include "planner/text.hpp"
@@ -45,17 +46,20 @@ bool belongs_to_copying_script(const Rank& rank, Words command, Ancestors& ances
          (python_script_of(command) == script || std::ranges::any_of(children_of(parent), is_copy));
 }
 
-bool has_ancestor_on_gpu(Ancestors& ancestors, std::string_view name, std::string_view value) {
-  for (size_t depth = 0; const Ancestor* ancestor = ancestors.at(depth); ++depth) {
-    if (!ancestor->environment || ancestor->environment->text(name) != trim(value))
+std::vector<Process> ancestors_in_binding(Ancestors& ancestors, std::string_view undo_text) {
+  std::vector<Process> found;
+  while (const Ancestor* ancestor = ancestors.at(found.size())) {
+    if (!ancestor->environment || ancestor->environment->text(undo_variable) != trim(undo_text))
       break;
-    const std::string maps =
-        read_attribute(process_path(ancestor->process.pid, "maps"), 64 * mebibyte);
-    if (std::ranges::any_of(std::array{"/libcuda.so", "/libamdhip64.so", "/libze_loader.so"},
-                            [&](const char* library) { return contains(maps, library); }))
-      return true;
+    found.push_back(ancestor->process);
   }
-  return false;
+  return found;
+}
+
+bool has_loaded_gpu_driver(const Process& process) {
+  const std::string maps = read_attribute(process_path(process.pid, "maps"), 64 * mebibyte);
+  return std::ranges::any_of(std::array{"/libcuda.so", "/libamdhip64.so", "/libze_loader.so"},
+                             [&](const char* library) { return contains(maps, library); });
 }
 
 } // namespace gpubind

@@ -10,7 +10,9 @@ namespace gpubind {
 // Lightning does. `command` may be such a copy, or any other child of that script.
 bool belongs_to_copying_script(const Rank& rank, Words command, Ancestors& ancestors);
 
-// Whether an ancestor that has the variable `name` set to `value` has loaded a GPU's driver.
-bool has_ancestor_on_gpu(Ancestors& ancestors, std::string_view name, std::string_view value);
+// The nearest ancestors that have inherited the same binding, whose record is `undo_text`.
+std::vector<Process> ancestors_in_binding(Ancestors& ancestors, std::string_view undo_text);
+
+bool has_loaded_gpu_driver(const Process& process);
 
 } // namespace gpubind

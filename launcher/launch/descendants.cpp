@@ -3,6 +3,7 @@
 #include "common/kernel.hpp"
 #include "job/family.hpp"
 #include "launch/handoff.hpp"
+#include "os/files.hpp"
 
 namespace gpubind {
 namespace {
@@ -17,8 +18,18 @@ bool has_stale_lists(const Invocation& call) {
 
 bool runs_beneath_gpu_program(const Invocation& call) {
   const std::optional<Record>& record = call.earlier.record;
-  return (record && record->worker) ||
-         has_ancestor_on_gpu(call.ancestors, undo_variable, call.earlier.undone_text);
+  if (!record || record->worker)
+    return record.has_value();
+  // A Python rank often sets its own list, and starts helpers, before it loads CUDA. In `safe`
+  // those must not be taken for a wrapper's program, which goes back to CPUs that another rank has
+  // by now.
+  const bool may_have_exchanged =
+      record->mode == RunMode::safe && record->is_one_of_several() && record->moves.empty();
+  return std::ranges::any_of(
+      ancestors_in_binding(call.ancestors, call.earlier.undone_text), [&](const Process& ancestor) {
+        return (may_have_exchanged && is_python(read_link(process_path(ancestor.pid, "exe")))) ||
+               has_loaded_gpu_driver(ancestor);
+      });
 }
 
 // Whether the mask is made of whole entries of the table.

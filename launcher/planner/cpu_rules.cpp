@@ -157,6 +157,10 @@ private:
     if (bound_apart_ && job_.mixed_programs && policy_.cpu_only_ranks.empty())
       return keep("the ranks run different programs, and one of them may not load gpubind; ",
                   how_to_unbind());
+    // A wrapper may act in only some of the ranks, and those would then go back to their first
+    // CPUs.
+    if (bound_apart_ && safe_ && job_.program.may_place)
+      return keep("its wrapper may choose GPUs or CPUs by itself; leave that out to have it bound");
     if (bound_apart_ && safe_ && policy_.cpus.empty())
       return exchange();
     if (bound_apart_ && !knows_others && !has_slice_for_each_gpu())

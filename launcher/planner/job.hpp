@@ -55,6 +55,7 @@ struct Task {
 struct ProgramFacts {
   bool counts_devices = false; // it takes "device LOCAL_RANK is mine" for granted
   bool sets_threads = false;   // it has a thread count of its own, which ours would contradict
+  bool may_place = false;      // it is a wrapper that may choose GPUs or CPUs by itself
   bool names_cpus = false;     // its variables pin OpenMP's threads to CPUs that they name
   int threads = 0;             // the OMP_NUM_THREADS that the user has set, if any
 };

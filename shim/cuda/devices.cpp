@@ -145,13 +145,12 @@ __attribute__((noinline)) void print_remark(std::string_view remark) {
 
 __attribute__((noinline)) void follow_among_visible(const Record& record, std::string_view pci) {
   int count = 0;
-  if (record.moves.empty() || api.device_count(&count) != cuda::success)
-    return;
   const Pages<char> buffer(size_t{32} * max_devices);
-  if (!buffer)
+  const bool needs_list = !record.moves.empty() && !record.is_one_of_several();
+  if (!buffer || (needs_list && api.device_count(&count) != cuda::success))
     return;
   Writer visible(buffer.items());
-  for (int ordinal = 0; ordinal < count && !record.is_one_of_several(); ++ordinal)
+  for (int ordinal = 0; ordinal < count; ++ordinal)
     visible << (ordinal > 0 ? "," : "") << driver::BusId(device_at(ordinal)).text();
   follow_gpu(record, pci, visible.text());
 }

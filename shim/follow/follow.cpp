@@ -19,8 +19,8 @@ constinit bool has_worker_command = false;
 
 // Masks are large and the caller's stack may be small, so they are kept here, under the mutex.
 constinit Mutex mutex;
-constinit CpuSet placed;     // where gpubind last put it; empty until it opens a GPU
-constinit CpuSet wanted;     // for the GPUs that it has opened so far
+constinit CpuSet placed; // where gpubind last put it; empty until it opens a GPU
+constinit CpuSet wanted; // for the GPUs that it has opened so far
 constinit int thread_limit = 0;
 constinit bool uses_planned_gpu = false;
 
@@ -72,9 +72,11 @@ bool look_up(const Record& record, std::string_view pci, std::string_view visibl
       tell("this process keeps its CPUs, since ",
            worker || !contains(visible, ",")
                ? "no other GPU of the job is known to be nearer to any of them"
-               : "it may use any GPU that it sees; to bind it to one, set CUDA_VISIBLE_DEVICES or give --gpus N");
+               : "it may use any GPU that it sees; to bind it to one, set CUDA_VISIBLE_DEVICES or "
+                 "give --gpus N");
     // A script may have raised OMP_NUM_THREADS since it was bound.
-    return wanted != placed || (placed != record.pool && requested_threads(Variables(environ)) > placed.count());
+    return wanted != placed ||
+           (placed != record.pool && requested_threads(Variables(environ)) > placed.count());
   }
   return wanted != placed;
 }
@@ -151,10 +153,9 @@ bool is_worker(const Record& record) {
 }
 
 void follow_gpu(const Record& record, std::string_view pci, std::string_view visible) {
-  if (record.moves.empty())
-    return;
   const int saved_errno = errno;
-  if (look_up(record, pci, visible))
+  drop_preference_if_pinned_elsewhere(record);
+  if (!record.moves.empty() && look_up(record, pci, visible))
     move_unless_crowded(record, pci, openmp_threads());
   errno = saved_errno;
 }

@@ -92,6 +92,18 @@ void prefer_nodes_of(const CpuSet& cpus) {
   set_memory_policy(MemoryMode::prefer, near);
 }
 
+void drop_preference(const Record& record) {
+  if (const MemoryPolicy policy = get_memory_policy(); record.memory == MemoryMode::prefer &&
+                                                       policy.mode == record.memory &&
+                                                       policy.nodes == record.nodes)
+    clear_memory_policy();
+}
+
+void drop_preference_if_pinned_elsewhere(const Record& record) {
+  if (record.moves_memory && !get_affinity().within(record.cpus))
+    drop_preference(record);
+}
+
 void move_pages_next_to(const CpuSet& cpus) {
   const Pages<Workspace> pages(1);
   if (!pages)

@@ -49,8 +49,11 @@ void for_each_finding(const Measurement& found, const Record& record, Visit visi
   if (found.outside_lease)
     visit("outside-lease", "leave CUDA_VISIBLE_DEVICES as gpubind sets it");
   if (found.far_cpus)
-    visit("far-cpus", unbound ? "bind it with `gpubind --mode safe`"
-                              : "ask for cores next to the GPU, and remove any other binding");
+    visit("far-cpus",
+          unbound ? "bind it with `gpubind --mode safe`"
+          : record.is_one_of_several()
+              ? "ask for cores next to the GPU, and remove any other binding"
+              : "start it with -v, which says why it was left there, and how to bind it");
   if (found.far_memory)
     visit("far-memory", "bind it before it allocates, or free the memory next to its GPU");
   if (found.times.is_starved())

@@ -3,6 +3,7 @@
 #include "ask/answer.hpp"
 #include "common/kernel.hpp"
 #include "common/undo_record.hpp"
+#include "follow/memory.hpp"
 #include "process/state.hpp"
 
 namespace gpubind {
@@ -23,20 +24,26 @@ void drop_thread_count(const Record& record, char** environment) {
   explain("this process was moved from the rank's CPUs, so ", name, " is unset");
 }
 
-bool only_reports(std::span<const char* const> command) {
-  return std::ranges::any_of(command.subspan(1, std::min<size_t>(command.size() - 1, 2)),
-                             [](const char* word) { return has_field("-s,--show,--get", word); });
+// Whether numactl's CPUs count within those that it starts on, as `+0-1`, `!3` and `all` do.
+bool has_relative_cpus(Words command) {
+  for (size_t at = 1; at < command.size(); ++at) {
+    std::string_view cpus = command[at];
+    if (cpus.starts_with("-C") && cpus.size() > 2)
+      cpus.remove_prefix(2);
+    else if (!has_field("-C,--physcpubind", command[at - 1]) &&
+             take_field(cpus, '=') != "--physcpubind")
+      continue;
+    return cpus == "all" || cpus.starts_with('+') || cpus.starts_with('!');
+  }
+  return false;
 }
 
-bool has_our_preference(const Record& record) {
-  const MemoryPolicy policy = get_memory_policy();
-  return record.memory == MemoryMode::prefer && policy.mode == record.memory &&
-         policy.nodes == record.nodes;
-}
-
+// A process that `safe` or `observe` has left on the CPUs that it was given gets no others.
 __attribute__((noinline)) CpuSet jobs_cpus(const Record& record, Variables variables) {
   const UndoRecord undo = read_undo_record(variables).value_or(UndoRecord{});
-  return record.cpus | record.pool | CpuSet::parse(undo.cpus).value_or(CpuSet{});
+  const CpuSet given = CpuSet::parse(undo.cpus).value_or(CpuSet{});
+  return record.mode != RunMode::normal && given == record.cpus ? given
+                                                                : record.cpus | record.pool | given;
 }
 
 } // namespace
@@ -45,16 +52,17 @@ void make_way_for_binders(const Record& record, std::span<const char* const> com
                           char** environment) {
   if (record.cpus.empty())
     return;
-  if (get_affinity() != record.cpus)
+  if (get_affinity() != record.cpus) {
+    drop_preference_if_pinned_elsewhere(record);
     return drop_thread_count(record, environment);
-  const std::string_view program = base_name(command[0]);
+  }
   // Memory is to follow the CPUs that the binder picks, unless it sets a policy of its own.
-  if (has_field("numactl,taskset,hwloc-bind", program) && !only_reports(command) &&
-      has_our_preference(record))
-    clear_memory_policy();
+  if (is_binder(command[0], command.size() > 1 ? command[1] : ""))
+    drop_preference(record);
   // numactl refuses CPUs outside the mask that libnuma found when it started. The mask is narrowed
   // again before numactl acts, so that one which sets only memory leaves the rank its cores.
-  if (program == "numactl" && set_affinity(jobs_cpus(record, Variables(environment))) == 0)
+  if (base_name(command[0]) == "numactl" && !has_relative_cpus(command) &&
+      set_affinity(jobs_cpus(record, Variables(environment))) == 0)
     own_cpus = &record.cpus;
 }
 

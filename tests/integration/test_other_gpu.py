@@ -54,6 +54,20 @@ def test_ranks_that_had_cpus_of_their_own_keep_them_apart_whichever_gpu_they_pic
     assert sorted(line.split()[-1] for line in lines) == [f"{A}", f"{B}"]
 
 
+def test_a_rank_that_pins_itself_elsewhere_loses_the_preference_for_its_planned_memory(node):
+    code = f"""from gpu import *
+def policy(): return open("/proc/self/numa_maps").readline().split()[1].split(":")[0]
+before = policy(); os.sched_setaffinity(0, [{A}]); open_gpu(0); print(before, policy(), *cpus())"""
+    found = out(GPUBIND, "--", *PYTHON, code, env=python_env(node) | worker(0, 2))
+    assert found == f"prefer default {A}"
+
+
+@pytest.mark.parametrize("cpus", ["-C +0", "--physcpubind=+0", "-C+0", "-C all"])
+def test_numactls_relative_cpus_count_within_the_ranks_own(node, cpus):
+    command = [GPUBIND, "--", "numactl", *cpus.split(), PROBE]
+    assert report(*command, env=node.env | rank(0, 2))["cpus"] == f"{B}"
+
+
 def test_the_shim_leaves_the_descriptors_of_a_rank_on_another_gpu_alone(node):
     code = """from gpu import *; import socket
 open_gpu(0); os.closerange(3, 64)

@@ -226,6 +226,28 @@ def test_a_safe_site_exchanges_cpus_unless_the_user_has_chosen_a_place(env, site
     assert cpus_of_tasks(*CROSSED_STEP, flag, PROBE, env=env) == cpus
 
 
+@pytest.mark.parametrize(
+    ("line", "cpus"),
+    [
+        ('[ $SLURM_LOCALID = 1 ] || export CUDA_VISIBLE_DEVICES=; "$@"', "01"),
+        ('[ $SLURM_LOCALID = 1 ] && exec "$@"; numactl -m 0 "$@"', "01"),
+        ('numactl --physcpubind=+0 "$@"', "01"),
+        ('export OMP_PLACES="{$SLURM_LOCALID}"; "$@"', "01"),
+        ('taskset -pc $$ >/dev/null; export OMP_PLACES=cores; "$@"', "10"),
+    ],
+)
+def test_a_safe_site_moves_no_task_whose_wrapper_may_place_it(env, site, line, cpus):
+    plug_in(site, "")
+    result = run(*CROSSED_STEP, "sh", "-c", line, "sh", PROBE, env=env)
+    assert ("".join(own for _, own in placements(result.stdout)), result.stderr) == (cpus, "")
+
+
+def test_the_helpers_of_a_python_task_that_sets_its_own_list_stay_with_it(env, site):
+    plug_in(site, "")
+    code = f"import os; os.environ['CUDA_VISIBLE_DEVICES'] = '2'; os.system('{PROBE}')"
+    assert cpus_of_tasks(*CROSSED_STEP, "/usr/bin/python3", "-c", code, env=env) == "10"
+
+
 def test_a_safe_site_prints_only_the_new_masks_that_srun_is_asked_for(env, site):
     plug_in(site, "")
     piles = [CLIENT, "dlsym", "init", "retain:0"]
