@@ -79,7 +79,9 @@ public:
     first_ = word.text;
   }
   [[nodiscard]] Facts facts() const {
-    return first_.empty() || varies_ ? Facts{} : Facts{Fact::sets_one_list};
+    if (first_.empty())
+      return {};
+    return {varies_ ? Fact::sets_own_list : Fact::sets_one_list};
   }
 
 private:

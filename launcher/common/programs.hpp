@@ -19,6 +19,7 @@ enum class Fact {
   // The rest are seen in a script or in the process itself, and so have no word.
   names_mps_daemon,
   sets_one_list, // a wrapper that gives every rank the same visible list
+  sets_own_list, // one whose list may differ from rank to rank
   may_place, // a binder, or a script that may set its own visible list or CPUs or start a launcher
   binds_memory,     // its memory policy allows only some NUMA nodes
   has_more_threads, // OMP_NUM_THREADS is more than the CPUs that it was bound to

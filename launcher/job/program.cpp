@@ -194,7 +194,8 @@ Program read_program(Words command, const std::string& path, const Environment& 
                search.in_words(passes_words_on ? target.subspan(1) : Words{});
     program.unbound_launcher = has_shim ? find_unbound_launcher(file.script(), added) : "";
   }
-  program.facts = program.facts | (foreseen & (giving | Facts{Fact::may_place}));
+  program.facts =
+      program.facts | (foreseen & (giving | Facts{Fact::may_place, Fact::sets_own_list}));
   return program;
 }
 

@@ -18,8 +18,8 @@ void apply_wrappers_list(Job& job, const Machine& machine, const Environment& en
       task.gpus = job.gpus.devices();
   } else {
     keep_gpus(job, had_one_list ? jobs_gpus : GpuList{});
-    // A list of several GPUs may as well be the same in every rank.
-    if (job.has_separate_masks() && (!had_one_list || job.gpus.allowed.size() != 1))
+    // Only where the job has one GPU for each rank is that GPU taken to be the rank's alone.
+    if (job.has_separate_masks() && (job.dealt_gpus.empty() || job.gpus.allowed.size() != 1))
       keep_cpus(job, "a wrapper has set its GPUs, and other ranks may have the same");
   }
   if (policy.mode == RunMode::safe)

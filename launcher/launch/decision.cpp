@@ -74,7 +74,10 @@ Decision read_job_of(const Target& target, const Invocation& call, const Machine
                                (facts.has(Fact::counts_devices) || job.gpus.behind_mps || wrapped ||
                                 expects_local_rank(job, target.rank, call.ancestors));
   job.program.sets_threads = facts.has(Fact::sets_threads);
-  job.program.may_place = facts.has(Fact::may_place);
+  // In `normal` the user has asked for a binding, so only a list of the rank's own is waited for.
+  job.program.may_place = call.request.mode == RunMode::safe
+                              ? facts.has(Fact::may_place)
+                              : facts.has(Fact::sets_own_list) && !call.request.no_shim;
   job.program.names_cpus = facts.has(Fact::names_cpus);
   if (call.request.omp_threads == 0)
     job.program.threads = requested_threads(job.environment.variables());

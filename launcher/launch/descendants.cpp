@@ -43,7 +43,8 @@ bool is_from_table(const CpuSet& mask, std::string_view table) {
   return covered == mask;
 }
 
-// Whether the process has its CPUs from a parent that the shim has moved.
+} // namespace
+
 bool has_moved_parent(const Invocation& call) {
   const std::optional<Record>& record = call.earlier.record;
   const CpuSet cpus = get_affinity();
@@ -51,10 +52,9 @@ bool has_moved_parent(const Invocation& call) {
          cpus == get_affinity(read_process(call.process).parent) && runs_beneath_gpu_program(call);
 }
 
-} // namespace
-
 bool is_started_by_gpu_program(const Invocation& call) {
-  return has_moved_parent(call) || (call.earlier.list_changed && runs_beneath_gpu_program(call));
+  return call.earlier.parent_was_moved ||
+         (call.earlier.list_changed && runs_beneath_gpu_program(call));
 }
 
 bool needs_new_plan(const Invocation& call, const Target& target) {
@@ -85,7 +85,8 @@ Environment inherited_plan(const Invocation& call, bool is_worker) {
     record.remark = {};
   }
   const std::string cpus = cat(get_affinity());
-  if (has_moved_parent(call) && undo) { // the records are to say that gpubind has chosen this place
+  if (call.earlier.parent_was_moved &&
+      undo) { // the records are to say that gpubind has chosen this place
     const MemoryPolicy policy = get_memory_policy();
     if (record.moves_memory && policy.mode == MemoryMode::prefer)
       std::tie(record.memory, record.nodes) = std::tie(policy.mode, policy.nodes);

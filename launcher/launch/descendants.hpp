@@ -9,6 +9,9 @@ namespace gpubind {
 // another visible list, so that it must be planned anew.
 bool needs_new_plan(const Invocation& call, const Target& target);
 
+// Whether the process has its CPUs from a parent that the shim has moved.
+bool has_moved_parent(const Invocation& call);
+
 // Whether a program that uses a GPU has started this process, with another visible list or after it
 // was moved. A rank that starts an evaluation on another GPU in that way is no wrapper.
 bool is_started_by_gpu_program(const Invocation& call);

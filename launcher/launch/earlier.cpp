@@ -110,12 +110,15 @@ Given Earlier::given_state() const {
     return of && policy.mode != MemoryMode::none && of->memory == policy.mode &&
            of->nodes == policy.nodes;
   };
-  state.our_policy = is_ours(record) || is_ours(outer);
+  state.our_policy = is_ours(record) || is_ours(outer) ||
+                     (parent_was_moved && record && record->moves_memory &&
+                      get_memory_policy().mode == MemoryMode::prefer);
   state.policy_limits = !(undone && is_ours(record));
   if (!undone)
     return state;
   const CpuSet given_cpus = CpuSet::parse(undone->cpus).value_or(CpuSet{});
-  const CpuSet bound = CpuSet::parse(undone->bound).value_or(CpuSet{});
+  const CpuSet bound =
+      parent_was_moved ? state.cpus : CpuSet::parse(undone->bound).value_or(CpuSet{});
   if (given_cpus.empty())
     return state;
   if (state.cpus != bound && nesting == Nesting::same && record && record->rank >= 0)

@@ -24,9 +24,10 @@ struct Earlier {
   std::optional<UndoRecord> outer_undo;
   std::optional<UndoRecord> leased; // whichever of the two says that the job has a lease
   std::string seen;                 // see `find_rank`
-  bool moved = false;        // the binding was made on another node, or in another allocation
-  bool commanded = false;    // see `UndoRecord::commanded`
-  bool list_changed = false; // the same process or a child of it has set a visible list since
+  bool moved = false;            // the binding was made on another node, or in another allocation
+  bool commanded = false;        // see `UndoRecord::commanded`
+  bool parent_was_moved = false; // by the shim, so the CPUs that this process has are ours too
+  bool list_changed = false;     // the same process or a child of it has set a visible list since
 
   // Whether it is to be planned for that list. The GPUs of --gpus or of a lease stay as they are.
   [[nodiscard]] bool has_wrappers_list() const {

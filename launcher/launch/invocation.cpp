@@ -1,6 +1,7 @@
 #include "launch/invocation.hpp"
 
 #include "job/read.hpp"
+#include "launch/descendants.hpp"
 #include "machine/load.hpp"
 #include "options/settings.hpp"
 
@@ -40,6 +41,7 @@ Invocation::Invocation(Arguments parsed, Environment from, pid_t asker)
                            names_new_rank(arguments, inherited))),
       environment(earlier.given),
       ancestors(Ancestors::starting_at(asker > 0 ? read_process(asker).parent : getppid())) {
+  earlier.parent_was_moved = has_moved_parent(*this);
   if (earlier.outer)
     drop_defaults(environment, *earlier.outer);
   settings = collect_settings(arguments, environment, earlier.spent());

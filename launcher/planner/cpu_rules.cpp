@@ -159,7 +159,7 @@ private:
                   how_to_unbind());
     // A wrapper may act in only some of the ranks, and those would then go back to their first
     // CPUs.
-    if (bound_apart_ && safe_ && job_.program.may_place)
+    if (bound_apart_ && job_.program.may_place)
       return keep("its wrapper may choose GPUs or CPUs by itself; leave that out to have it bound");
     if (bound_apart_ && safe_ && policy_.cpus.empty())
       return exchange();

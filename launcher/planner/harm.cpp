@@ -11,15 +11,33 @@ bool are_all_private(const std::vector<CpuSet>& masks) {
   return groups.size() == masks.size() && are_disjoint(groups);
 }
 
+std::string too_many_threads(int cpus) {
+  return cat("OMP_NUM_THREADS is more than the ", count_of(cpus, "CPU"),
+             " that a rank would have; lower it to have the ranks bound");
+}
+
+// Each rank knows only its own GPU, and all must decide alike. So they go by the smallest slice.
+std::string harm_of_slices(const Plan& plan, const Machine& machine, const Job& job,
+                           const Policy& policy, const GpuList& counted) {
+  const std::vector<CpuSet> before = job.masks();
+  if (job.program.threads == 0 || before.empty() || counted.empty())
+    return "";
+  const int has = std::ranges::min(cpus_each(slices_of(machine, job, policy, plan.pool, counted)));
+  const int had = std::ranges::max(cpus_each(before));
+  return has < std::min(had, job.program.threads) ? too_many_threads(has) : "";
+}
+
 } // namespace
 
 std::string find_harm(const Plan& plan, const Machine& machine, const Job& job,
                       const Policy& policy, const GpuList& counted) {
   const bool had_own_masks = job.has_separate_masks();
-  // An option has asked for fewer CPUs, or this rank cannot know what the others get.
-  if (plan.pool != plan.team.cpus || !policy.cpu_only_ranks.empty() ||
-      (had_own_masks && !plan.team.ranks.empty()))
+  if (plan.pool != plan.team.cpus || !policy.cpu_only_ranks.empty()) // an option asks for fewer
     return "";
+  if (had_own_masks && !plan.team.ranks.empty())
+    return plan.ranks.size() == 1 && plan.pool != job.cpus
+               ? harm_of_slices(plan, machine, job, policy, counted)
+               : "";
   const std::vector<CpuSet> before = had_own_masks ? job.masks() : std::vector<CpuSet>{};
   const int threads = job.program.threads;
   if (before.empty() && threads == 0)
@@ -34,8 +52,7 @@ std::string find_harm(const Plan& plan, const Machine& machine, const Job& job,
   const std::vector<int> has = cpus_each(after);
   for (size_t row = 0; row < after.size(); ++row)
     if (has[row] < std::min(had[row], threads))
-      return cat("OMP_NUM_THREADS is more than the ", count_of(has[row], "CPU"),
-                 " that a rank would have; lower it to have the ranks bound");
+      return too_many_threads(has[row]);
   if (before.empty())
     return "";
   if (are_all_private(before) && !are_all_private(after))

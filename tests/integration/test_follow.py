@@ -41,7 +41,9 @@ def told(*command, env):
 
 def masks(node, front, code, *arguments, env=None):
     """The masks that `code` tells of."""
-    return told(*front, sys.executable, "-c", PRELUDE + code, *arguments, env=node.env | (env or {}))
+    return told(
+        *front, sys.executable, "-c", PRELUDE + code, *arguments, env=node.env | (env or {})
+    )
 
 
 def lines(*rows):
@@ -55,7 +57,8 @@ def test_a_script_that_sees_every_gpu_keeps_every_cpu(node, front):
 
 
 @pytest.mark.parametrize(
-    "start", [["env", "CUDA_VISIBLE_DEVICES=0", *LAUNCHER], [*LAUNCHER, "env", "CUDA_VISIBLE_DEVICES=0"]]
+    "start",
+    [["env", "CUDA_VISIBLE_DEVICES=0", *LAUNCHER], [*LAUNCHER, "env", "CUDA_VISIBLE_DEVICES=0"]],
 )
 def test_behind_gpubind_a_script_with_a_list_is_bound_before_it_starts(node, start):
     found = report(*start, PROBE, env=node.env)
@@ -82,7 +85,9 @@ assert state() == before
 
 @either_front
 def test_a_script_that_sets_its_own_list_moves_when_it_opens_its_gpu(node, front):
-    code = "os.environ['CUDA_VISIBLE_DEVICES'] = '1'; open_gpu(0); tell(cpus()); child('tell(cpus())')"
+    code = (
+        "os.environ['CUDA_VISIBLE_DEVICES'] = '1'; open_gpu(0); tell(cpus()); child('tell(cpus())')"
+    )
     assert masks(node, front, code) == lines([A], [A])
 
 
@@ -137,6 +142,12 @@ def test_a_workers_child_stays_until_it_opens_another_gpu(node, front, moved):
 def test_a_child_with_another_list_gets_the_cpus_of_that_gpu(node):
     code = 'open_gpu(0); child("tell(cpus()); open_gpu(0); tell(cpus())", CUDA_VISIBLE_DEVICES="1")'
     assert masks(node, LAUNCHER, code, env=FIRST_GPU) == lines([B], [A])
+
+
+@pytest.mark.parametrize("start", [["env", "LOCAL_RANK=1"], [GPUBIND, "--gpus", "1", "--"]])
+def test_a_rank_or_a_share_beneath_a_moved_worker_is_cut_from_the_whole_job(node, start):
+    code = "open_gpu(0); subprocess.run([*sys.argv[2:], sys.executable, '-c', 'import gpu; gpu.tell(gpu.cpus())'])"
+    assert masks(node, LAUNCHER, code, WORKER, *start) == lines([A])
 
 
 def test_a_moved_script_can_start_a_child_on_another_gpu_through_a_shell(node):

@@ -110,6 +110,15 @@ def test_a_wrapper_that_gives_all_ranks_one_gpu_does_not_put_them_on_one_cpu(nod
     assert sorted(placements(out(*job, env=node.env))) == [("0", f"{A}"), ("0", f"{B}")]
 
 
+@either_mode
+def test_a_wrapper_that_puts_each_ranks_gpu_first_leaves_the_ranks_apart(node, mode):
+    """The list of rank 0 is then the one that it has inherited."""
+    wrapper = script(node, f'export CUDA_VISIBLE_DEVICES={RANK},$((1 - {RANK}))\nexec "$@"')
+    job = [find_mpirun("open-mpi-4"), "-n", 2, GPUBIND, "--mode", mode, "--", wrapper, PROBE]
+    found = placements(out(*job, env=node.env | {"CUDA_VISIBLE_DEVICES": "0,1"}))
+    assert found == [("0,1", f"{A}"), ("1,0", f"{B}")]
+
+
 @pytest.mark.parametrize("sourced", [False, True])
 def test_chosen_cores_and_a_wrapper_that_matches_them_get_no_message(node, sourced):
     wrapper = reverses(node)
