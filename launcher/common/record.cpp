@@ -89,7 +89,8 @@ Facts facts_against(const Record& record, Variables variables) {
   const bool binds = policy.mode == MemoryMode::bind &&
                      (policy.nodes != record.nodes || record.mode == RunMode::safe);
   return (binds ? Facts{Fact::binds_memory} : Facts{}) |
-         (requested_threads(variables) > record.cpus.count() ? Facts{Fact::has_more_threads} : Facts{});
+         (requested_threads(variables) > record.cpus.count() ? Facts{Fact::has_more_threads}
+                                                             : Facts{});
 }
 
 bool is_on_other_cpus(const Record& record) {

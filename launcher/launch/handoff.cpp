@@ -58,7 +58,8 @@ Facts awaited_by(const Target& target, const Decision& decision, const Invocatio
     awaited = awaited | Facts{Fact::names_cpus};
     if (!call.request.memory && (!job.has_separate_masks() || call.request.mode == RunMode::safe))
       awaited = awaited | Facts{Fact::binds_memory};
-    if (!job.has_separate_masks() && call.request.omp_threads == 0 && job.program.threads <= cpus.count())
+    if (!job.has_separate_masks() && call.request.omp_threads == 0 &&
+        job.program.threads <= cpus.count())
       awaited = awaited | Facts{Fact::has_more_threads};
   }
   return awaited - target.program.facts;

@@ -87,7 +87,8 @@ void check_nearness(Plan& plan, const Machine& machine, const Job& job, const Po
     plan.remarks.add(plan.own().cpus != plan.pool ? Severity::note : Severity::reason,
                      Code{"gpu-place-unknown"},
                      "the firmware does not tell which CPUs are near GPU ", join(unplaced, ","),
-                     ", so a process may be far from it; in a cloud, let NCCL_TOPO_FILE name a topology file that lists it");
+                     ", so a process may be far from it; in a cloud, let NCCL_TOPO_FILE name a "
+                     "topology file that lists it");
   if (job.rank || names_a_share(policy))
     for (Placement& rank : plan.ranks)
       check_rank(rank, plan, machine, job);

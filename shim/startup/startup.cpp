@@ -126,16 +126,19 @@ Words arguments_before_environ() {
 }
 
 // Whether the plan that this process has inherited was made elsewhere, for another program, or for
-// another visible list or other CPUs. A worker is given its list by a program that is placed already.
-__attribute__((noinline)) bool is_outdated(const UndoRecord& undo, const Record* record, Words command,
-                                           Variables variables) {
+// another visible list or other CPUs. A worker is given its list by a program that is placed
+// already.
+__attribute__((noinline)) bool is_outdated(const UndoRecord& undo, const Record* record,
+                                           Words command, Variables variables) {
   Facts facts = undo.awaited.has(Fact::counts_devices)
                     ? ProgramFile(command, executed_path()).facts(undo.programs)
                     : facts_of_command(command, undo.programs);
-  if (record != nullptr && !(undo.awaited & Facts{Fact::binds_memory, Fact::has_more_threads}).empty())
+  if (record != nullptr &&
+      !(undo.awaited & Facts{Fact::binds_memory, Fact::has_more_threads}).empty())
     facts = facts | facts_against(*record, variables);
   const bool has_other_list = undo.lists != 0 && undo.lists != gpu_lists_fingerprint(variables);
-  return !holds_here(undo, variables) || (record != nullptr && is_on_other_cpus(*record)) || (has_other_list && !is_worker_command(command)) ||
+  return !holds_here(undo, variables) || (record != nullptr && is_on_other_cpus(*record)) ||
+         (has_other_list && !is_worker_command(command)) ||
          !((facts | facts_of_variables(variables)) & undo.awaited).empty();
 }
 

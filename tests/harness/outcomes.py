@@ -107,6 +107,8 @@ class Trial:
             after = self.runs["cured"]
             # What gpubind said to the job that it stopped must still be true.
             found = [one for one in found if one[0] == 6] + self.breaches(mode, after)
+        if mode == "normal" and self.runs_without_gpubind:
+            faults += self.faults_in_gpus(after)
         for number, sentence in found:
             excuse = self.excuse(mode, after, number, sentence)
             kinds.add(f"exception: {excuse}" if excuse else f"breach of statement {number}")
@@ -164,11 +166,48 @@ class Trial:
             return "the launcher bound the ranks, and the program picks GPUs in its own order"
         if number == 5 and job.hides_shim and (picks_others or "own-list" in job.wrappers):
             return "the shim is hidden, and the program picks another GPU"
+        if number == 5 and picks_others and job.openmp == "pinned":
+            return "OpenMP has pinned the threads, and the program picks another GPU"
+        has_workers = job.shape.launcher == "none" and job.shape.size > 1
+        if number == 4 and has_workers and self.outnumber_their_cpus(after, threads=True):
+            return "the threads of several workers together outnumber the CPUs next to their GPU"
+        if mode == "normal" and number in (4, 5) and self.outnumber_their_cpus(after):
+            return "more ranks are next to a GPU than there are cores"
+        is_multi_prog = job.master and job.shape.launcher == "srun"
+        if number in (3, 4) and is_multi_prog and job.way == "behind":
+            return "gpubind stands only in the file of srun --multi-prog"
         # Every inner rank is rank 0 to gpubind, so a message does not show which one printed it.
         misnumbered = number == 6 and "not true" in sentence and ":0]: " in sentence
         if mode == "normal" and "launcher" in job.wrappers and (number == 5 or misnumbered):
             return "the ranks of an inner launcher stay on the cores of the outer rank"
         return None
+
+    def outnumber_their_cpus(self, run, threads=False):
+        """Whether the processes on some domain's GPUs, or their threads, outnumber its CPUs."""
+        demand = collections.Counter()
+        for one in run.working:
+            for gpu in one.gpus:
+                demand[frozenset(self.machine.gpus[gpu])] += one.threads if threads else 1
+        return any(count > len(cpus) for cpus, count in demand.items())
+
+    def faults_in_gpus(self, after):
+        """`normal` may choose the GPUs, but it piles no ranks up and changes no named GPU unsaid."""
+        job = self.job
+        if most_on_one_gpu(after) > most_on_one_gpu(self.before):
+            yield "  more ranks share a GPU than before"
+        # Device 0 means the rank's own GPU. Any other number names one GPU of the job.
+        changed = any(
+            old != new and old != list(self.gpus[:1])
+            for old, new in zip(gpus_of(self.before), gpus_of(after))
+        )
+        can_warn = not (job.hides_shim or "launcher" in job.wrappers or job.way == "site")
+        warned = any("warning" in line for line in after.said)
+        if job.choice in ("rank", "list") and changed and can_warn and not warned:
+            yield "  a rank has got another GPU than the one that it named, with no warning"
+
+
+def most_on_one_gpu(run):
+    return max(collections.Counter(sum(gpus_of(run), [])).values(), default=0)
 
 
 def gpus_of(run):

@@ -146,7 +146,8 @@ def test_a_child_with_another_list_gets_the_cpus_of_that_gpu(node):
 
 @pytest.mark.parametrize("start", [["env", "LOCAL_RANK=1"], [GPUBIND, "--gpus", "1", "--"]])
 def test_a_rank_or_a_share_beneath_a_moved_worker_is_cut_from_the_whole_job(node, start):
-    code = "open_gpu(0); subprocess.run([*sys.argv[2:], sys.executable, '-c', 'import gpu; gpu.tell(gpu.cpus())'])"
+    code = """open_gpu(0)
+subprocess.run([*sys.argv[2:], sys.executable, "-c", "import gpu; gpu.tell(gpu.cpus())"])"""
     assert masks(node, LAUNCHER, code, WORKER, *start) == lines([A])
 
 

@@ -1,4 +1,4 @@
-"""Ranks that turn out to use another GPU than the planned one, by their own or a wrapper's choice."""
+"""Ranks that use another GPU than the planned one, by their own or a wrapper's choice."""
 
 import sys
 
@@ -73,7 +73,8 @@ def test_the_shim_leaves_the_descriptors_of_a_rank_on_another_gpu_alone(node):
 open_gpu(0); os.closerange(3, 64)
 left, right = socket.socketpair(socket.AF_UNIX, socket.SOCK_DGRAM)
 right.send(b"one"); left.send(b"two"); open_gpu(0)
-print(left.recv(9).decode(), right.recv(9).decode()); right.send(b""); left.detach(); right.detach()"""
+print(left.recv(9).decode(), right.recv(9).decode())
+right.send(b""); left.detach(); right.detach()"""
     assert out(GPUBIND, "--", *PYTHON, code, env=python_env(node) | worker(1, 2)) == "one two"
 
 

@@ -121,7 +121,7 @@ class PlannedJob:
         return json.dumps(fields, default=sorted)
 
     def process(self, task, cpus, gpus, variables):
-        """OpenMP starts a thread for each CPU, unless it is told a number, and pins them in turn."""
+        """OpenMP starts a thread for each CPU, unless it is told a number, and pins each."""
         threads = int((self.variables | variables).get("OMP_NUM_THREADS", len(cpus)))
         places = sorted(cpus)
         pins = self.pins_threads and threads <= len(places)
@@ -130,7 +130,7 @@ class PlannedJob:
         return Process(task, frozenset(cpus), gpus, rank, threads, pinned)
 
     def own_choice(self, task):
-        """A program that sees every GPU takes the one that its rank names, or alone, all of them."""
+        """A program that sees every GPU takes the one that its rank names. Alone, it takes all."""
         if len(self.masks) == 1 or not self.gpus:
             return self.gpus
         return [self.gpus[task % len(self.gpus)]]

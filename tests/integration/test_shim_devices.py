@@ -4,9 +4,8 @@ happens without it."""
 import shutil
 
 import pytest
-from harness.node import Node
-from harness.paths import CLIENT, GPUBIND, PHYSICS, RUNTIME_USER, SHIM
-from harness.runs import PRELOAD, A, B, numbers, out, rank, run, worker
+from harness.paths import CLIENT, GPUBIND, PHYSICS, RUNTIME_USER
+from harness.runs import PRELOAD, A, B, out, rank, run, worker
 
 every_road = pytest.mark.parametrize("road", ["dlsym", "lookup", "linked"])
 
