@@ -47,6 +47,7 @@ void for_each_field(R& record, Visit visit) {
   visit("grant", record.grant);
   visit("workers-only", record.only_workers_move);
   visit("remark", record.remark);
+  visit("remark-on-gpu", record.remark_is_on_gpu);
   visit("report", record.report);
   visit("log", record.log);
   visit("job", record.job);

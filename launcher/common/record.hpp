@@ -75,9 +75,8 @@ struct Record {
   bool quiet = false; // the user has not asked for gpubind, and is to hear nothing of it
   bool brief = false; // -v
   bool verbose = false;
-  // `level|cause|cure`. A warning is printed once the process starts CUDA. A note is about the
-  // planned GPU, and is printed only if the process opens that one.
-  std::string_view remark;
+  std::string_view remark;       // `level|cause|cure`, to print once the process starts CUDA
+  bool remark_is_on_gpu = false; // it is about the planned GPU, so it waits until that is opened
 
   // For --report and --log; see common/log.hpp.
   bool report = false;

@@ -351,17 +351,19 @@ void defer_remarks(Remarks& remarks, Decision& decision, const Invocation& call,
     return;
   const bool may_use_no_gpu = target.rank.lone && call.arguments.command != Command::run &&
                               !request.strict && !request.shows_place;
+  // Only for NVIDIA's GPUs does the shim see which one a process opens.
   const Vendor* vendor = decision.job.gpus.vendor;
-  const bool may_pick = decision.plan.view == View::all && vendor != nullptr && vendor->cuda;
-  const bool may_set_list = program.is_script || program.target_facts.has(Fact::shell) ||
-                            program.facts.has(Fact::sets_one_list) || call.earlier.list_changed;
+  const bool may_pick = vendor != nullptr && vendor->cuda &&
+                        (decision.plan.view == View::all || program.is_script ||
+                         program.target_facts.has(Fact::shell));
+  const bool sets_list = !(program.facts & Facts{Fact::sets_one_list, Fact::sets_own_list}).empty();
   for (Remark remark : std::exchange(remarks, {})) {
-    // A warning says that no GPU of the job is near, which holds whatever list a script sets.
-    const bool is_far =
-        remark.code == "far-cpus" &&
-        (remark.severity == Severity::note || (call.earlier.list_changed && !request.strict));
-    if (remark.severity == Severity::reason ||
-        !(may_use_no_gpu || ((may_pick || may_set_list) && is_far)))
+    const bool is_far = remark.code == "far-cpus";
+    const bool is_of_cores = is_far || has_field("shared-core,idle-cores", remark.code);
+    const bool may_turn_false =
+        may_use_no_gpu || (may_pick && is_far) || (sets_list && is_of_cores);
+    const bool stops = request.strict && remark.severity == Severity::degraded;
+    if (remark.severity == Severity::reason || stops || !may_turn_false)
       remarks.add(std::move(remark));
     else if (!decision.deferred && (is_far || remark.severity == Severity::degraded))
       decision.deferred = std::move(remark);

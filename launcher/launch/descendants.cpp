@@ -85,14 +85,15 @@ Environment inherited_plan(const Invocation& call, bool is_worker) {
     record.remark = {};
   }
   const std::string cpus = cat(get_affinity());
-  if (call.earlier.parent_was_moved &&
-      undo) { // the records are to say that gpubind has chosen this place
+  if (call.earlier.parent_was_moved && undo) {
+    // The records are to say that gpubind has chosen this place.
     const MemoryPolicy policy = get_memory_policy();
     if (record.moves_memory && policy.mode == MemoryMode::prefer)
       std::tie(record.memory, record.nodes) = std::tie(policy.mode, policy.nodes);
     record.cpus = get_affinity();
     undo->bound = cpus;
-  } else if (is_on_other_cpus(record)) { // the user has chosen it, so nothing here is to be moved
+  } else if (is_on_other_cpus(record)) {
+    // The user has chosen these CPUs, so neither this process nor its workers are to be moved.
     record.moves = {};
   }
   set_record(environment, record);

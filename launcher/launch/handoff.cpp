@@ -228,6 +228,7 @@ void add_record(Environment& environment, const Invocation& call, const Target& 
       .brief = request.shows_place,
       .verbose = request.verbose,
       .remark = remark,
+      .remark_is_on_gpu = deferred && deferred->code == "far-cpus",
   };
   // A rank whose wrapper hides all GPUs from CUDA, as a simulator's does, still renders on its own.
   // One that is given several is left to choose.

@@ -183,7 +183,7 @@ cuda::Result after_init(cuda::Result result) {
     return result;
   started_in = getpid();
   const Record* record = known_record();
-  if (record != nullptr && record->remark.starts_with("warning"))
+  if (record != nullptr && !record->remark.empty() && !record->remark_is_on_gpu)
     print_remark(record->remark);
   // musl has no on_exit.
   const Record* rank = rank_record();
@@ -247,7 +247,8 @@ void note_use(cuda::Device device) {
   check_lease(record, pci.text());
   if (first && rank_record() != nullptr)
     check_choice(record, device, pci.text());
-  if (first && record.remark.starts_with("note") && has_field(record.gpus, pci.text()))
+  if (first && !record.remark.empty() && record.remark_is_on_gpu &&
+      has_field(record.gpus, pci.text()))
     print_remark(record.remark);
   note_gpu(record, pci.text(), device);
   follow_among_visible(record, pci.text());

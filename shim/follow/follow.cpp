@@ -25,10 +25,16 @@ constinit int thread_limit = 0;
 constinit bool uses_planned_gpu = false;
 
 // Returns false if somebody else has chosen the CPUs that the process is on. Those stay.
-__attribute__((noinline)) bool is_where_we_put_it(const Record& record) {
+__attribute__((noinline)) bool is_where_we_put_it(const Record& record, std::string_view pci) {
   if (placed.empty())
     placed = record.cpus;
-  return get_affinity(getpid()) == placed;
+  const CpuSet cpus = get_affinity(getpid());
+  const auto near = CpuSet::parse(find_gpu(record.near, pci).value_or(GpuEntry{}).cpus);
+  if (cpus != placed && near && !cpus.within(*near))
+    tell("this process keeps its CPUs, since the program or OpenMP has pinned it; leave that "
+         "pinning out to have it moved next to GPU ",
+         pci);
+  return cpus == placed;
 }
 
 // Returns false if the table does not list one of the GPUs.
@@ -47,12 +53,8 @@ __attribute__((noinline)) bool want_cpus_of(const Record& record, std::string_vi
 // Brings `wanted` up to date. Returns false if the process is to stay where it is.
 bool look_up(const Record& record, std::string_view pci, std::string_view visible) {
   const Lock lock(mutex);
-  if (!is_where_we_put_it(record)) {
-    tell("this process keeps its CPUs, since it or a binder has chosen them; leave that binding "
-         "out to have it moved next to GPU ",
-         pci);
+  if (!is_where_we_put_it(record, pci))
     return false;
-  }
   const bool worker = is_worker(record) || (getpid() != started_as && placed != record.cpus);
   if (record.is_one_of_several()) {
     uses_planned_gpu = uses_planned_gpu || has_field(record.gpus, pci);

@@ -191,7 +191,7 @@ class Trial:
         return any(count > len(cpus) for cpus, count in demand.items())
 
     def faults_in_gpus(self, after):
-        """`normal` may choose the GPUs, but it piles no ranks up and changes no named GPU unsaid."""
+        """`normal` must pile no ranks up, and must warn a rank that loses the GPU it named."""
         job = self.job
         if most_on_one_gpu(after) > most_on_one_gpu(self.before):
             yield "  more ranks share a GPU than before"
