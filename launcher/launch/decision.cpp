@@ -347,13 +347,13 @@ void defer_remarks(Remarks& remarks, Decision& decision, const Invocation& call,
                    const Target& target) {
   const Request& request = call.request;
   const Program& program = target.program;
-  if (request.no_shim || request.dry_run || !target.is_rank)
+  if (request.dry_run || !target.is_rank)
     return;
   const bool may_use_no_gpu = target.rank.lone && call.arguments.command != Command::run &&
                               !request.strict && !request.shows_place;
   // Only for NVIDIA's GPUs does the shim see which one a process opens.
   const Vendor* vendor = decision.job.gpus.vendor;
-  const bool may_pick = vendor != nullptr && vendor->cuda &&
+  const bool may_pick = !request.no_shim && vendor != nullptr && vendor->cuda &&
                         (decision.plan.view == View::all || program.is_script ||
                          program.target_facts.has(Fact::shell));
   const bool sets_list = !(program.facts & Facts{Fact::sets_one_list, Fact::sets_own_list}).empty();
