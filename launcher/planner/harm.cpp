@@ -6,9 +6,15 @@
 namespace gpubind {
 namespace {
 
-bool are_all_private(const std::vector<CpuSet>& masks) {
-  const std::vector<Sharers> groups = group_by_mask(masks);
-  return groups.size() == masks.size() && are_disjoint(groups);
+// The CPUs that are in more than one of the masks.
+CpuSet shared_cpus(const std::vector<CpuSet>& masks) {
+  CpuSet taken;
+  CpuSet shared;
+  for (const CpuSet& mask : masks) {
+    shared |= mask & taken;
+    taken |= mask;
+  }
+  return shared;
 }
 
 std::string too_many_threads(int cpus) {
@@ -55,8 +61,11 @@ std::string find_harm(const Plan& plan, const Machine& machine, const Job& job,
       return too_many_threads(has[row]);
   if (before.empty())
     return "";
-  if (are_all_private(before) && !are_all_private(after))
-    return "ranks that have CPUs to themselves would have to share them";
+  const CpuSet shared_before = shared_cpus(before);
+  const CpuSet shared_after = shared_cpus(after);
+  for (size_t row = 0; row < after.size(); ++row)
+    if (!before[row].meets(shared_before) && after[row].meets(shared_after))
+      return "ranks that have CPUs to themselves would have to share them";
   const NearCpus near(machine, counted, plan.pool);
   for (size_t row = 0; row < after.size(); ++row)
     if (moves_away(near, devices_in(plan.ranks[row].gpus), before[row], after[row]))

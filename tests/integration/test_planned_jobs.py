@@ -89,7 +89,7 @@ class PlannedJob:
         if indexes and chance.random() < 0.5:
             indexes = sorted(chance.sample(indexes, chance.randint(1, len(indexes))))
         count = len(indexes) or 4
-        size = chance.choice([count, count, 2 * count, chance.randint(1, count + 1)])
+        size = chance.choice([count, count, 2 * count, 3 * count, chance.randint(1, count + 1)])
         size = 1 if launcher == "none" else size
         cores = list(machine.cores)
         if scheduled and chance.random() < 0.5:  # other jobs have some cores, often on one socket

@@ -158,6 +158,16 @@ TEST_CASE("ranks stay unbound where their threads would no longer fit") {
   CHECK(cpus(5) == Texts{"0-31", "0-31"});
 }
 
+TEST_CASE("a rank keeps CPUs to itself even where the other ranks share theirs") {
+  const Machine machine =
+      make_machine({.nodes = 4, .cores = 2, .gpu_nodes = {2, 2, 3, 3, 0, 0, 1, 1}});
+  Job job = step(machine, {"0-1", "2-3", "4-5", "6-7", "0-1", "2-3"}, "CUDA_VISIBLE_DEVICES=6,0");
+  job.scheduled = job.cpus_granted = false;
+  const Texts cpus = cpus_of(place(machine, job, {}));
+  CHECK(std::ranges::count(cpus, cpus[2]) == 1);
+  CHECK(std::ranges::count(cpus, cpus[3]) == 1);
+}
+
 TEST_CASE("under a scheduler ranks also get a socket that has no GPU") {
   const Machine machine = crossed({1, 1});
   CHECK(cpus_of(plan_for(machine, {2})) == Texts{"8-11", "12-15"});
