@@ -1,6 +1,47 @@
 #include "planner/near.hpp"
 
 namespace gpubind {
+namespace {
+
+// Gives each CPU to at most one of the processes whose masks contain it.
+class CpuMatching {
+public:
+  explicit CpuMatching(const std::vector<CpuSet>& masks) : masks_(masks) {
+    for (const CpuSet& mask : masks)
+      untried_.push_back(mask.begin());
+  }
+
+  // The process takes a free CPU, or else one whose holder can take another in its place. Those
+  // that have tried to take one are added to `asked`.
+  bool take_one_more(size_t process, std::vector<size_t>& asked) {
+    for (CpuSet::Iterator& cpu = untried_[process]; cpu != masks_[process].end(); ++cpu)
+      if (!holder(*cpu)) {
+        holder(*cpu) = process;
+        return true;
+      }
+    asked.push_back(process);
+    for (const int cpu : masks_[process]) {
+      const size_t other = *holder(cpu);
+      if (std::ranges::find(asked, other) == asked.end() && take_one_more(other, asked)) {
+        holder(cpu) = process;
+        return true;
+      }
+    }
+    return false;
+  }
+
+private:
+  std::optional<size_t>& holder(size_t cpu) {
+    holders_.resize(std::max(holders_.size(), cpu + 1));
+    return holders_[cpu];
+  }
+
+  const std::vector<CpuSet>& masks_;
+  std::vector<CpuSet::Iterator> untried_; // for each process; the CPUs before it are all taken
+  std::vector<std::optional<size_t>> holders_;
+};
+
+} // namespace
 
 NearCpus::NearCpus(const Machine& machine, const GpuList& gpus, const CpuSet& pool) : pool_(pool) {
   CpuSet next_to_any;
@@ -59,30 +100,18 @@ bool are_disjoint(const std::vector<Sharers>& groups) {
 }
 
 std::vector<int> cpus_each(const std::vector<CpuSet>& masks) {
-  const std::vector<Sharers> groups = group_by_mask(masks);
-  std::vector<int> counts(masks.size(), CpuSet::capacity);
-  const auto share = [&](const CpuSet& cpus, const std::vector<size_t>& members) {
-    for (const size_t member : members)
-      counts[member] = std::min(counts[member], cpus.count() / static_cast<int>(members.size()));
-  };
-  for (const Sharers& group : groups)
-    share(group.cpus, group.members);
-  if (are_disjoint(groups))
-    return counts;
-  // Masks overlap, so each is also looked at together with all those that it overlaps.
-  for (const Sharers& group : groups) {
-    CpuSet together;
-    for (const Sharers& other : groups)
-      if (other.cpus.meets(group.cpus))
-        together |= other.cpus;
-    for (const CpuSet& cpus : {group.cpus, together}) {
-      std::vector<size_t> inside;
-      for (const Sharers& other : groups)
-        if (other.cpus.within(cpus))
-          inside.insert(inside.end(), other.members.begin(), other.members.end());
-      share(cpus, inside);
+  constexpr int unknown = CpuSet::capacity;
+  std::vector<int> counts(masks.size(), unknown);
+  CpuMatching matching(masks);
+  // In each round every process takes one more CPU. If one finds none, then it and all those that
+  // it has asked have as many as they can count on.
+  for (int round = 0; std::ranges::count(counts, unknown) > 0; ++round)
+    for (size_t process = 0; process < masks.size(); ++process) {
+      std::vector<size_t> asked;
+      if (counts[process] == unknown && !matching.take_one_more(process, asked))
+        for (const size_t other : asked)
+          counts[other] = std::min(counts[other], round);
     }
-  }
   return counts;
 }
 

@@ -3,6 +3,7 @@
 #include "job/adapter.hpp"
 #include "job/wrapper.hpp"
 #include "nodes.hpp"
+#include "planner/near.hpp"
 
 #include <set>
 
@@ -156,6 +157,19 @@ TEST_CASE("ranks stay unbound where their threads would no longer fit") {
   };
   CHECK(cpus(4) == Texts{"0-3", "4-7"});
   CHECK(cpus(5) == Texts{"0-31", "0-31"});
+}
+
+TEST_CASE("each process can count on an even share of the most crowded CPUs that it is on") {
+  const auto each = [](const Texts& lists) {
+    std::vector<CpuSet> masks;
+    for (const std::string& list : lists)
+      masks.push_back(parse_set<CpuSet>(list));
+    return cpus_each(masks);
+  };
+  CHECK(each({"0-6", "0-6", "7-8"}) == std::vector{3, 3, 2});
+  CHECK(each({"0", "0", "1-4"}) == std::vector{0, 0, 4});
+  CHECK(each({"0-7", "0-1"}) == std::vector{6, 2});
+  CHECK(each({"0-5,12-23,30-35", "0-17,30-35", "24-47"}) == std::vector{15, 15, 18});
 }
 
 TEST_CASE("a rank keeps CPUs to itself even where the other ranks share theirs") {
