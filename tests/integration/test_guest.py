@@ -53,10 +53,10 @@ def test_a_restricted_cpuset_is_handed_out_nearest_first(guest, name):
     assert first | second == numbers("0-1,8-15") and not first & second
 
 
-def test_two_jobs_that_both_see_gpu_0_get_the_cores_of_their_own(guest):
-    assert seen(guest["left"]) + seen(guest["right"]) == [
-        ("0", core_of(gpu), {3}) for gpu in (4, 5)
-    ]
+@pytest.mark.parametrize(("job", "gpu"), [("left", "0000:31:00.0"), ("right", "0000:32:00.0")])
+def test_two_jobs_that_both_see_gpu_0_get_the_cpus_near_their_own(guest, job, gpu):
+    assert seen(guest[job]) == [("0", numbers("12-15"), {3})]
+    assert [one["GPUBIND_PLACED_GPUS"] for one in reports(guest[job])] == [gpu]
 
 
 def test_a_cpuset_far_from_the_gpu_is_kept_with_a_warning(guest):
