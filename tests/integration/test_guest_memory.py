@@ -20,7 +20,7 @@ def page_cache_check(text):
     return line
 
 
-def test_a_process_that_follows_its_gpu_is_spared_numa_balancing(guest):
+def test_a_bound_process_is_spared_numa_balancing(guest):
     assert int(guest["balancing-none"]) > 5000 and int(guest["balancing"]) < 500
 
 
