@@ -206,8 +206,9 @@ void assign_cpus(Plan& plan, const Machine& machine, const Job& job, const Polic
     for (Placement& rank : plan.ranks)
       widen_to_domain(rank, plan.pool);
   if (division.idle > 0 && per_rank == 0)
-    plan.remarks.add(Severity::note, Code{"idle-cores"}, count_of(division.idle, "core"),
-                     " next to no rank's GPU will be idle; --cpu-scope all hands out every core");
+    plan.remarks.add(Severity::note, Code{"idle-cores"}, "the ranks start without ",
+                     count_of(division.idle, "core"),
+                     " that no rank's GPU is next to; --cpu-scope all hands out every core");
 }
 
 std::vector<CpuSet> slices_of(const Machine& machine, const Job& job, const Policy& policy,

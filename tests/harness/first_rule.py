@@ -340,8 +340,11 @@ def shares_a_core(both, process):
 
 
 def leaves_cores_idle(both, _process, count):
-    unused = both.cpus - union(process.reach for process in both.after.processes)
-    return sum(bool(core.cpus & unused) for core in both.machine.cores) >= int(count)
+    """A rank that opens another GPU may get all the CPUs back, but it did not start on them."""
+    bound = [process for process in both.after.processes if process.reach != both.cpus]
+    unused = both.cpus - union(process.reach for process in bound)
+    idle = sum(bool(core.cpus & unused) for core in both.machine.cores)
+    return bool(bound) and idle >= int(count)
 
 
 def crowds_a_gpu(both, _process, crowded, idle):
@@ -381,7 +384,7 @@ MESSAGES = {
     rf"GPU {GPUS} is far from CPUs {CPUS}, which this rank keeps;": keeps_far_cpus,
     rf"no CPU next to GPU {GPUS} is open to this rank, so it runs on {CPUS};": runs_on_far_cpus,
     r"this rank shares a core with another,": shares_a_core,
-    r"(\d+) cores? next to no rank's GPU will be idle;": leaves_cores_idle,
+    r"the ranks start without (\d+) cores? that no rank's GPU is next to;": leaves_cores_idle,
     rf"ranks share GPU {GPU} while the job's GPU {GPU} has none;": crowds_a_gpu,
     rf"the program has asked for device (\d+), which is GPU {GPU} without gpubind, "
     rf"and has got this rank's GPU {GPU};": got_another_gpu,
