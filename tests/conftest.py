@@ -11,6 +11,7 @@ import pytest
 from harness import runs
 from harness.launchers import Schedulers
 from harness.node import Node
+from harness.outcomes import Tally
 from harness.recipes import expected_skips
 
 
@@ -34,6 +35,14 @@ def node(tmp_path):
 @pytest.fixture
 def four(tmp_path):
     return Node(tmp_path, (runs.B, runs.B, runs.A, runs.A))
+
+
+@pytest.fixture(scope="module")
+def tally():
+    """Counts how a module's generated jobs came out, and prints the counts at its end."""
+    counts = Tally()
+    yield counts
+    print(f"\n{counts}")
 
 
 @pytest.fixture(scope="module")

@@ -8,14 +8,6 @@ import os
 
 import pytest
 from harness.host_jobs import Runner, job_from_seed
-from harness.outcomes import Tally
-
-
-@pytest.fixture(scope="module")
-def tally():
-    counts = Tally()
-    yield counts
-    print(f"\n{counts}")
 
 
 @pytest.mark.slow

@@ -6,14 +6,6 @@ out. TEST_GUEST_FIRST_JOB names the first seed, so that a job which has failed c
 
 import pytest
 from harness.guest_jobs import SEEDS, job_lines, trial
-from harness.outcomes import Tally
-
-
-@pytest.fixture(scope="module")
-def tally():
-    counts = Tally()
-    yield counts
-    print(f"\n{counts}")
 
 
 @pytest.mark.slow
