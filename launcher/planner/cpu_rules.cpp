@@ -9,7 +9,7 @@
 namespace gpubind {
 namespace {
 
-// With no GPU to go by, a rank may be using any of these.
+// A job with no GPU that gpubind knows may be using an accelerator of an unknown kind instead.
 const PciDevice* accelerator_in_use(const Machine& machine, const CpuSet& pool,
                                     const std::vector<GrantedGpu>& gpus) {
   const auto is_compute_gpu = [](const GrantedGpu& granted) {
@@ -245,8 +245,10 @@ private:
       return;
     const GpuList counted = counted_gpus();
     const NearCpus near(machine_, counted, plan_.pool);
-    for (const Gpu* gpu : counted)
-      plan_.moves.push_back({gpu, near.of({gpu}), near.of({gpu}).count()});
+    for (const Gpu* gpu : counted) {
+      const CpuSet cpus = near.of({gpu});
+      plan_.moves.push_back({gpu, cpus, cpus.count()});
+    }
   }
 
   void list_moves(const CpuSet& pool, const GpuList& gpus) {

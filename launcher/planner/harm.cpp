@@ -22,7 +22,8 @@ std::string too_many_threads(int cpus) {
              " that a rank would have; lower it to have the ranks bound");
 }
 
-// Each rank knows only its own GPU, and all must decide alike. So they go by the smallest slice.
+// Each rank knows only its own GPU, but all the ranks must come to the same decision. So every rank
+// checks the smallest of all the slices, and not its own.
 std::string harm_of_slices(const Plan& plan, const Machine& machine, const Job& job,
                            const Policy& policy, const GpuList& counted) {
   const std::vector<CpuSet> before = job.masks();

@@ -103,8 +103,9 @@ std::vector<int> cpus_each(const std::vector<CpuSet>& masks) {
   constexpr int unknown = CpuSet::capacity;
   std::vector<int> counts(masks.size(), unknown);
   CpuMatching matching(masks);
-  // In each round every process takes one more CPU. If one finds none, then it and all those that
-  // it has asked have as many as they can count on.
+  // In each round every process takes one more CPU. If one finds none, then the CPUs that it shares
+  // with the processes that it has asked are used up. Each of those can count on one CPU for every
+  // round that is complete.
   for (int round = 0; std::ranges::count(counts, unknown) > 0; ++round)
     for (size_t process = 0; process < masks.size(); ++process) {
       std::vector<size_t> asked;
