@@ -8,7 +8,7 @@ namespace gpubind {
 enum class RunMode { normal, safe, observe };
 enum class View { automatic, own, own_first, all };
 enum class MemoryMode { prefer, bind, interleave, none };
-enum class PeerMode { lazy, defer, off };
+enum class PeerMode { automatic, lazy, defer, off };
 enum class RenderMode { automatic, off };
 
 constexpr std::string_view words_of(RunMode /*unused*/) {
@@ -21,7 +21,7 @@ constexpr std::string_view words_of(MemoryMode /*unused*/) {
   return "prefer|bind|interleave|none";
 }
 constexpr std::string_view words_of(PeerMode /*unused*/) {
-  return "lazy|defer|off";
+  return "auto|lazy|defer|off";
 }
 constexpr std::string_view words_of(RenderMode /*unused*/) {
   return "auto|off";

@@ -94,24 +94,53 @@ cuda::Result wait_for(const Bench& bench, int64_t deadline) {
   }
 }
 
-// Starts `step(here, there)` in both contexts, and waits for both.
+// Starts `step` in the context of each bench, and then waits for all of them.
 template <class Step>
-cuda::Result on_both(Bench& a, Bench& b, int64_t limit, Step step) {
-  cuda::Result result = in_context(a.context, [&] { return step(a, b); });
-  if (result == cuda::success)
-    result = in_context(b.context, [&] { return step(b, a); });
+cuda::Result run_on(std::initializer_list<Bench*> all, int64_t limit, Step step) {
+  cuda::Result result = cuda::success;
+  for (Bench* bench : all)
+    if (result == cuda::success)
+      result = in_context(bench->context, [&] { return step(*bench); });
   const int64_t deadline = now() + limit;
-  for (const Bench* bench : {&a, &b})
+  for (const Bench* bench : all)
     if (result == cuda::success)
       result = in_context(bench->context, [&] { return wait_for(*bench, deadline); });
   return result;
 }
 
-bool has_received(const Bench& bench, cuda::Device from) {
-  for (size_t i = 0; i < bench.host->own.size(); ++i)
-    if (bench.host->pushed[i] != word_at(i, from) || bench.host->pulled[i] != word_at(i, from))
+bool came_from(const Parts::Part& part, cuda::Device device) {
+  for (size_t i = 0; i < part.size(); ++i)
+    if (part[i] != word_at(i, device))
       return false;
   return true;
+}
+
+// Of the two kinds of link, only NVLink has native atomics, and its copies pass no IOMMU.
+bool is_over_pcie(cuda::Device a, cuda::Device b) {
+  int atomics = 0;
+  api.link_attribute(&atomics, cuda::link_native_atomics, a, b);
+  return atomics == 0;
+}
+
+// The start of a file of the kernel's. The text is overwritten by the next call.
+std::string_view read_start_of(std::string_view file) {
+  static constinit std::array<char, 4096> buffer{};
+  Writer path(buffer);
+  path << Variables(environ).text("GPUBIND_SYSROOT") << file;
+  return read_kernel_file(path.c_str(), buffer);
+}
+
+// On x86 the processor says so. Arm has no such flag, so there the firmware's maker is the best
+// sign. A machine that tells neither counts as virtual.
+bool is_virtual_machine() {
+  const std::string_view processor = read_start_of("/proc/cpuinfo");
+  if (contains(processor, "\nflags"))
+    return contains(processor, " hypervisor");
+  const std::string_view maker = read_start_of("/sys/class/dmi/id/sys_vendor");
+  return maker.empty() ||
+         std::ranges::any_of(std::array{"QEMU", "KVM", "Red Hat", "OpenStack", "VMware", "Xen",
+                                        "Amazon", "Google", "Microsoft", "Alibaba"},
+                             [&](const char* name) { return contains(maker, name); });
 }
 
 // An IOMMU whose mode the kernel does not tell counts as one that translates.
@@ -131,29 +160,33 @@ bool prepare_proof(const End& a, const End& b) {
   Bench* first = bench_of(a.context);
   Bench* other = bench_of(b.context);
   return first != nullptr && other != nullptr &&
-         on_both(*first, *other, busy_limit, [&](Bench& here, const Bench& /*there*/) {
+         run_on({first, other}, busy_limit, [&](Bench& here) {
            return upload(here, &here == first ? a.device : b.device);
          }) == cuda::success;
 }
 
-std::string_view finish_proof(const End& a, const End& b) {
-  Bench& first = *bench_of(a.context);
-  Bench& other = *bench_of(b.context);
-  cuda::Result result = on_both(first, other, hang_limit, exchange);
+std::string_view finish_proof(const End& from, const End& to) {
+  Bench* first = bench_of(from.context);
+  Bench* other = bench_of(to.context);
+  cuda::Result result =
+      run_on({first}, hang_limit, [&](const Bench& here) { return exchange(here, *other); });
   if (result == cuda::success)
-    result = on_both(first, other, hang_limit, [](const Bench& here, const Bench& /*there*/) {
+    result = run_on({first, other}, hang_limit, [](const Bench& here) {
       return api.download(here.host, here.device, sizeof(Parts), here.stream);
     });
   if (result != cuda::success)
     return result == cuda::not_ready ? "did not finish" : "failed";
-  return has_received(first, b.device) && has_received(other, a.device) ? "" : "gave wrong bytes";
+  const bool right =
+      came_from(other->host->pushed, from.device) && came_from(first->host->pulled, to.device);
+  return right ? "" : "gave wrong bytes";
 }
 
-// Of the two kinds of link, only NVLink has native atomics, and its copies pass no IOMMU.
 bool risks_hang(cuda::Device a, cuda::Device b) {
-  int atomics = 0;
-  api.link_attribute(&atomics, cuda::link_native_atomics, a, b);
-  return atomics == 0 && (has_translating_iommu(a) || has_translating_iommu(b));
+  return is_over_pcie(a, b) && (has_translating_iommu(a) || has_translating_iommu(b));
+}
+
+bool may_hide_iommu(cuda::Device a, cuda::Device b) {
+  return is_over_pcie(a, b) && is_virtual_machine();
 }
 
 void forget_proof_buffers(cuda::Context context) {

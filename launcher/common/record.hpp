@@ -69,7 +69,7 @@ struct Record {
   bool only_workers_move = false;
   bool moves_memory = false; // false: its pages and its memory policy are not ours to change
   std::string_view steer;
-  PeerMode peer = PeerMode::lazy;
+  PeerMode peer = PeerMode::automatic;
   RenderMode render = RenderMode::off;
   bool strict = false;
   bool quiet = false; // the user has not asked for gpubind, and is to hear nothing of it

@@ -11,20 +11,15 @@ namespace {
 
 constexpr std::string_view iommu_cure = "boot with iommu=pt or turn the IOMMU off";
 
-// One pair at a time, because a GPU may have only eight peers at once.
-void try_pair(const driver::End& a, const driver::End& b) {
-  const auto both_ways = [&](const auto& function, auto... flags) {
-    for (const auto& [from, to] : {std::pair(a, b), std::pair(b, a)}) {
-      call(api.set_current, from.context);
-      call(function, to.context, flags...);
-    }
-  };
-  while (!prepare_proof(a, b)) // a busy GPU has until the probe's time limit
+// One direction at a time, because a GPU may have only eight peers at once.
+void try_direction(const driver::End& from, const driver::End& to) {
+  while (!prepare_proof(from, to)) // a busy GPU has until the probe's time limit
     usleep(10'000);
-  both_ways(api.enable_peer, 0U);
-  if (const std::string_view problem = finish_proof(a, b); !problem.empty())
+  call(api.set_current, from.context);
+  call(api.enable_peer, to.context, 0U);
+  if (const std::string_view problem = finish_proof(from, to); !problem.empty())
     fail("it ", problem);
-  both_ways(api.disable_peer);
+  call(api.disable_peer, to.context);
 }
 
 // Sends a line before each pair, so that the last one names the pair that hangs.
@@ -39,8 +34,10 @@ void send_pairs(const Send& send) {
       const bool risky = risks_hang(a->device, b->device);
       send(cat(risky ? "skip " : "try ", address_of(a->device), " and ", address_of(b->device),
                "\n"));
-      if (!risky)
-        try_pair(*a, *b);
+      if (!risky) {
+        try_direction(*a, *b);
+        try_direction(*b, *a);
+      }
     }
 }
 

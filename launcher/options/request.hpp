@@ -35,7 +35,7 @@ struct Request : Policy {
   int wait_timeout = 0; // seconds
 
   bool no_shim = false;
-  PeerMode peer = PeerMode::lazy;
+  PeerMode peer = PeerMode::automatic;
   RenderMode render = RenderMode::automatic;
   std::string steer;
   bool steers_known = true; // also the libraries of the table of programs

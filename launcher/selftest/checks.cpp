@@ -130,7 +130,7 @@ Outcome check_peers(const Node& node, const std::string& mode) {
   for (size_t at = 0; at < steps.size(); ++at)
     expect(cat("step ", at + 1, " (`", steps[at], "`) between ", pair),
            answers[opening.size() + at], wanted[at]);
-  return passed("the first copy between ", pair, " enables them, and its bytes are right");
+  return passed("a copy of 1 MiB between ", pair, " enables them, and its bytes are right");
 }
 
 // clang-format off

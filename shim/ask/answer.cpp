@@ -100,7 +100,7 @@ const Record& current_record() {
   Writer bare(buffer);
   bare << "v1;peer="
        << word_for(parse_mode<PeerMode>(Variables(environ).text("GPUBIND_PEER"))
-                       .value_or(PeerMode::lazy));
+                       .value_or(PeerMode::automatic));
   static constinit const Record none{};
   const Record* record = adopt_record(bare.text());
   return record != nullptr ? *record : none;

@@ -1,4 +1,4 @@
-// Finds the two contexts of each kind of copy, and has their pair prepared.
+// Finds the two contexts and the size of each kind of copy, and has their pair prepared.
 #pragma once
 
 #include "common/cuda_types.hpp"
@@ -9,15 +9,15 @@ namespace gpubind {
 void watch_copies();
 
 // These find out whose memory the addresses are, but only once copies are watched.
-void before_copy(cuda::Pointer target, cuda::Pointer source, cuda::Stream stream);
+void before_copy(cuda::Pointer target, cuda::Pointer source, size_t size, cuda::Stream stream);
 void before_copy(const cuda::Copy2D* copy, cuda::Stream stream);
 void before_copy(const cuda::Copy3D* copy, cuda::Stream stream);
-void before_copies(const cuda::Pointer* targets, const cuda::Pointer* sources, size_t count,
-                   cuda::Stream stream);
+void before_copies(const cuda::Pointer* targets, const cuda::Pointer* sources, const size_t* sizes,
+                   size_t count, cuda::Stream stream);
 void before_copies(const cuda::BatchCopy3D* copies, size_t count, cuda::Stream stream);
 
 void before_peer_copy(cuda::Pointer target, cuda::Context target_context, cuda::Pointer source,
-                      cuda::Context source_context, cuda::Stream stream);
+                      cuda::Context source_context, size_t size, cuda::Stream stream);
 void before_peer_copy(const cuda::Copy3D* copy, cuda::Stream stream);
 
 // Null for host memory, and for pools and mappings, which have access rules of their own.

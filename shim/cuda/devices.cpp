@@ -207,7 +207,7 @@ int fold_ordinal(int ordinal) {
 }
 
 int fold_runtime_ordinal(int ordinal) {
-  note_choice();
+  note_set_device();
   const Record* record = rank_record();
   if (record == nullptr || !means_own_gpu(*record, ordinal) ||
       (!started ? list_was_rewritten(*record) : rewritten.load()))
@@ -223,7 +223,7 @@ std::optional<cuda::Device> home_device() {
 
 cuda::Device steer(cuda::Device device, const void* caller) {
   const std::optional<cuda::Device> home = home_device();
-  if (!home || device != device_at(0))
+  if (!home || device != device_at(0) || shares_device_numbers())
     return device;
   static constinit std::atomic<bool> told;
   if (!told.exchange(true))
@@ -256,7 +256,7 @@ void note_use(cuda::Device device) {
 }
 
 cuda::Result after_context(cuda::Result result, cuda::Device device) {
-  note_choice();
+  note_own_context();
   if (result == cuda::success && started)
     note_use(device);
   return result;

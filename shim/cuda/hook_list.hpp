@@ -15,11 +15,13 @@
 #define GPUBIND_ENTRY_HOOKS(X) \
   X(cuInit, always, (unsigned flags), before_init(), after_init(call(flags))) \
   X(cuGetProcAddress, always, (const char* name, void** found, int version, uint64_t flags), \
-    after_lookup(call(name, found, version, flags), name, found, call.steered())) \
+    after_lookup(call(name, found, version, flags), name, found, call.caller(), call.steered())) \
   X(cuGetProcAddress_v2, always, \
     (const char* name, void** found, int version, uint64_t flags, int* status), \
-    after_lookup(call(name, found, version, flags, status), name, found, call.steered())) \
-  X(cudaSetDevice, runtime, (int ordinal), call(fold_runtime_ordinal(ordinal)))
+    after_lookup(call(name, found, version, flags, status), name, found, call.caller(), \
+                 call.steered())) \
+  X(cudaSetDevice, runtime, (int ordinal), call(fold_runtime_ordinal(ordinal))) \
+  X(cudaGetDevice, runtime, (int* ordinal), get_device(call.real(), ordinal))
 
 #define GPUBIND_DEVICE_HOOKS(X) \
   X(cuDeviceGet, always, (Device* out, int ordinal), \
@@ -58,10 +60,10 @@
   X(cuCtxSetCurrent, defaulted, (Context c), before_switch(c), after_switch(call(c), c, false)) \
   GPUBIND_WITH_V2(X, cuCtxPushCurrent, defaulted, (Context c), \
     before_switch(c), after_switch(call(c), c, true)) \
-  X(cuCtxGetCurrent, defaulted, (Context* out), supply_default_context(), call(out)) \
-  X(cuCtxGetDevice, defaulted, (Device* out), supply_default_context(), call(out)) \
+  X(cuCtxGetCurrent, defaulted, (Context* out), call.with_default_context(out)) \
+  X(cuCtxGetDevice, defaulted, (Device* out), call.with_default_context(out)) \
   X(cuCtxGetDevice_v2, defaulted, (Device* out, Context c), \
-    c == nullptr ? supply_default_context() : void(), call(out, c)) \
+    c == nullptr ? call.with_default_context(out, c) : call(out, c)) \
   X(cuCtxEnablePeerAccess, always, (Context c, unsigned flags), \
     before_work(), enable_peer(call.real(), c, flags)) \
   X(cuCtxDisablePeerAccess, always, (Context c), disable_peer(call.real(), c))
@@ -97,9 +99,9 @@
 
 #define GPUBIND_LINEAR_COPY(X, sync, async) \
   GPUBIND_SYNC(X, sync, (Pointer to, Pointer from, size_t size), \
-    before_copy(to, from, call.stream()), after_copy(call(to, from, size))) \
+    before_copy(to, from, size, call.stream()), after_copy(call(to, from, size))) \
   GPUBIND_ASYNC(X, async, (Pointer to, Pointer from, size_t size, Stream s), \
-    before_copy(to, from, call.stream(s)), after_copy(call(to, from, size, s)))
+    before_copy(to, from, size, call.stream(s)), after_copy(call(to, from, size, s)))
 
 #define GPUBIND_PITCHED_COPY(X, sync, async, Copy, prepare) \
   GPUBIND_SYNC(X, sync, (const Copy* copy), prepare(copy, call.stream()), after_copy(call(copy))) \
@@ -109,10 +111,11 @@
 #define GPUBIND_COPY_HOOKS(X) \
   X(cuMemFree_v2, always, (Pointer memory), after_free(call(memory))) \
   GPUBIND_SYNC(X, cuMemcpyPeer, (Pointer to, Context a, Pointer from, Context b, size_t size), \
-    before_peer_copy(to, a, from, b, call.stream()), after_copy(call(to, a, from, b, size))) \
+    before_peer_copy(to, a, from, b, size, call.stream()), after_copy(call(to, a, from, b, size))) \
   GPUBIND_ASYNC(X, cuMemcpyPeerAsync, \
     (Pointer to, Context a, Pointer from, Context b, size_t size, Stream s), \
-    before_peer_copy(to, a, from, b, call.stream(s)), after_copy(call(to, a, from, b, size, s))) \
+    before_peer_copy(to, a, from, b, size, call.stream(s)), \
+    after_copy(call(to, a, from, b, size, s))) \
   GPUBIND_LINEAR_COPY(X, cuMemcpy, cuMemcpyAsync) \
   GPUBIND_LINEAR_COPY(X, cuMemcpyDtoD_v2, cuMemcpyDtoDAsync_v2) \
   GPUBIND_PITCHED_COPY(X, cuMemcpy2D_v2, cuMemcpy2DAsync_v2, Copy2D, before_copy) \
@@ -123,12 +126,12 @@
   GPUBIND_ASYNC(X, cuMemcpyBatchAsync, \
     (Pointer* to, Pointer* from, size_t* sizes, size_t count, void* attributes, size_t* starts, \
      size_t kinds, size_t* failed, Stream s), \
-    before_copies(to, from, count, call.stream(s)), \
+    before_copies(to, from, sizes, count, call.stream(s)), \
     after_copy(call(to, from, sizes, count, attributes, starts, kinds, failed, s))) \
   GPUBIND_ASYNC(X, cuMemcpyBatchAsync_v2, \
     (Pointer* to, Pointer* from, size_t* sizes, size_t count, void* attributes, size_t* starts, \
      size_t kinds, Stream s), \
-    before_copies(to, from, count, call.stream(s)), \
+    before_copies(to, from, sizes, count, call.stream(s)), \
     after_copy(call(to, from, sizes, count, attributes, starts, kinds, s))) \
   GPUBIND_ASYNC(X, cuMemcpy3DBatchAsync, \
     (size_t count, BatchCopy3D* copies, size_t* failed, unsigned long long flags, Stream s), \
@@ -138,7 +141,7 @@
     before_copies(copies, count, call.stream(s)), after_copy(call(count, copies, flags, s))) \
   GPUBIND_ASYNC(X, cuMemcpyWithAttributesAsync, \
     (Pointer to, Pointer from, size_t size, void* attributes, Stream s), \
-    before_copy(to, from, call.stream(s)), after_copy(call(to, from, size, attributes, s))) \
+    before_copy(to, from, size, call.stream(s)), after_copy(call(to, from, size, attributes, s))) \
   GPUBIND_ASYNC(X, cuMemcpy3DWithAttributesAsync, \
     (BatchCopy3D* copy, unsigned long long flags, Stream s), \
     before_copies(copy, 1, call.stream(s)), after_copy(call(copy, flags, s)))

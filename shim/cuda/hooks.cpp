@@ -30,9 +30,11 @@ std::array<std::atomic<void*>, static_cast<size_t>(Id::count)> looked_up_targets
 
 __attribute__((noinline)) void* resolve_linked(size_t index, const void* caller) {
   const Hook& hook = hooks()[index];
-  static constinit CallSites runtime_sites; // cudaSetDevice is the runtime's only hook
+  static constinit CallSites set_device_sites;
+  static constinit CallSites get_device_sites;
   if (hook.when == When::runtime)
-    return runtime_sites.target(hook.name, caller);
+    return (static_cast<Id>(index) == Id::cudaSetDevice ? set_device_sites : get_device_sites)
+        .target(hook.name, caller);
   return next_definitions[index] = resolve_for_call(hook.name, caller);
 }
 
@@ -55,6 +57,15 @@ public:
   Result operator()(Arguments... arguments) const {
     return real_(arguments...);
   }
+
+  // Asks the driver about the current context, once the thread has the one that it is due.
+  template <class... Arguments>
+  [[nodiscard]] Result with_default_context(Arguments... arguments) const {
+    const Result error = supply_default_context(caller_);
+    return error != success ? error : real_(arguments...);
+  }
+
+  [[nodiscard]] const void* caller() const { return caller_; }
 
   [[nodiscard]] bool steered() const {
     return route == Route::steered || (route == Route::linked && is_steered(caller_));

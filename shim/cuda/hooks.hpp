@@ -32,6 +32,7 @@ std::span<const Hook> hooks();
 void* driver_symbol(const char* name);
 
 // Replaces what cuGetProcAddress found by its hook, if it has one.
-cuda::Result after_lookup(cuda::Result result, const char* name, void** found, bool steered);
+cuda::Result after_lookup(cuda::Result result, const char* name, void** found, const void* caller,
+                          bool steered);
 
 } // namespace gpubind

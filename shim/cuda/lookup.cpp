@@ -64,9 +64,11 @@ constinit const Backend cuda_backend{
     "cu", "libcuda.so,libcudart", [](std::string_view name) { return find_hook(name) != nullptr; },
     offer};
 
-cuda::Result after_lookup(cuda::Result result, const char* name, void** found, bool steered) {
+cuda::Result after_lookup(cuda::Result result, const char* name, void** found, const void* caller,
+                          bool steered) {
   if (result != cuda::success || name == nullptr || found == nullptr || *found == nullptr)
     return result;
+  note_lookup(name, caller);
   // One name has several signatures, by version and by stream. The driver answers with the address
   // of an exported symbol, which tells which; a version that is newer than the shim matches none.
   for (const Hook& hook : hooks())

@@ -9,46 +9,62 @@
 
 namespace gpubind {
 
-// The pairs whose copies need nothing more from the shim, as fingerprints. Readers take no lock.
-// A pair that is missing is only settled again.
-class SettledPairs {
+// A count for each ordered pair of contexts, which any thread may read or raise with no lock. The
+// pairs are kept as fingerprints. If the table is crowded, a pair may lose its count, which only
+// costs time.
+class PairCounts {
 public:
-  [[nodiscard]] bool has(cuda::Context a, cuda::Context b) const {
-    const uint64_t key = key_of(a, b);
-    return slots_[slot_for(key)].load(std::memory_order_relaxed) == key;
+  [[nodiscard]] uint64_t of(cuda::Context from, cuda::Context to) const {
+    const uint64_t key = key_of(from, to);
+    const Slot& slot = slots_[place_for(key)];
+    return slot.key.load(std::memory_order_relaxed) == key
+               ? slot.count.load(std::memory_order_relaxed)
+               : 0;
   }
-  void add(cuda::Context a, cuda::Context b) {
-    const uint64_t key = key_of(a, b);
-    slots_[slot_for(key)].store(key, std::memory_order_relaxed);
-    in_use_ = true;
+
+  // Returns the new count.
+  uint64_t add(cuda::Context from, cuda::Context to, uint64_t amount) {
+    const uint64_t key = key_of(from, to);
+    Slot& slot = slots_[place_for(key)];
+    if (slot.key.load(std::memory_order_relaxed) != key) {
+      slot.count = 0;
+      slot.key = key;
+      in_use_ = true;
+    }
+    return slot.count.fetch_add(amount, std::memory_order_relaxed) + amount;
   }
+
   void clear() {
-    if (std::exchange(in_use_, false))
-      for (auto& slot : slots_)
-        slot.store(0, std::memory_order_relaxed);
+    if (in_use_.exchange(false))
+      for (Slot& slot : slots_)
+        slot.key.store(0, std::memory_order_relaxed);
   }
 
 private:
   static constexpr int index_bits = 12;
   static constexpr size_t probes = 16;
 
-  static uint64_t key_of(cuda::Context a, cuda::Context b) {
-    const auto x = reinterpret_cast<uintptr_t>(a);
-    const auto y = reinterpret_cast<uintptr_t>(b);
-    return (std::min(x, y) * 0x9e3779b97f4a7c15U + std::max(x, y) * 0xc2b2ae3d27d4eb4fU) | 1;
+  struct Slot {
+    std::atomic<uint64_t> key, count;
+  };
+
+  static uint64_t key_of(cuda::Context from, cuda::Context to) {
+    return (reinterpret_cast<uintptr_t>(from) * 0x9e3779b97f4a7c15U +
+            reinterpret_cast<uintptr_t>(to) * 0xc2b2ae3d27d4eb4fU) |
+           1;
   }
 
-  [[nodiscard]] size_t slot_for(uint64_t key) const {
-    size_t slot = key >> (64 - index_bits);
-    for (const size_t last = slot + probes - 1; slot < last; ++slot)
-      if (const uint64_t held = slots_[slot].load(std::memory_order_relaxed);
+  [[nodiscard]] size_t place_for(uint64_t key) const {
+    size_t place = key >> (64 - index_bits);
+    for (const size_t last = place + probes - 1; place < last; ++place)
+      if (const uint64_t held = slots_[place].key.load(std::memory_order_relaxed);
           held == key || held == 0)
         break;
-    return slot;
+    return place;
   }
 
-  std::array<std::atomic<uint64_t>, (size_t{1} << index_bits) + probes> slots_{};
-  bool in_use_ = false;
+  std::array<Slot, (size_t{1} << index_bits) + probes> slots_{};
+  std::atomic<bool> in_use_{};
 };
 
 enum class Access { lazy, by_program, deferred };

@@ -17,12 +17,16 @@ using driver::End;
 using driver::end_of;
 using driver::in_context;
 
+// A direction is enabled once this many bytes have been copied that way.
+constexpr uint64_t worthwhile_bytes = uint64_t{1} << 20;
+
 // What is known of direct copies between two devices. It outlives their contexts.
 struct Route {
-  enum class Verdict : char { unknown, proved, refused } verdict;
-  bool declined;   // the program has disabled the pair, and that word is final
-  unsigned copies; // that have waited for a verdict
-  std::string_view problem;
+  std::array<bool, 2> proved; // from the lower device to the higher, and back
+  bool refused;               // the link is not safe, so the shim enables neither direction
+  bool left_to_program;       // the program has enabled or disabled one direction itself
+  unsigned copies;            // that have waited for a test copy
+  std::string_view problem;   // what went wrong with the test copy
 };
 
 constexpr int max_devices = 64;
@@ -30,7 +34,9 @@ constexpr int max_devices = 64;
 constinit Mutex mutex; // over `links`, `routes`, the proofs and the writers of `settled`
 constinit std::array<std::array<Route, max_devices>, max_devices> routes{};
 constinit Links links;
-constinit SettledPairs settled;
+constinit PairCounts settled; // not 0: copies in this direction need nothing more from the shim
+constinit PairCounts bytes_copied;
+constinit std::atomic<bool> has_deferred;
 constinit std::atomic<bool> in_use;
 
 // Threads that are on their way to the driver with a copy whose pair has no verdict. A proof must
@@ -115,15 +121,11 @@ bool can_add(const End& from, const End& to) {
   return links.find(from.context, to.context) == nullptr && !links.full() && can_link(from, to);
 }
 
-// Both ways, since the documentation leaves open which one the driver's copy needs.
-bool add_lazy(const End& a, const End& b) {
-  bool added = false;
-  for (const auto& [from, to] : {std::pair(a, b), std::pair(b, a)})
-    if (can_add(from, to) && enable_direction(from, to) == cuda::success) {
-      links.add({from, to, Access::lazy});
-      added = true;
-    }
-  return added;
+bool add_lazy(const End& from, const End& to) {
+  if (enable_direction(from, to) != cuda::success)
+    return false;
+  links.add({from, to, Access::lazy});
+  return true;
 }
 
 void drop_lazy(const End& a, const End& b) {
@@ -138,73 +140,67 @@ Route* route_of(const End& a, const End& b) {
   return low >= 0 && high < max_devices ? &routes[low][high] : nullptr;
 }
 
-bool is_programs(const End& a, const End& b) {
-  const auto has = [](const Link* link) {
-    return link != nullptr && link->access == Access::by_program;
-  };
-  return has(links.find(a.context, b.context)) || has(links.find(b.context, a.context));
-}
-
 void warn_of(const Route& route, const End& a, const End& b) {
   static constinit std::array<bool, 2> warned{};
-  if (const bool own = is_programs(a, b); !std::exchange(warned[own ? 1 : 0], true))
+  if (!std::exchange(warned[route.left_to_program ? 1 : 0], true))
     say("warning", "a test copy between GPUs ", driver::BusId(a.device).text(), " and ",
         driver::BusId(b.device).text(), " ", route.problem,
-        own ? ", and the program has enabled peer access between them, so its own bytes may be "
+        route.left_to_program
+            ? ", and the program has enabled peer access between them, so its own bytes may be "
               "wrong"
             : ", so their copies go through the host",
         "; check the IOMMU and ACS with `gpubind doctor`");
 }
 
-// Returns false if the pair cannot be proved now. It is tried again at ever longer intervals.
-bool prove(Route& route, const End& a, const End& b) {
-  if (route.copies == 0 && risks_hang(a.device, b.device)) {
-    route.verdict = Route::Verdict::refused;
-    explain("the shim leaves devices ", a.device, " and ", b.device,
-            " alone: their copies cross PCIe behind a translating IOMMU");
-    return true;
-  }
-  if (!std::has_single_bit(++route.copies) || unsettled_copies > (is_unsettled ? 1 : 0) ||
-      !prepare_proof(a, b))
+// Whether even a test copy could hang. The program's next synchronize would then hang with it.
+bool is_unsafe(PeerMode mode, const End& a, const End& b) {
+  const bool behind_iommu = risks_hang(a.device, b.device);
+  if (!behind_iommu && (mode == PeerMode::lazy || !may_hide_iommu(a.device, b.device)))
     return false;
-  if ((route.declined || !add_lazy(a, b)) && !is_programs(a, b))
-    return true;
-  route.problem = finish_proof(a, b);
-  route.verdict = route.problem.empty() ? Route::Verdict::proved : Route::Verdict::refused;
-  if (!route.problem.empty())
-    drop_lazy(a, b);
+  explain("copies between devices ", a.device, " and ", b.device, " stay staged: they cross PCIe ",
+          behind_iommu ? "behind a translating IOMMU"
+                       : "in a virtual machine; if `gpubind doctor` passes, give --peer lazy");
   return true;
 }
 
-bool open_pair(const End& a, const End& b) {
-  keep_promise(a, b);
-  keep_promise(b, a);
-  Route* route = route_of(a, b);
-  const bool may_add = route != nullptr && !route->declined && (can_add(a, b) || can_add(b, a));
-  if (route == nullptr || !(may_add || is_programs(a, b)))
+// Enables the direction if that is safe. Returns false if the GPUs are too busy for the test copy
+// now. It is then tried again at ever longer intervals.
+bool open_direction(PeerMode mode, const End& from, const End& to) {
+  Route* route = route_of(from, to);
+  if (route == nullptr || route->refused || route->left_to_program || !can_add(from, to))
     return true;
-  // For the program's own pair, a proof can only warn, so it is not worth a second try.
-  if (route->verdict == Route::Verdict::unknown) {
-    if (!prove(*route, a, b))
-      return !may_add;
-  } else if (route->verdict == Route::Verdict::proved && may_add) {
-    add_lazy(a, b);
+  bool& proved = route->proved[from.device < to.device ? 0 : 1];
+  if (proved) {
+    add_lazy(from, to);
+    return true;
   }
-  if (!route->problem.empty())
-    warn_of(*route, a, b);
+  route->refused = route->copies == 0 && is_unsafe(mode, from, to);
+  if (route->refused)
+    return true;
+  if (!std::has_single_bit(++route->copies) || unsettled_copies > (is_unsettled ? 1 : 0) ||
+      !prepare_proof(from, to))
+    return false;
+  route->copies = 0;
+  if (!add_lazy(from, to))
+    return true;
+  route->problem = finish_proof(from, to);
+  proved = route->problem.empty();
+  route->refused = !proved;
+  if (route->refused) {
+    drop_lazy(from, to);
+    warn_of(*route, from, to);
+  }
   return true;
 }
 
-void decline(cuda::Context a, cuda::Context b) {
-  const auto from = end_of(a);
-  const auto to = end_of(b);
-  if (Route* route = from && to ? route_of(*from, *to) : nullptr) {
-    route->declined = true;
-    drop_lazy(*from, *to);
-  }
+// The program has shown that it looks after this pair itself.
+void leave_to_program(const End& a, const End& b) {
+  if (Route* route = route_of(a, b))
+    route->left_to_program = true;
 }
 
-__attribute__((noinline)) void settle(cuda::Context a, cuda::Context b, cuda::Stream stream) {
+__attribute__((noinline)) void settle(cuda::Context source, cuda::Context target,
+                                      bool is_worthwhile, cuda::Stream stream) {
   const PeerMode mode = peer_mode();
   // A graph is being recorded, and nothing is copied yet. An error here means the same.
   int capturing = 0;
@@ -217,22 +213,26 @@ __attribute__((noinline)) void settle(cuda::Context a, cuda::Context b, cuda::St
   }
   const Section section;
   if (mode != PeerMode::off) {
-    const auto first = end_of(a);
-    const auto other = end_of(b);
-    if (!first || !other)
+    const auto from = end_of(source);
+    const auto to = end_of(target);
+    if (!from || !to)
       return;
     in_use = true;
     // A capture on any other stream must not be invalidated by these calls.
     int capture_mode = cuda::capture_mode_relaxed;
     api.exchange_capture_mode(&capture_mode);
-    const bool done = open_pair(*first, *other);
+    keep_promise(*from, *to);
+    keep_promise(*to, *from);
+    const Route* route = route_of(*from, *to);
+    const bool done = (route != nullptr && route->left_to_program) ||
+                      (is_worthwhile && open_direction(mode, *from, *to));
     api.exchange_capture_mode(&capture_mode);
-    if (!done && !std::exchange(is_unsettled, true))
+    if (!done && is_worthwhile && !std::exchange(is_unsettled, true))
       ++unsettled_copies;
     if (!done)
       return;
   }
-  settled.add(a, b);
+  settled.add(source, target, 1);
 }
 
 void mark_ending(cuda::Context context, bool ending) {
@@ -246,9 +246,13 @@ void mark_ending(cuda::Context context, bool ending) {
 
 } // namespace
 
-void prepare_pair(cuda::Context a, cuda::Context b, cuda::Stream stream) {
-  if (a != b && a != nullptr && b != nullptr && !settled.has(a, b))
-    settle(a, b, stream);
+void prepare_copy(cuda::Context from, cuda::Context to, size_t size, cuda::Stream stream) {
+  if (from == to || from == nullptr || to == nullptr || settled.of(from, to) != 0)
+    return;
+  // What the program has asked for under `defer` is enabled at the first copy, however small.
+  const bool is_worthwhile = bytes_copied.add(from, to, size) >= worthwhile_bytes;
+  if (is_worthwhile || has_deferred)
+    settle(from, to, is_worthwhile, stream);
 }
 
 cuda::Result after_copy(cuda::Result result) {
@@ -271,14 +275,17 @@ cuda::Result enable_peer(cuda::Result (*real)(cuda::Context, unsigned), cuda::Co
     if (link->access != Access::lazy)
       return cuda::peer_already_enabled;
     link->access = Access::by_program;
+    leave_to_program(link->from, link->to);
     return cuda::success;
   }
   const auto from = end_of(current);
   const auto to = end_of(peer);
   if (!from || !to)
     return real(peer, flags);
+  leave_to_program(*from, *to);
   if (mode == PeerMode::defer && !links.full() && can_link(*from, *to)) {
     links.add({*from, *to, Access::deferred});
+    has_deferred = true;
     settled.clear();
     explain("deferring peer access from device ", from->device, " to ", to->device);
     return cuda::success;
@@ -297,7 +304,11 @@ cuda::Result disable_peer(cuda::Result (*real)(cuda::Context), cuda::Context pee
   if (peer_mode() == PeerMode::off || api.current(&current) != cuda::success)
     return real(peer);
   const Section section;
-  decline(current, peer);
+  const auto from = end_of(current);
+  if (const auto to = end_of(peer); from && to) {
+    leave_to_program(*from, *to);
+    drop_lazy(*from, *to);
+  }
   Link* link = links.find(current, peer);
   const bool deferred = link != nullptr && link->access == Access::deferred;
   const cuda::Result result = deferred ? cuda::success : real(peer);

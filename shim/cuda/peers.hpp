@@ -1,15 +1,19 @@
-// Lazy peer access. Each directed pair of contexts is off, lazy (enabled by the shim for a copy),
-// explicit (enabled by the program) or deferred (promised to the program, not yet enabled). The
-// program cannot tell lazy from off. No pair becomes lazy unless its devices pass a test copy,
-// and none once the program has disabled it.
+// Lazy peer access. Each direction between two contexts is off, lazy (enabled by the shim for
+// copies), enabled by the program, or deferred (promised to the program, and not yet enabled). The
+// program cannot tell lazy from off.
+//
+// Enabling a direction maps all the peer's memory, and slows every later allocation. So it becomes
+// lazy only once enough bytes have been copied that way, and only if it passes a test copy. A pair
+// that the program has enabled or disabled itself, in either direction, is left to the program.
 #pragma once
 
 #include "common/cuda_types.hpp"
 
 namespace gpubind {
 
-// Before a copy between two contexts. Once the pair is settled, this takes no lock.
-void prepare_pair(cuda::Context a, cuda::Context b, cuda::Stream stream);
+// Before a copy of `size` bytes between two contexts. It takes a lock only if there is something to
+// enable.
+void prepare_copy(cuda::Context from, cuda::Context to, size_t size, cuda::Stream stream);
 
 // After every copy, whether it was prepared or not.
 cuda::Result after_copy(cuda::Result result);

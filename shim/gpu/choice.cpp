@@ -58,6 +58,18 @@ bool is_steered(const void* caller) {
   return is_listed(record->steer, path);
 }
 
+// openmm-torch runs a TorchForce on torch's device with OpenMM's number, and on OpenMM's memory.
+bool shares_device_numbers() {
+  enum class Answer { unknown, no, yes };
+  static constinit std::atomic<Answer> answer{Answer::unknown};
+  if (Answer unknown = Answer::unknown; answer == unknown) {
+    const bool found = library_named("libOpenMMTorch") != nullptr;
+    if (answer.compare_exchange_strong(unknown, found ? Answer::yes : Answer::no) && found)
+      explain("nothing is steered, since openmm-torch gives OpenMM's device number to torch");
+  }
+  return answer == Answer::yes;
+}
+
 // Quadrants, which was gstaichi, writes device 0 into every DLPack tensor.
 void check_labels(const void* caller) {
   static constinit std::atomic<bool> told;

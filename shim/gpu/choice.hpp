@@ -19,6 +19,11 @@ bool means_own_gpu(const Record& record, int ordinal);
 // Whether the code at `caller` belongs to a library that --steer names.
 bool is_steered(const void* caller);
 
+// Whether the process has a library that hands a steered library's device number on to one that is
+// not steered. The two would then share pointers across GPUs, so nothing may be steered. The first
+// answer stands, since device 0 must not change its meaning.
+bool shares_device_numbers();
+
 // Tells of a steered library that will label its results as being on device 0.
 void check_labels(const void* caller);
 

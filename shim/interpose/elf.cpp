@@ -95,12 +95,23 @@ bool Object::needs(const Object& library) const {
   return false;
 }
 
-bool Object::holds(const void* address, unsigned flags) const {
+const ElfW(Phdr) * Object::segment_of(const void* address) const {
   const uintptr_t offset = reinterpret_cast<uintptr_t>(address) - base_;
-  return std::ranges::any_of(segments_, [&](const auto& segment) {
-    return segment.p_type == PT_LOAD && (segment.p_flags & flags) == flags &&
-           offset - segment.p_vaddr < segment.p_memsz;
-  });
+  for (const auto& segment : segments_)
+    if (segment.p_type == PT_LOAD && offset - segment.p_vaddr < segment.p_memsz)
+      return &segment;
+  return nullptr;
+}
+
+bool Object::holds(const void* address, unsigned flags) const {
+  const auto* segment = segment_of(address);
+  return segment != nullptr && (segment->p_flags & flags) == flags;
+}
+
+std::pair<uintptr_t, uintptr_t> Object::segment_around(const void* address) const {
+  const auto* segment = segment_of(address);
+  const uintptr_t start = segment != nullptr ? base_ + segment->p_vaddr : 0;
+  return {start, segment != nullptr ? start + segment->p_memsz : 0};
 }
 
 bool Object::has_sealed(const void* address) const {

@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string_view>
+#include <utility>
 
 namespace gpubind {
 
@@ -27,6 +28,9 @@ public:
   // Whether the address lies in a loaded segment that has all of `flags`.
   [[nodiscard]] bool holds(const void* address, unsigned flags = 0) const;
 
+  // The start and the end of the loaded segment that holds the address.
+  [[nodiscard]] std::pair<uintptr_t, uintptr_t> segment_around(const void* address) const;
+
   // Whether the loader has made the address read-only after relocating it.
   [[nodiscard]] bool has_sealed(const void* address) const;
 
@@ -44,6 +48,7 @@ public:
   [[nodiscard]] std::span<const Relocation> call_references() const;
 
 private:
+  [[nodiscard]] const ElfW(Phdr) * segment_of(const void* address) const;
   [[nodiscard]] const ElfW(Dyn) * dynamic() const;
   [[nodiscard]] uintptr_t entry(long tag) const;
 

@@ -4,6 +4,7 @@
 #include "interpose/elf.hpp"
 
 #include <dlfcn.h>
+#include <tuple>
 
 #pragma weak dlvsym
 
@@ -145,17 +146,22 @@ void* resolve_for_call(const char* name, const void* caller) {
 }
 
 void* CallSites::target(const char* name, const void* caller) {
-  for (Site& site : sites_) {
-    const void* owner = site.caller.load(std::memory_order_relaxed);
-    if (owner == nullptr && site.caller.compare_exchange_strong(owner, caller))
-      owner = caller;
-    if (owner != caller)
-      continue;
-    if (site.target.load() == nullptr)
-      site.target = resolve_for_call(name, caller);
-    return site.target;
+  const auto address = reinterpret_cast<uintptr_t>(caller);
+  for (Library& library : std::span(libraries_).first(std::min(count_.load(), libraries_.size())))
+    if (void* known = library.target.load(std::memory_order_acquire);
+        known != nullptr && address >= library.start && address < library.end)
+      return known;
+  void* found = resolve_for_call(name, caller);
+  if (const size_t place = found != nullptr ? count_++ : libraries_.size();
+      place < libraries_.size()) {
+    // Code that a compiler has made at run time belongs to no library.
+    const auto object = object_at(caller);
+    Library& library = libraries_[place];
+    std::tie(library.start, library.end) =
+        object ? object->segment_around(caller) : std::pair(address, address + 1);
+    library.target.store(found, std::memory_order_release);
   }
-  return resolve_for_call(name, caller);
+  return found;
 }
 
 } // namespace gpubind

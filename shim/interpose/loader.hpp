@@ -44,18 +44,19 @@ void* next_definition(const char* name, const void* caller);
 // that it finds loaded.
 void* resolve_for_call(const char* name, const void* caller);
 
-// `resolve_for_call` of one function, remembered for each caller. A process may hold several
-// copies of a runtime.
+// `resolve_for_call` of one function, remembered for each library that calls it. A process may hold
+// several copies of a runtime, and torch calls cudaGetDevice for every operation.
 class CallSites {
 public:
   void* target(const char* name, const void* caller);
 
 private:
-  struct Site {
-    std::atomic<const void*> caller;
-    std::atomic<void*> target;
+  struct Library {
+    uintptr_t start, end;      // of its code
+    std::atomic<void*> target; // written last, so that a reader who sees it sees the rest
   };
-  std::array<Site, 64> sites_{};
+  std::array<Library, 128> libraries_{};
+  std::atomic<size_t> count_{};
 };
 
 } // namespace gpubind

@@ -81,6 +81,7 @@ class Node:
             self.add_device(self.gpus[position], pci_id, "0x030200", cpu)
         if pci_id.startswith("10de"):
             self.add_nvidia_driver()
+        self.write("proc/cpuinfo", "processor\t: 0\nflags\t\t: fpu sse2\n")  # no virtual machine
         (directory / "users").mkdir()
         self.env = {
             "GPUBIND_TOPOLOGY": self.topology,

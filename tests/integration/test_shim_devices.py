@@ -88,6 +88,16 @@ def test_steering_goes_by_name_and_never_touches_the_program(node):
     assert lands_on("libnccl.so", "--steer", "nccl") == 0
 
 
+def test_openmm_is_not_steered_where_it_gives_its_device_number_to_torch(node):
+    openmm = shutil.copy(PHYSICS, node.root / "libOpenMMCUDA.so")
+    plugin = shutil.copy(PHYSICS, node.root / "libOpenMMTorchCUDA.so")
+    # TorchForce has torch open the device with OpenMM's number, which is 0.
+    command = [GPUBIND, "--", CLIENT, "dlsym", f"library:{openmm}", "retain:0", "where"]
+    env = node.env | worker(1, 2)
+    assert out(*command, env=env).split()[::2] == node.gpus[::-1]
+    assert out(*command, env=env | {"LD_PRELOAD": plugin}).split()[::2] == [node.gpus[0]] * 2
+
+
 def test_a_script_that_rewrites_the_visible_list_is_followed_with_one_warning(node):
     command = [CLIENT, "lookup", "thread", "visible:0", "init", "retain:0", "init", "cpus"]
     env = node.env | worker(1, 2)

@@ -44,7 +44,7 @@ def node(tmp_path):
     return Node(tmp_path, (A, B) * 8)
 
 
-def results(node, steps, peer="lazy", gpus=3, road="lookup", env=None):
+def results(node, steps, peer="auto", gpus=3, road="lookup", env=None):
     """What the steps return once `gpus` contexts are open. A `peer` of None leaves the shim out."""
     flags = ["--peer", peer] if peer else ["--no-shim"]
     opening = ["init", *(f"retain:{gpu}" for gpu in range(gpus))]
@@ -54,13 +54,53 @@ def results(node, steps, peer="lazy", gpus=3, road="lookup", env=None):
 
 
 @pytest.mark.parametrize("copy", COPIES)
-def test_the_first_copy_enables_just_its_pair(node, copy):
-    steps = [f"copy:2:1:{copy}"] * 2
-    assert results(node, steps, None) == ["ok"] * 2
-    assert node.events("copy") == ["staged"] * 2
+def test_a_pair_is_enabled_once_a_mebibyte_has_crossed_it_in_that_direction(node, copy):
+    steps = ["bytes:400000", *[f"copy:2:1:{copy}"] * 4]
+    assert results(node, steps, None)[1:] == ["ok"] * 4
+    assert node.events("copy") == ["staged"] * 4
     for road in ("dlsym", "lookup", "linked"):
-        assert results(node, steps, road=road) == ["ok"] * 2
-        assert (node.events("copy"), sorted(node.events("ask"))) == (["direct"] * 2, ["1 2", "2 1"])
+        assert results(node, steps, road=road)[1:] == ["ok"] * 4
+        assert node.events("copy") == ["staged"] * 2 + ["direct"] * 2
+        assert node.events("ask") == ["2 1"]
+
+
+def test_small_copies_enable_nothing_and_cost_no_test_copy(node):
+    steps = ["bytes:4", *["copy:0:1", "copy:1:0"] * 50, "bytes:600000", "copy:0:2", "copy:2:0"]
+    assert set(results(node, steps)) == {"0", "ok"}
+    assert (node.events("ask"), node.events("urgent-copy")) == ([], [])
+
+
+@pytest.mark.parametrize("peer", ["auto", "lazy"])
+def test_a_pair_that_the_program_enables_is_left_to_it(node, peer):
+    """torch enables the direction that it needs before its first copy."""
+    assert results(node, ["enable:0:1", "copy:0:1", "copy:1:0"], peer) == ["0", "ok", "ok"]
+    assert (node.events("ask"), node.events("urgent-copy")) == (["0 1"], [])
+
+
+VIRTUAL = {
+    "x86": {"proc/cpuinfo": "processor\t: 0\nflags\t\t: fpu hypervisor sse2\n"},
+    "arm": {"proc/cpuinfo": "Features\t: fp\n", "sys/class/dmi/id/sys_vendor": "QEMU\n"},
+    "unknown": {"proc/cpuinfo": ""},
+}
+
+
+@pytest.mark.parametrize("machine", VIRTUAL)
+def test_over_pcie_in_a_virtual_machine_nothing_is_tried_unless_the_user_asks(node, machine):
+    for name, text in VIRTUAL[machine].items():
+        node.write(name, text)
+    assert warnings(node, ["copy:0:1"] * 2, {"SIM_DIRECT": "hang"}) == []
+    assert results(node, ["copy:0:1"], "defer") == ["ok"]
+    assert (node.events("copy"), node.events("ask")) == (["staged"] * 3, [])
+    results(node, ["copy:0:1"], "lazy")
+    results(node, ["copy:0:1"], env={"SIM_NVLINK": 1})
+    assert node.events("copy") == ["direct"] * 2
+
+
+def test_an_arm_server_is_not_taken_for_a_virtual_machine(node):
+    node.write("proc/cpuinfo", "Features\t: fp\n")
+    node.write("sys/class/dmi/id/sys_vendor", "Supermicro\n")
+    results(node, ["copy:0:1"])
+    assert node.events("copy") == ["direct"]
 
 
 def test_off_and_no_link_leave_the_staged_path(node):
@@ -189,22 +229,13 @@ def test_a_pair_that_the_program_has_disabled_stays_staged(node, steps, peer):
     assert node.events("copy")[-3:] == ["staged", "staged", "direct"]
 
 
-@pytest.mark.parametrize(
-    ("steps", "staged_first"),
-    [
-        ("enable:0:1 copy:0:1", False),
-        ("enable:0:1 enable:1:0 copy:0:1 copy:1:0", False),
-        ("copy:0:1 enable:0:1", True),
-    ],
-)
-def test_a_program_that_enables_a_corrupt_pair_is_told_of_its_bytes(node, steps, staged_first):
-    command = [GPUBIND, "--", CLIENT, "lookup", "init", "retain:0", "retain:1", *steps.split()]
-    *earlier, last = run(*command, env=node.env | {"SIM_DIRECT": "corrupt"}).stderr.splitlines()
-    assert "its own bytes may be wrong" in last and "through the host" not in last
-    assert ["through the host" in line for line in earlier] == [True] * staged_first
+def test_a_program_that_enables_a_pair_which_has_failed_is_told_of_its_bytes(node):
+    staged, own = warnings(node, ["copy:0:1", "enable:0:1"], {"SIM_DIRECT": "corrupt"})
+    assert "through the host" in staged
+    assert "its own bytes may be wrong" in own and "through the host" not in own
 
 
-def test_a_pair_is_proved_once_both_ways_with_no_call_that_waits_for_a_device(node):
+def test_each_direction_is_proved_once_with_no_call_that_waits_for_a_device(node):
     steps = ["copy:0:1", "copy:1:0", "reset:1", "retain:1", "copy:0:1"]
 
     def waiting_calls(peer):
