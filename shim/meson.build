@@ -30,7 +30,7 @@ libc_name = custom_target(
 )
 instrumented = get_option('b_sanitize') != 'none' or get_option('b_coverage') or get_option('fuzz')
 if not instrumented
-  shim_sources += files('interpose/libc.cpp')
+  shim_sources += files('interpose/libc.cpp', 'interpose/strings.cpp')
   shim_link_args += ['-nostdlib', '-Wl,--no-as-needed,' + libc_name.full_path(), '-Wl,--as-needed', '-lgcc']
 endif
 

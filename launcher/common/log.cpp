@@ -66,7 +66,9 @@ void write_json(Writer& out, const Record& record, const LogEvent& event) {
   std::string_view host = system.nodename;
   write_string(out << "{\"event\":", event.name);
   key("version") << 1;
-  key("time") << time(nullptr);
+  timespec clock{};
+  clock_gettime(CLOCK_REALTIME, &clock);
+  key("time") << clock.tv_sec;
   write_string(key("host"), take_field(host, '.'));
   key("pid") << event.pid;
   write_string(key("job"), record.job);

@@ -28,7 +28,7 @@ endif
 
 common_headers = declare_dependency(include_directories: include_directories('..'))
 common_sources = files(
-  'command_line.cpp', 'cuda_driver.cpp', 'kernel.cpp', 'log.cpp', 'message.cpp',
+  'command_line.cpp', 'cuda_driver.cpp', 'executable.cpp', 'kernel.cpp', 'log.cpp', 'message.cpp',
   'peer_proof.cpp', 'program_file.cpp', 'programs.cpp', 'rank.cpp', 'record.cpp', 'undo_record.cpp',
 )
 common_code = static_library(

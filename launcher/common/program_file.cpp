@@ -1,9 +1,8 @@
 #include "common/program_file.hpp"
 
 #include "common/command_line.hpp"
+#include "common/executable.hpp"
 
-#include <cstring>
-#include <elf.h>
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -89,11 +88,6 @@ private:
   bool varies_ = false;
 };
 
-template <class T>
-bool read_at(int file, uint64_t offset, T& item) {
-  return pread(file, &item, sizeof item, static_cast<off_t>(offset)) > 0;
-}
-
 } // namespace
 
 bool ScriptWord::drops_shim() const {
@@ -140,7 +134,8 @@ ProgramFile::ProgramFile(Words command, const char* path) : command_(command) {
       !S_ISREG(status.st_mode))
     return;
   file_ = open(path, O_RDONLY | O_CLOEXEC);
-  // Of a binary, only the headers are needed.
+  size_ = status.st_size;
+  // Of a binary, only the first bytes are needed here.
   constexpr ssize_t headers = 2048;
   ssize_t size = pread(file_, buffer_.data(), headers, 0);
   script_ = script_ || (size > 1 && buffer_[0] == '#' && buffer_[1] == '!');
@@ -159,7 +154,7 @@ Facts ProgramFile::facts(std::string_view added) const {
   if (command_.empty() || facts.has(Fact::starts_ranks)) // the rest is its ranks' business
     return facts;
   if (is_binary())
-    facts = facts | facts_of_libraries(added);
+    facts = facts | facts_of_executable(file_, size_, added);
   if (is_binder(command_[0], command_.size() > 1 ? command_[1] : ""))
     facts = facts | Facts{Fact::may_place};
   ListAssignments lists;
@@ -180,31 +175,8 @@ Facts ProgramFile::facts(std::string_view added) const {
   return facts | lists.facts();
 }
 
-Facts ProgramFile::facts_of_libraries(std::string_view added) const {
-  Elf64_Ehdr header{};
-  std::array<Elf64_Phdr, 32> segments{};
-  std::memcpy(&header, start_.data(), std::min(sizeof header, start_.size()));
-  if (header.e_ident[EI_CLASS] != ELFCLASS64 || !read_at(file_, header.e_phoff, segments))
-    return {};
-  const auto used = std::span(segments).first(std::min<size_t>(header.e_phnum, segments.size()));
-  const auto dynamic = std::ranges::find(used, uint32_t{PT_DYNAMIC}, &Elf64_Phdr::p_type);
-  std::array<Elf64_Dyn, 256> table{};
-  if (dynamic == used.end() || !read_at(file_, dynamic->p_offset, table))
-    return {};
-  const std::span entries(table.begin(), std::ranges::find(table, DT_NULL, &Elf64_Dyn::d_tag));
-  const auto names = std::ranges::find(entries, DT_STRTAB, &Elf64_Dyn::d_tag);
-  Facts facts;
-  for (const Elf64_Phdr& segment : used) {
-    if (names == entries.end() || segment.p_type != PT_LOAD ||
-        names->d_un.d_ptr - segment.p_vaddr >= segment.p_filesz)
-      continue;
-    const uint64_t offset = names->d_un.d_ptr - segment.p_vaddr + segment.p_offset;
-    for (const Elf64_Dyn& entry : entries)
-      if (std::array<char, 256> name{};
-          entry.d_tag == DT_NEEDED && read_at(file_, offset + entry.d_un.d_val, name))
-        facts = facts | facts_of_name({name.data(), strnlen(name.data(), name.size())}, {}, added);
-  }
-  return facts & Facts{Fact::counts_devices, Fact::sets_threads};
+bool ProgramFile::is_static() const {
+  return is_binary() && is_static_executable(file_, size_);
 }
 
 } // namespace gpubind

@@ -1,4 +1,4 @@
-// What a program's file tells of it: the libraries that it links, or the text of a script.
+// What a program's file tells of it: what it links and imports, or the text of a script.
 //
 // This is the one place where such files are read. What is found may show a rank more GPUs, or
 // leave it on its launcher's CPUs. It never puts off an option, a lease or an error.
@@ -18,6 +18,7 @@ public:
   ~ProgramFile();
 
   [[nodiscard]] bool is_binary() const { return !script_ && start_.starts_with("\177ELF"); }
+  [[nodiscard]] bool is_static() const; // a binary that cannot load the shim
   [[nodiscard]] bool is_script() const { return script_ && file_ >= 0; }
 
   // The first 16 KiB of the script, or the text of `sh -c`.
@@ -27,10 +28,9 @@ public:
   [[nodiscard]] Facts facts(std::string_view added) const;
 
 private:
-  [[nodiscard]] Facts facts_of_libraries(std::string_view added) const;
-
   Words command_;
   int file_ = -1;
+  size_t size_ = 0;
   bool script_ = false;
   std::string_view start_;
   std::array<char, size_t{16} * 1024> buffer_;

@@ -7,7 +7,7 @@ namespace {
 
 using enum Fact;
 
-constexpr std::array<KnownProgram, 17> table{{
+constexpr std::array<KnownProgram, 19> table{{
     {"torchrun,deepspeed,torch.distributed.run,torch.distributed.launch,deepspeed.launcher.*,"
      "accelerate-launch,accelerate.commands.launch,horovodrun,paddle.distributed.launch,fleetrun",
      {starts_ranks, counts_devices}},
@@ -26,6 +26,8 @@ constexpr std::array<KnownProgram, 17> table{{
     {"gmx,gmx_*,mdrun,mdrun_*", {counts_devices}, "-gpu_id,-gputasks"},
     {"lmp,lmp_*,lammps*", {counts_devices}, "g N,gpus N,gpu N"},
     {"julia,julia-*", {counts_devices}},
+    // NAMD checks `+devices` against the count, and divides all that it sees among its processes.
+    {"namd,namd2,namd3,namd2_*,namd3_*", {counts_devices}},
     // Each picks the device whose number is the local rank, and checks it against the count.
     {"libnccl.so*,librccl.so*,libnvshmem*,libkokkos*,libquda*", {counts_devices}},
     {"all_reduce_perf*,all_gather_perf*,alltoall_perf*,broadcast_perf*,reduce_perf*,"
@@ -34,6 +36,10 @@ constexpr std::array<KnownProgram, 17> table{{
     {"apptainer,singularity,bwrap,docker,podman,podman-hpc,enroot,shifter,ch-run,sarus,udocker,"
      "chroot,proot",
      {hides_shim}},
+    {"ncu,nvprof,compute-sanitizer,cuda-gdb,cuda-memcheck,rocprof*,rocgdb,gdb,lldb,valgrind,perf,"
+     "ltrace,heaptrack,hpcrun,tau_exec,vtune,likwid-pin,likwid-perfctr,hwloc-bind,xargs,flock,chrt,"
+     "prlimit,setarch,setpriv,unshare,sudo,runuser,xvfb-run,charmrun",
+     {runs_arguments}},
     // Parts of libraries' file names, or with a slash, of their paths.
     {"taichi,quadrants,openmmcuda,pycuda/_driver", {opens_device_0}},
 }};
@@ -118,8 +124,11 @@ Facts facts_of_variables(Variables variables) {
   const bool pins = variables.text("OMP_PLACES").find_first_of("{0123456789") == 0 ||
                     !variables.text("GOMP_CPU_AFFINITY").empty() ||
                     contains(variables.text("KMP_AFFINITY"), "proclist");
+  // A wrapper may hand an offloading program its device by the rank.
+  const bool names_device = parse_number(trim(variables.text("OMP_DEFAULT_DEVICE"))) > 0 ||
+                            parse_number(trim(variables.text("ACC_DEVICE_NUM"))) > 0;
   return (variables.text(mps_variable).empty() ? Facts{} : Facts{names_mps_daemon}) |
-         (pins ? Facts{names_cpus} : Facts{});
+         (names_device ? Facts{counts_devices} : Facts{}) | (pins ? Facts{names_cpus} : Facts{});
 }
 
 int requested_threads(Variables variables) {

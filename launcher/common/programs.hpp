@@ -16,6 +16,7 @@ enum class Fact {
   opens_device_0, // a library that ignores the device that the program chose
   hides_shim,     // what it starts may not load the shim, as in a container
   serves_job,     // a rank starts it for all the ranks, so it gets what `--unbind` gives
+  runs_arguments, // a native tool, such as a profiler, whose arguments name a program to run
   // The rest are seen in a script or in the process itself, and so have no word.
   names_mps_daemon,
   sets_one_list, // a wrapper that gives every rank the same visible list
@@ -28,7 +29,7 @@ enum class Fact {
 
 constexpr std::string_view words_of(Fact /*unused*/) {
   return "counts-devices|sets-threads|starts-ranks|schedules|daemon|shell|opens-device-0|hides-"
-         "shim|serves-job";
+         "shim|serves-job|runs-arguments";
 }
 
 class Facts {

@@ -184,12 +184,17 @@ Program read_program(Words command, const std::string& path, const Environment& 
     return program;
   }
 
-  Facts foreseen = facts_of_ending(target[0]) | facts_of_arguments(target, environment, added);
+  // A native program's arguments are its own: `./solver -api python` starts no Python.
+  const bool passes_words_on =
+      !file.is_binary() ||
+      !(program.target_facts & Facts{Fact::hides_shim, Fact::runs_arguments}).empty();
+  Facts foreseen = facts_of_ending(target[0]);
+  if (passes_words_on)
+    foreseen = foreseen | facts_of_arguments(target, environment, added);
   if (wrapped)
     foreseen = foreseen | file.facts(added);
   if (!has_shim || (program.facts | foreseen).has(Fact::hides_shim)) {
     WordSearch search(environment, added);
-    const bool passes_words_on = !file.is_binary() || program.target_facts.has(Fact::hides_shim);
     foreseen = foreseen | search.in_script(file.script()) |
                search.in_words(passes_words_on ? target.subspan(1) : Words{});
     program.unbound_launcher = has_shim ? find_unbound_launcher(file.script(), added) : "";

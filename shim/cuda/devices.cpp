@@ -17,8 +17,6 @@
 #include <cstdlib>
 #include <unistd.h>
 
-#pragma weak on_exit
-
 namespace gpubind {
 namespace {
 
@@ -185,13 +183,12 @@ cuda::Result after_init(cuda::Result result) {
   const Record* record = known_record();
   if (record != nullptr && !record->remark.empty() && !record->remark_is_on_gpu)
     print_remark(record->remark);
-  // musl has no on_exit.
   const Record* rank = rank_record();
   const bool sees_fewer =
       (record != nullptr && !record->grant.empty()) ||
       (rank != nullptr && std::ranges::count(rank->order, ',') >= rank->visible_count);
-  if (sees_fewer && !rewritten && on_exit != nullptr)
-    on_exit(explain_failure, nullptr);
+  if (sees_fewer && !rewritten)
+    on_exit(explain_failure, nullptr); // musl has none, so there it does nothing
   return result;
 }
 

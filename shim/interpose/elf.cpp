@@ -152,7 +152,7 @@ const ElfW(Dyn) * Object::dynamic() const {
   for (const auto& segment : segments_)
     if (segment.p_type == PT_DYNAMIC)
       return at<const ElfW(Dyn)>(segment.p_vaddr);
-  return nullptr;
+  return dynamic_;
 }
 
 uintptr_t Object::entry(long tag) const {

@@ -18,6 +18,10 @@ public:
   explicit Object(const dl_phdr_info& info)
       : base_(info.dlpi_addr), path_(info.dlpi_name), segments_(info.dlpi_phdr, info.dlpi_phnum) {}
 
+  // The loader's own list has no segments, so such an object can only be asked for definitions.
+  explicit Object(const link_map& library)
+      : base_(library.l_addr), path_(library.l_name), dynamic_(library.l_ld) {}
+
   bool operator==(const Object& other) const { return segments_.data() == other.segments_.data(); }
 
   [[nodiscard]] const char* path() const { return path_; }
@@ -62,6 +66,7 @@ private:
   uintptr_t base_;
   const char* path_;
   std::span<const ElfW(Phdr)> segments_;
+  const ElfW(Dyn) * dynamic_ = nullptr; // null: it is among the segments
 };
 
 // A search of the loaded objects holds a lock of the loader's that glibc does not reset in the

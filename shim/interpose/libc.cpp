@@ -1,39 +1,116 @@
-// The functions that not every process has. Before glibc 2.34, dlopen is in libdl, which a program
-// need not load, and only musl exports pthread_atfork. The shim's own calls land here.
+// Every call that the shim makes to the C library lands here, and goes on to the C library itself.
+//
+// The shim starts before all other libraries. A sanitizer, an I/O tracer or an allocator may have
+// replaced a function such as `open` or `strlen`, and its version crashes if it is called before
+// that library has started. So the shim imports no function that anybody replaces. This also covers
+// the functions that not every process has: before glibc 2.34, dlopen is in libdl, which a program
+// need not load, and only musl exports pthread_atfork.
 
 #include "interpose/elf.hpp"
 
 #include <cerrno>
 
+// The dynamic loader's list of libraries, which it keeps for debuggers. The second name is musl's.
+// NOLINTBEGIN(bugprone-reserved-identifier)
+#pragma weak _r_debug
+extern "C" __attribute__((weak)) r_debug* _dl_debug_addr;
+// NOLINTEND(bugprone-reserved-identifier)
+
 namespace {
 
-template <class Result, class... Arguments>
-Result forward(const char* name, Result otherwise, Arguments... arguments) {
-  auto* real = reinterpret_cast<Result (*)(Arguments...)>(gpubind::libc_function(name));
-  return real != nullptr ? real(arguments...) : otherwise;
+using gpubind::Object;
+
+// Some tools replace __libc_start_main, and an old libpthread has its own __errno_location, but
+// only the C library has both. It is loaded before anything that could be unloaded again, so the
+// list can be read up to it with no lock.
+const link_map* find_libc() {
+  const r_debug* loader = &_dl_debug_addr != nullptr ? _dl_debug_addr : &_r_debug;
+  for (const link_map* library = loader->r_map; library != nullptr; library = library->l_next)
+    if (const Object object(*library); object.definition("__errno_location") != nullptr &&
+                                       object.definition("__libc_start_main") != nullptr)
+      return library;
+  return nullptr;
+}
+
+void* in_libc(std::string_view name) {
+  static constinit const link_map* libc = nullptr;
+  if (__atomic_load_n(&libc, __ATOMIC_RELAXED) == nullptr)
+    __atomic_store_n(&libc, find_libc(), __ATOMIC_RELAXED);
+  return libc != nullptr ? Object(*libc).definition(name) : nullptr;
+}
+
+// All these functions take and return only integers and pointers, which x86-64 and aarch64 pass in
+// the same registers. So one signature serves them all, with room for the seven of `syscall`.
+using Function = long(long, long, long, long, long, long, long);
+
+// For a function that this C library does not have.
+long absent(long /*a*/, long /*b*/, long /*c*/, long /*d*/, long /*e*/, long /*f*/, long /*g*/) {
+  return 0;
+}
+
+Function* resolve(Function*& known, std::string_view name) {
+  Function* function = __atomic_load_n(&known, __ATOMIC_RELAXED);
+  if (function != nullptr)
+    return function;
+  void* found = in_libc(name);
+  if (found == nullptr && name.starts_with("dl")) // libdl may be loaded at any time
+    found = gpubind::libc_function(name);
+  function = reinterpret_cast<Function*>(found);
+  __atomic_store_n(&known, function, __ATOMIC_RELAXED);
+  return function != nullptr ? function : absent;
 }
 
 } // namespace
 
-extern "C" {
+// Each has a name of its own in C++, so that it does not clash with the C library's declaration.
+#define GPUBIND_FORWARD(name)                                                                      \
+  Function forward_##name asm(#name);                                                              \
+  __attribute__((used)) long forward_##name(long a, long b, long c, long d, long e, long f,        \
+                                            long g) {                                              \
+    static constinit Function* known = nullptr;                                                    \
+    return resolve(known, #name)(a, b, c, d, e, f, g);                                             \
+  }
 
-void* dlopen(const char* path, int flags) noexcept {
-  return forward<void*>("dlopen", nullptr, path, flags);
-}
+// NOLINTBEGIN(bugprone-reserved-identifier)
+GPUBIND_FORWARD(_exit)
+GPUBIND_FORWARD(access)
+GPUBIND_FORWARD(bind)
+GPUBIND_FORWARD(clock_gettime)
+GPUBIND_FORWARD(close)
+GPUBIND_FORWARD(closedir)
+GPUBIND_FORWARD(connect)
+GPUBIND_FORWARD(dl_iterate_phdr)
+GPUBIND_FORWARD(dlclose)
+GPUBIND_FORWARD(dlerror)
+GPUBIND_FORWARD(dlopen)
+GPUBIND_FORWARD(dlvsym)
+GPUBIND_FORWARD(execve)
+GPUBIND_FORWARD(getauxval)
+GPUBIND_FORWARD(getpid)
+GPUBIND_FORWARD(mmap)
+GPUBIND_FORWARD(mprotect)
+GPUBIND_FORWARD(munmap)
+GPUBIND_FORWARD(on_exit)
+GPUBIND_FORWARD(open)
+GPUBIND_FORWARD(opendir)
+GPUBIND_FORWARD(pread)
+GPUBIND_FORWARD(pthread_mutex_lock)
+GPUBIND_FORWARD(pthread_mutex_unlock)
+GPUBIND_FORWARD(read)
+GPUBIND_FORWARD(readdir)
+GPUBIND_FORWARD(realpath)
+GPUBIND_FORWARD(sched_yield)
+GPUBIND_FORWARD(sendto)
+GPUBIND_FORWARD(setsockopt)
+GPUBIND_FORWARD(socket)
+GPUBIND_FORWARD(syscall)
+GPUBIND_FORWARD(uname)
+GPUBIND_FORWARD(write)
+// NOLINTEND(bugprone-reserved-identifier)
 
-int dlclose(void* handle) noexcept {
-  return forward("dlclose", 0, handle);
-}
-
-char* dlerror() noexcept {
-  return forward<char*>("dlerror", nullptr);
-}
-
-// NOLINTNEXTLINE(bugprone-reserved-identifier)
-__attribute__((weak)) int __register_atfork(void (*)(), void (*)(), void (*)(), void*);
-
-int pthread_atfork(void (*prepare)(), void (*parent)(), void (*child)()) noexcept {
-  return __register_atfork != nullptr ? __register_atfork(prepare, parent, child, nullptr)
-                                      : forward("pthread_atfork", ENOSYS, prepare, parent, child);
-}
+extern "C" int pthread_atfork(void (*prepare)(), void (*parent)(), void (*child)()) noexcept {
+  using Register = int(void (*)(), void (*)(), void (*)(), void* library);
+  void* found = in_libc("__register_atfork");
+  auto* real = reinterpret_cast<Register*>(found != nullptr ? found : in_libc("pthread_atfork"));
+  return real != nullptr ? real(prepare, parent, child, nullptr) : ENOSYS;
 }

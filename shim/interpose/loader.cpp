@@ -6,8 +6,6 @@
 #include <dlfcn.h>
 #include <tuple>
 
-#pragma weak dlvsym
-
 namespace gpubind {
 namespace {
 
@@ -64,8 +62,8 @@ void* lookup_in(const char* path, const char* name) {
 GPUBIND_EARLY Dlsym real_dlsym() {
   Dlsym found = __atomic_load_n(&libc_dlsym, __ATOMIC_RELAXED);
   if (found == nullptr) {
-    found = reinterpret_cast<Dlsym>(dlvsym != nullptr ? dlvsym(RTLD_NEXT, "dlsym", dlsym_version)
-                                                      : libc_function("dlsym"));
+    void* versioned = dlvsym(RTLD_NEXT, "dlsym", dlsym_version);
+    found = reinterpret_cast<Dlsym>(versioned != nullptr ? versioned : libc_function("dlsym"));
     __atomic_store_n(&libc_dlsym, found, __ATOMIC_RELAXED);
   }
   return found != nullptr ? found : dlsym_without_libdl;

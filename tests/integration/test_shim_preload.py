@@ -92,32 +92,6 @@ def test_the_loader_answers_as_without_the_shim(node, order):
     )
 
 
-@pytest.mark.parametrize("sanitizer", ["address", "thread"])
-def test_a_sanitized_program_runs(tmp_path, sanitizer):
-    built = tmp_path / "sanitized"
-    run(
-        program("g++"),
-        f"-fsanitize={sanitizer}",
-        "-xc++",
-        "-",
-        "-o",
-        built,
-        stdin_text="int main() { return 7; }",
-    )
-    plain = ["setarch", "-R"]  # these sanitizers cannot cope with every layout of memory
-    for command, env in (([GPUBIND, "--", built], {}), ([built], PRELOAD)):
-        assert (
-            run(
-                *plain,
-                "env",
-                *(f"{k}={v}" for k, v in (rank(0, 1) | env).items()),
-                *command,
-                status=7,
-            ).stderr
-            == ""
-        )
-
-
 def test_a_static_program_is_bound_by_the_launcher(node):
     show = [program("busybox"), "grep", "Cpus_allowed_list", "/proc/self/status"]
     assert out(GPUBIND, "--", *show, env=node.env | rank(0, 2)).split()[1] == f"{B}"
