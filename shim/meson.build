@@ -4,7 +4,7 @@ shim_sources = files(
   'interpose/neighbours.cpp', 'interpose/references.cpp',
   'ask/answer.cpp', 'ask/child.cpp',
   'follow/follow.cpp', 'follow/memory.cpp', 'follow/openmp.cpp',
-  'gpu/choice.cpp', 'gpu/usage.cpp',
+  'gpu/choice.cpp', 'gpu/request.cpp', 'gpu/usage.cpp',
   'report/events.cpp', 'report/measure.cpp',
   'cuda/contexts.cpp', 'cuda/copies.cpp', 'cuda/default_device.cpp', 'cuda/devices.cpp',
   'cuda/hooks.cpp', 'cuda/lookup.cpp', 'cuda/owners.cpp', 'cuda/peers.cpp',

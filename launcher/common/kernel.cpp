@@ -6,6 +6,7 @@
 #include <ctime>
 #include <fcntl.h>
 #include <linux/mempolicy.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -89,6 +90,13 @@ uint64_t boot_fingerprint() {
   std::array<char, 64> buffer{};
   const std::string_view id = read_kernel_file("/proc/sys/kernel/random/boot_id", buffer);
   return id.empty() ? 0 : fingerprint(id);
+}
+
+uint64_t network_namespace() {
+  // Before glibc 2.33, libc exports no stat.
+  struct stat status {};
+  syscall(SYS_newfstatat, AT_FDCWD, "/proc/self/ns/net", &status, 0);
+  return status.st_ino;
 }
 
 int64_t now() {

@@ -33,6 +33,9 @@ std::string_view read_kernel_file(const char* path, std::span<char> buffer);
 // Differs between machines, and after a reboot. 0 where /proc is not mounted.
 uint64_t boot_fingerprint();
 
+// Tells one network namespace from another; 0 if it cannot be read.
+uint64_t network_namespace();
+
 // Monotonic time, in nanoseconds.
 int64_t now();
 constexpr int64_t millisecond = 1'000'000;

@@ -20,7 +20,11 @@ void for_each_field(R& record, Visit visit) {
   visit("uuids", record.uuids);
   visit("names", record.names);
   visit("taken", record.taken);
-  visit("leased", record.leased);
+  visit("requested", record.requested);
+  visit("requested-uuids", record.requested_uuids);
+  visit("lease", record.lease);
+  visit("lease-network", record.lease_network);
+  visit("no-lease", record.lacks_lease);
   visit("unset-memory", record.drops_memory_policy);
   visit("defaults", record.defaults);
   visit("view", record.view);

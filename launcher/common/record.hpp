@@ -49,8 +49,14 @@ struct Record {
   std::string_view uuids;           // of the same GPUs; empty if any is unknown
   std::string_view names;           // of the same GPUs, as the visible list spells them
   std::string_view taken;           // PCI addresses of the other ranks' GPUs
-  std::string_view leased;          // PCI addresses of the GPUs that the job has leased
   std::string_view defaults;        // `NAME:fingerprint` of each variable that an inner rank drops
+
+  // What --gpus or a lease confines its job to. The shim refuses the node's other GPUs.
+  std::string_view requested = {};       // PCI addresses; empty if there is no such request
+  std::string_view requested_uuids = {}; // of the same GPUs; empty if any is unknown
+  std::string_view lease = {};           // a socket's name that exists while the job has its lease
+  uint64_t lease_network = 0;            // the `network_namespace` in which that name can be seen
+  bool lacks_lease = false; // --gpus free was left to a scheduler's ranks, and this process is none
 
   // What it sees.
   View view = View::own;

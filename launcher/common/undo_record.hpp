@@ -22,7 +22,7 @@ struct UndoRecord {
   bool head = false;           // no rank: ranks beneath divide what it had, not its share of that
   bool commanded = false;      // the gpubind command stands above, and not only the preload
   bool leased = false;         // `gpus` are held by a lease
-  std::string_view lease = {}; // the tag of that lease
+  std::string_view lease = {}; // the tags of that lease; see lease/names.hpp
   Facts facts = {};            // that the plan was made for
   Facts awaited = {};          // that would change the plan
   uint64_t lists = 0;          // `gpu_lists_fingerprint`, or 0 if other lists would change nothing

@@ -59,7 +59,7 @@ void read_identity(Observed& process, const Machine& machine, bool must_assume) 
     process.bound = !record->cpus.empty() && record->mode != RunMode::observe &&
                     !disables_all(environment->variables());
     process.pool = record->pool;
-    process.leased_gpus = gpus_at(machine, record->leased);
+    process.leased_gpus = gpus_at(machine, record->lease.empty() ? "" : record->requested);
   }
   if (record && process.bound && record->rank >= 0) {
     process.rank = LocalRank{record->rank};

@@ -143,7 +143,7 @@ private:
       if (gpu != main && !owners.empty() && !renders_astray(gpu))
         add("stray-context",
             cat("it has a context on ", name_of(gpu), ", which belongs to ", name_of(owners)),
-            "use `gpubind --view own`, or --steer the library that opens that device");
+            "give torch.load a map_location, or --steer the library that opens that device");
     }
   }
 

@@ -5,6 +5,8 @@
 #include "job/program.hpp"
 #include "planner/error.hpp"
 
+#include <utility>
+
 namespace gpubind {
 namespace {
 
@@ -150,7 +152,10 @@ void read_variables(Counts& counts, const Syntax& syntax, const Environment& env
   if (has_field(syntax.names, "torchrun")) {
     fill(counts.per_node, "PET_NPROC_PER_NODE");
   } else if (has_field(syntax.names, "mpirun")) {
-    counts.is_open |= count_in(environment.text("SLURM_JOB_NUM_NODES")) > 1;
+    // The number of nodes under Slurm, Torque, Grid Engine and Flux, and the hosts under LSF.
+    for (const char* name : {"SLURM_JOB_NUM_NODES", "PBS_NUM_NODES", "NHOSTS", "FLUX_JOB_NNODES"})
+      counts.is_open |= count_in(environment.text(name)) > 1;
+    counts.is_open |= split(trim(environment.text("LSB_MCPU_HOSTS")), ' ').size() > 2;
   } else if (has_field(syntax.names, "srun")) {
     if (!counts.total)
       fill(counts.per_node, "SLURM_NTASKS_PER_NODE");
@@ -190,8 +195,9 @@ const Syntax* take_launcher(Words& command) {
   return nullptr;
 }
 
-// 0 for one on each GPU.
-std::optional<int> ranks_of_launcher(Words command, const Environment& environment) {
+// Returns the ranks on the first node, or 0 for one on each GPU.
+std::optional<int> ranks_of_launcher(Words command, const Environment& environment,
+                                     bool& may_span_nodes) {
   const Syntax* syntax = take_launcher(command);
   if (syntax == nullptr)
     return std::nullopt;
@@ -204,6 +210,7 @@ std::optional<int> ranks_of_launcher(Words command, const Environment& environme
     counts.is_open |= more.is_open;
   }
   read_variables(counts, *syntax, environment);
+  may_span_nodes |= counts.is_open;
   return ranks_on_first_node(counts, *syntax);
 }
 
@@ -258,13 +265,14 @@ LauncherLine read_launcher_line(Words command, const Environment& environment,
       break;
     }
     // Each rank of one launcher may start another, as in `srun torchrun`.
-    const std::optional<int> each = ranks_of_launcher(target, environment);
+    const std::optional<int> each = ranks_of_launcher(target, environment, line.may_span_nodes);
     ranks = ranks && each
                 ? std::optional(std::min(*ranks, max_ranks + 1) * std::min(*each, max_ranks + 1))
                 : std::nullopt;
-    launches = true;
     line.counts_devices |= facts.has(Fact::counts_devices);
     command = program_of_launcher(target);
+    if (!std::exchange(launches, true))
+      line.task = command;
   }
   line.ranks = launches ? ranks : 0;
   return line;

@@ -19,13 +19,15 @@ constexpr std::string_view srun_switches =
 struct LauncherLine {
   // On the first node. 0 stands for one on each GPU, and nothing for a line that does not tell.
   std::optional<int> ranks;
+  bool may_span_nodes = false; // it may start ranks on other nodes too
+  Words task;                  // what the first launcher starts, which may be another launcher
   Words program;               // what the first rank runs
   bool counts_devices = false; // a launcher's ranks expect to see every GPU
   Remarks remarks;
 };
 
-// Only `plan` goes by this; a real rank is told by its launcher. `added` extends the table of
-// programs.
+// `plan` goes by this, and so does a lease that is taken in front of the launcher. A real rank is
+// told its place by the launcher. `added` extends the table of programs.
 LauncherLine read_launcher_line(Words command, const Environment& environment,
                                 std::string_view added);
 

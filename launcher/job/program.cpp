@@ -29,6 +29,28 @@ Facts facts_of_ending(std::string_view word) {
   return word.ends_with(".py") || word.ends_with(".jl") ? Facts{Fact::counts_devices} : Facts{};
 }
 
+// Whether the words that follow a program's name may name another program that it runs. A native
+// program's arguments are its own: `./solver -api python` starts no Python.
+bool passes_words_on(Words command, const ProgramFile& file, std::string_view added) {
+  return !file.is_binary() || behind_wrappers(command).size() < command.size() ||
+         !(facts_of_command(command, added) & Facts{Fact::hides_shim, Fact::runs_arguments})
+              .empty();
+}
+
+// The words up to the end of the first native program among them, whose arguments are its own. A
+// word such as `test` or `install` may be meant as no program at all, so the system's do not count.
+Words before_native_arguments(Words words, const Environment& environment, std::string_view added) {
+  for (size_t i = 0; i < words.size(); ++i) {
+    const std::string path = search_program(words[i], environment);
+    const Words rest = words.subspan(i);
+    if (is_executable(path) && !has_field("/bin,/usr/bin", directory_of(path)) &&
+        facts_of_command(rest, added).empty() &&
+        !passes_words_on(rest, ProgramFile(rest, path.c_str()), added))
+      return words.first(i + 1);
+  }
+  return words;
+}
+
 // As in `profiler -o out python train.py`. A word after `--option` is taken for its value.
 Facts facts_of_arguments(Words command, const Environment& environment, std::string_view added) {
   Facts facts;
@@ -39,7 +61,8 @@ Facts facts_of_arguments(Words command, const Environment& environment, std::str
       continue;
     if (const Facts found = facts_of_command(command.subspan(i), added) & giving;
         !found.empty() &&
-        (is_python(command[i]) || is_executable(search_program(command[i], environment))))
+        (is_python(command[i]) || is_executable(search_program(command[i], environment))) &&
+        before_native_arguments(command.subspan(1, i), environment, added).size() == i)
       facts = facts | found;
   }
   return facts;
@@ -69,6 +92,7 @@ public:
       : environment_(environment), added_(added) {}
 
   Facts in_words(Words words) {
+    words = before_native_arguments(words, environment_, added_);
     Facts facts;
     bool after_binary = false; // `./solver input.py` runs no Python
     for (size_t i = 0; i < words.size(); ++i) {
@@ -184,19 +208,16 @@ Program read_program(Words command, const std::string& path, const Environment& 
     return program;
   }
 
-  // A native program's arguments are its own: `./solver -api python` starts no Python.
-  const bool passes_words_on =
-      !file.is_binary() ||
-      !(program.target_facts & Facts{Fact::hides_shim, Fact::runs_arguments}).empty();
+  const bool runs_words = passes_words_on(target, file, added);
   Facts foreseen = facts_of_ending(target[0]);
-  if (passes_words_on)
+  if (runs_words)
     foreseen = foreseen | facts_of_arguments(target, environment, added);
   if (wrapped)
     foreseen = foreseen | file.facts(added);
   if (!has_shim || (program.facts | foreseen).has(Fact::hides_shim)) {
     WordSearch search(environment, added);
     foreseen = foreseen | search.in_script(file.script()) |
-               search.in_words(passes_words_on ? target.subspan(1) : Words{});
+               search.in_words(runs_words ? target.subspan(1) : Words{});
     program.unbound_launcher = has_shim ? find_unbound_launcher(file.script(), added) : "";
   }
   program.facts =

@@ -187,8 +187,9 @@ Job read_job(const Machine& machine, const Environment& environment, const Reque
                     job.size > 0 ? cat(job.size) : "an unknown number", ", from ",
                     rank.launcher->rank_variable, " (", job.launcher, ")");
   }
-  job.gpus = read_gpu_allowance(machine, environment, request,
-                                source.imagined_ranks == 0 ? max_gpus : job.size, job.remarks);
+  const int size = source.imagined_ranks == 0 ? max_gpus : job.size;
+  job.gpus = read_gpu_allowance(machine, environment, request, source.sees_all_gpus ? 0 : size,
+                                job.remarks);
   if (source.imagined_ranks) {
     if (rank && rank.launcher->kind == LauncherKind::slurm)
       read_slurm_step(job, machine);

@@ -35,6 +35,7 @@ struct JobSource {
   // For a job that is only thought of: its number of ranks, or 0 for one on each GPU. On a
   // topology file it is allowed all CPUs and memory; otherwise, what this process is.
   std::optional<int> imagined_ranks = {};
+  bool sees_all_gpus = false; // each rank is to see all the job's GPUs, and picks one by its number
 };
 
 Job read_job(const Machine& machine, const Environment& environment, const Request& request,

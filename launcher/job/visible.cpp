@@ -17,6 +17,12 @@ std::string_view list_variable(const Vendor& vendor, const Environment& environm
   return preferred ? vendor.preferred_variable : vendor.variable;
 }
 
+// Nothing if the variable is not set, or is set so that it hides no device.
+std::optional<std::string_view> read_list(const Vendor& vendor, const Environment& environment) {
+  const auto list = environment.get(list_variable(vendor, environment));
+  return vendor.is_mask && (list == "" || list == "default") ? std::nullopt : list;
+}
+
 // A sandbox may hide the PCI devices of GPUs that work. A visible list is then the best evidence.
 const Vendor* unlocated_vendor(const Machine& machine, const Environment& environment,
                                const Policy& policy) {
@@ -71,13 +77,13 @@ public:
   GpuAllowance read(bool may_reorder) {
     const std::string_view stacked = first_stacked_variable();
     const std::string_view variable = list_variable(vendor_, environment_);
-    const auto list = environment_.get(variable);
+    const auto list = read_list(vendor_, environment_);
     GpuAllowance allowance{&vendor_, {}, reachable_, list || !stacked.empty()};
     std::vector<GrantedGpu> devices = count_devices(allowance, may_reorder);
     if (list)
       devices = filter(devices, variable);
     // Schedulers write one list into all the variables. Stacked, it would hide the job's GPUs.
-    if (!stacked.empty() && environment_.text(stacked) != environment_.text(variable))
+    if (!stacked.empty() && environment_.get(stacked) != list)
       devices = filter(devices, stacked);
     if (!allowance.listed && vendor_.keeps_order && std::ranges::all_of(devices, &GrantedGpu::gpu))
       std::ranges::sort(devices, {}, [](const GrantedGpu& granted) { return granted.gpu->index; });
@@ -211,19 +217,24 @@ private:
     return GrantedGpu{nullptr, std::string(token)};
   }
 
-  // The runtimes keep what comes before the first entry that names no device.
+  // Most runtimes keep what comes before the first entry that names no device. Level Zero skips
+  // such an entry. A repeated entry hides every GPU from CUDA, and HIP and Level Zero skip it.
   [[nodiscard]] std::vector<GrantedGpu> filter(const std::vector<GrantedGpu>& devices,
                                                std::string_view variable) const {
     const std::string_view list = environment_.text(variable);
     if (list.size() > max_list_size || std::ranges::count(list, ',') >= max_gpus)
       fail(variable, " is past the limit of ", max_gpus, " GPUs or ", max_list_size / 1024,
            " KiB; shorten it");
+    const bool skips_repeats = vendor_.is_mask || has_field(vendor_.stacked_variables, variable);
     std::vector<GrantedGpu> kept;
     for (std::string_view token : split(list, ',')) {
       token = trim(token);
       // The usual ways to say "none"; the last is HTCondor's.
-      if (token == "-1" || token == "NoDevFiles" || token == "10000")
+      if (token == "-1" || token == "NoDevFiles" || token == "10000") {
+        if (vendor_.is_mask)
+          continue;
         break;
+      }
       const std::string start = to_lower(token.substr(0, 4));
       const bool is_uuid = start == "gpu-" || start == "mig-";
       const auto device = is_uuid ? by_uuid(token) : by_index(devices, token);
@@ -234,9 +245,10 @@ private:
                      "; list each GPU once, by its UUID or an index below ", devices.size());
       if (repeated && vendor_.cuda)
         kept.clear();
-      if (!device || repeated)
+      if (device && !repeated)
+        kept.push_back(*device);
+      else if (!(repeated ? skips_repeats : vendor_.is_mask))
         break;
-      kept.push_back(*device);
     }
     if (!vendor_.keeps_order)
       std::ranges::stable_sort(kept, {}, [](const GrantedGpu& granted) {
@@ -263,16 +275,18 @@ GpuAllowance read_gpu_allowance(const Machine& machine, const Environment& envir
     remarks.add(Severity::reason, Code{"no-gpu"}, "this node has no GPU");
     return {};
   }
-  const bool named = !policy.gpus.empty() || policy.free_gpus || !policy.map.empty() ||
-                     environment.has("PBS_GPUFILE");
+  const bool asks = !policy.gpus.empty() || policy.free_gpus || !policy.map.empty() ||
+                    environment.has("PBS_GPUFILE");
   // In the other modes the program picks among all that it sees.
-  const bool chooses = named || policy.mode == RunMode::normal;
-  const bool all_used = size >= std::ranges::count(machine.gpus_of(vendor), false, &Gpu::auxiliary);
+  const bool chooses = asks || policy.mode == RunMode::normal;
+  const GpuList all = machine.gpus_of(vendor);
+  const bool named = asks || (chooses && grant_leaves_some_out(environment, *vendor, all));
+  const bool all_used = size >= std::ranges::count(all, false, &Gpu::auxiliary);
   GpuAllowance allowance =
       ListReader(machine, environment, *vendor, remarks).read(named || all_used);
   apply_pbs_gpu_file(allowance, environment, remarks);
   if (chooses)
-    apply_granted_gpus(allowance, environment, remarks);
+    apply_granted_gpus(allowance, all, environment, remarks);
   if (machine.gpus.empty()) {
     remarks.add(Severity::reason, Code{"gpus-unlocated"}, "the job may use ",
                 count_of(allowance.allowed.size(), "GPU"),

@@ -23,6 +23,7 @@ struct Traits {
   bool unbinds = false;     // --unbind, or a program that serves the whole job
   bool names_gpus = false;  // --gpus LIST
   bool leases_gpus = false; // --gpus free
+  bool has_grant = false;   // a scheduler has named the job's GPUs, and does not hide the others
 };
 
 struct Classification {
@@ -46,10 +47,13 @@ constexpr Classification classify(const Traits& process) {
     return {launches ? Role::launcher : Role::rank, true};
   if (!launches && !process.moved)
     return {Role::program};
-  // torchrun counts the GPUs that it sees, and a batch script may run programs itself.
-  const bool needs_gpus = launches ? process.facts.has(Fact::counts_devices) &&
-                                         (process.names_gpus || process.leases_gpus)
-                                   : process.names_gpus;
+  // A launcher is shown only the job's GPUs, so that the request holds even if its ranks never load
+  // the shim. A scheduler gives its ranks lists of their own. A batch script may run programs
+  // itself.
+  const bool needs_gpus = launches
+                              ? !process.facts.has(Fact::schedules) &&
+                                    (process.names_gpus || process.leases_gpus || process.has_grant)
+                              : process.names_gpus;
   return {Role::launcher, false, !needs_gpus};
 }
 

@@ -1,8 +1,8 @@
 #include "launch/decision.hpp"
 
 #include "common/kernel.hpp"
-#include "job/launcher_line.hpp"
 #include "job/mps.hpp"
+#include "job/visible.hpp"
 #include "job/wrapper.hpp"
 #include "launch/picked_gpus.hpp"
 #include "os/cgroup.hpp"
@@ -52,9 +52,16 @@ Decision read_job_of(const Target& target, const Invocation& call, const Machine
   }
   const Earlier& earlier = call.earlier;
   const bool wrapped = target.role == Role::rank && !imagined_ranks && earlier.has_wrappers_list();
-  job = read_job(machine, wrapped ? earlier.with_first_lists(call.environment) : call.environment,
-                 call.request,
-                 {target.rank, earlier.outer, decision.given, call.ancestors, imagined_ranks});
+  const Facts facts = target.program.facts;
+  const View view = call.request.view;
+  const bool sees_all = view == View::automatic ? call.request.mode != RunMode::normal ||
+                                                      facts.has(Fact::counts_devices) ||
+                                                      call.environment.has("LOCAL_RANK")
+                                                : view == View::all;
+  job = read_job(
+      machine, wrapped ? earlier.with_first_lists(call.environment) : call.environment,
+      call.request,
+      {target.rank, earlier.outer, decision.given, call.ancestors, imagined_ranks, sees_all});
   if (wrapped) {
     decision.has_wrappers_list = true;
     // A rank that is started by hand has a command line of its own, so a list in that is its own.
@@ -67,7 +74,6 @@ Decision read_job_of(const Target& target, const Invocation& call, const Machine
   job.keeps_cpus =
       target.role == Role::bystander ||
       (target.role == Role::launcher && (!target.is_rank || call.request.mode != RunMode::normal));
-  const Facts facts = target.program.facts;
   job.gpus.behind_mps = job.gpus.vendor != nullptr && job.gpus.vendor->cuda &&
                         mps_may_renumber(job.environment, call.root());
   job.program.counts_devices = (target.role == Role::rank || target.role == Role::program) &&
@@ -94,7 +100,15 @@ void take_lease(Decision& decision, const Target& target, const Invocation& call
   const bool launched =
       rank && rank.launcher->kind != LauncherKind::manual && !has_no_launcher(rank, call.ancestors);
   const auto starter = launched ? find_starter(rank, call.ancestors) : std::nullopt;
-  const std::optional<UndoRecord>& above = call.earlier.leased;
+  const Earlier& earlier = call.earlier;
+  const bool is_new = is_new_request(call);
+  // What a bound rank starts is a job of its own, which the other ranks have no part in.
+  const std::optional<Record>& parent = earlier.record;
+  const bool alone =
+      is_new && earlier.leased && earlier.nesting == Nesting::same && parent && parent->rank >= 0;
+  if (alone && parent->is_one_of_several() && !parent->gpus.empty())
+    std::erase_if(decision.job.gpus.allowed,
+                  [&](const GrantedGpu& gpu) { return !has_field(parent->gpus, identify(gpu)); });
   decision.lease =
       lease_gpus(decision.job, decision.request, *decision.machine,
                  {.process = call.process,
@@ -102,8 +116,11 @@ void take_lease(Decision& decision, const Target& target, const Invocation& call
                   .job = rank.job,
                   .starts_ranks = target.role == Role::launcher,
                   .through_scheduler = target.program.target_facts.has(Fact::schedules),
+                  .launched_ranks = target.line.ranks,
+                  .alone = alone,
+                  .is_new_request = is_new,
                   .pretends = call.pretends(),
-                  .inherited = above ? std::optional(above->lease) : std::nullopt,
+                  .inherited = earlier.lease,
                   .replaced = call.replaced_lease,
                   .asked_at = call.asked_at,
                   .on_wait =
@@ -141,10 +158,12 @@ void make_plan(Decision& decision, const Target& target, const Invocation& call)
   decision.plan = place(machine, job, request);
   if (request.unbind)
     decision.plan.moves.clear();
-  if (target.role == Role::bystander)
+  if (target.role == Role::bystander) {
     decision.picked_gpus = call.earlier.undone ? call.earlier.undone->gpus : "";
-  else if (!request.gpus.empty() || decision.lease || call.earlier.has_own_lease())
-    decision.picked_gpus = name_gpus(select_gpus(machine, job, request));
+  } else if (!request.gpus.empty() || decision.lease || call.earlier.has_own_lease()) {
+    decision.requested = select_gpus(machine, job, request);
+    decision.picked_gpus = name_gpus(decision.requested);
+  }
 }
 
 // Returns false if the lease is left to the ranks that the process starts, and with it all else.
@@ -183,6 +202,11 @@ Target examine(const Invocation& call, Words command, const std::string& path, b
   if (const auto& record = call.earlier.record; record && call.earlier.nesting == Nesting::same)
     program.facts = program.facts | facts_against(*record, call.inherited.variables());
   const bool launches = program.target_facts.has(Fact::starts_ranks);
+  LauncherLine line =
+      launches ? read_launcher_line(command, call.environment, request.programs) : LauncherLine{};
+  // Other nodes have grants of their own, and some launchers would copy this node's list to them.
+  const bool has_grant = launches && request.mode == RunMode::normal && !line.may_span_nodes &&
+                         has_unenforced_grant(call.environment);
   const Classification found =
       classify({.facts = program.target_facts,
                 .by_preload = by_preload,
@@ -192,8 +216,9 @@ Target examine(const Invocation& call, Words command, const std::string& path, b
                 .moved = call.earlier.moved,
                 .unbinds = unbinds(call, program),
                 .names_gpus = !request.gpus.empty(),
-                .leases_gpus = request.free_gpus});
-  return {found, std::move(program), found.is_rank ? call.rank : Rank{}};
+                .leases_gpus = request.free_gpus,
+                .has_grant = has_grant});
+  return {found, std::move(program), found.is_rank ? call.rank : Rank{}, std::move(line)};
 }
 
 std::optional<Decision> decide(const Invocation& call, const Target& target, Remarks& remarks) {

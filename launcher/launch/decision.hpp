@@ -2,6 +2,7 @@
 // `plan`, the preload and the library all come through here, so they cannot disagree.
 #pragma once
 
+#include "job/launcher_line.hpp"
 #include "job/program.hpp"
 #include "launch/classify.hpp"
 #include "launch/invocation.hpp"
@@ -12,7 +13,8 @@ namespace gpubind {
 // The process that is to be placed.
 struct Target : Classification {
   Program program;
-  Rank rank; // nothing unless `is_rank`
+  Rank rank;              // nothing unless `is_rank`
+  LauncherLine line = {}; // empty unless the program starts ranks
 };
 
 // `path` is that of the command's program, where it is known.
@@ -26,8 +28,9 @@ struct Decision {
   Request request; // as it was applied
   Given given;
   Lease lease;
-  std::string picked_gpus;        // see `UndoRecord::gpus`
-  bool has_wrappers_list = false; // it is a rank that is planned for the list that it has now
+  std::string picked_gpus;           // see `UndoRecord::gpus`
+  std::vector<GrantedGpu> requested; // the same GPUs, unless the process is a bystander
+  bool has_wrappers_list = false;    // it is a rank that is planned for the list that it has now
   Plan plan;
   std::optional<Remark> deferred; // see `defer_remarks`
 };

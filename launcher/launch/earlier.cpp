@@ -32,13 +32,19 @@ bool has_changed_list(const std::vector<UndoEntry>& entries, const Environment& 
   });
 }
 
+// Whether the record is that of a launcher such as mpirun, which passes its own variables on to
+// its ranks even where it has a scheduler start them.
+bool is_of_plain_launcher(const UndoRecord& record) {
+  return record.facts.has(Fact::starts_ranks) && !record.facts.has(Fact::schedules);
+}
+
 // `nesting` is `none` for a record from another node or allocation.
 void undo(Environment& environment, const UndoRecord& undo_record, Nesting nesting) {
   const bool moved = nesting == Nesting::none;
   // Say that we set CUDA_VISIBLE_DEVICES=0 on the login node, and Slurm then gives the job GPU 0.
   // The value looks untouched, but it is Slurm's, and must stay.
-  const bool keeps_lists =
-      moved && scheduler_values(environment.variables(), &Scheduler::gpus) != 0;
+  const bool keeps_lists = moved && !is_of_plain_launcher(undo_record) &&
+                           scheduler_values(environment.variables(), &Scheduler::gpus) != 0;
   const Environment bound = environment;
   environment.unset(undo_variable);
   const std::vector<UndoEntry> entries = parse_undo(undo_record.undo);
@@ -64,6 +70,9 @@ Earlier read_earlier(const Environment& inherited, bool rebinds, bool names_rank
   earlier.commanded = undo_record && undo_record->commanded;
   for (; rebinds && undo_record && !holds_here(*undo_record, inherited.variables());
        undo_record = read_undo_record(earlier.given.variables())) {
+    // Under Slurm, Hydra starts even the ranks of its own node in a new step.
+    if (undo_record->leased && is_of_plain_launcher(*undo_record) && !earlier.moved)
+      earlier.lease = undo_record->lease;
     undo(earlier.given, *undo_record, Nesting::none);
     earlier.moved = true;
   }
@@ -88,6 +97,8 @@ Earlier read_earlier(const Environment& inherited, bool rebinds, bool names_rank
   earlier.outer_undo = read_undo_record(earlier.given.variables());
   if (earlier.has_own_lease() || (earlier.outer_undo && earlier.outer_undo->leased))
     earlier.leased = earlier.has_own_lease() ? earlier.undone : earlier.outer_undo;
+  if (earlier.leased)
+    earlier.lease = earlier.leased->lease;
   return earlier;
 }
 

@@ -23,6 +23,7 @@ struct Earlier {
   std::optional<Record> outer;  // of the ancestor whose share this process stays within
   std::optional<UndoRecord> outer_undo;
   std::optional<UndoRecord> leased; // whichever of the two says that the job has a lease
+  std::optional<std::string> lease; // the tags of the lease that the process may run under
   std::string seen;                 // see `find_rank`
   bool moved = false;            // the binding was made on another node, or in another allocation
   bool commanded = false;        // see `UndoRecord::commanded`

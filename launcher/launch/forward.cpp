@@ -112,7 +112,9 @@ void forward_variables(CommandLine& command, const std::string& path, Environmen
   add_shim_to_options(command, environment);
   const std::string real = real_path(path);
   const std::string_view name = base_name(real);
-  if (name == "orterun" || (name == "mpirun" && exists(directory_of(real) + "/ompi_info")))
+  // Debian calls the file of Open MPI 5 mpirun.openmpi.
+  if (name == "orterun" || contains(name, "openmpi") ||
+      (name == "mpirun" && exists(directory_of(real) + "/ompi_info")))
     forward_through_open_mpi(command, environment);
   else if (name == "srun")
     forward_through_srun(command, environment);

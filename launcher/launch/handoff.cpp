@@ -1,5 +1,6 @@
 #include "launch/handoff.hpp"
 
+#include "common/kernel.hpp"
 #include "common/record.hpp"
 #include "job/adapter.hpp"
 #include "launch/logging.hpp"
@@ -147,15 +148,52 @@ std::string others_gpus(const Job& job, const Plan& plan) {
   return join(taken, ",");
 }
 
-std::string leased_gpus(const Invocation& call, const Decision& decision) {
-  // A rank beneath a leased job sees only a part of the lease.
-  if (call.earlier.leased && call.earlier.record)
-    return std::string(call.earlier.record->leased);
-  if (decision.lease)
-    return join(decision.job.gpus.allowed, ",", identify);
-  // A launcher has left the lease to its ranks, and this process did not start as one.
-  return call.request.free_gpus && call.earlier.commanded && !call.earlier.leased ? "none" : "";
+// The PCI addresses of the GPUs, and their UUIDs. Either list is empty if one entry is not known.
+std::pair<std::string, std::string> identities_of(const std::vector<GrantedGpu>& gpus) {
+  if (!std::ranges::all_of(gpus, &GrantedGpu::gpu))
+    return {};
+  const auto uuid_of = [](const GrantedGpu& granted) { return granted.gpu->uuid; };
+  return {join(gpus, ",", identify),
+          std::ranges::count(gpus, "", uuid_of) == 0 ? join(gpus, ",", uuid_of) : ""};
 }
+
+// Holds the text of the record's fields that tell the shim of --gpus and of the lease.
+class RequestFields {
+public:
+  RequestFields(const Invocation& call, const Decision& decision) {
+    const Earlier& earlier = call.earlier;
+    const Record above = earlier.record.value_or(Record{});
+    // A rank may see only a part of its job's GPUs, and is still free to use the rest.
+    if (!above.requested.empty() && !is_new_request(call) && !decision.lease.line)
+      std::tie(gpus_, uuids_) = std::tie(above.requested, above.requested_uuids);
+    else
+      std::tie(gpus_, uuids_) = identities_of(decision.requested);
+    if (decision.lease && !decision.requested.empty()) {
+      lease_ = holder_name(decision.requested[0], decision.lease.tag);
+      network_ = network_namespace();
+    } else {
+      lease_ = above.lease;
+      network_ = above.lease_network;
+    }
+    lacks_lease_ = call.request.free_gpus && earlier.commanded && !earlier.leased &&
+                   !decision.lease && !decision.job.rank;
+  }
+
+  void add_to(Record& record) const {
+    record.requested = gpus_;
+    record.requested_uuids = uuids_;
+    record.lease = lease_;
+    record.lease_network = network_;
+    record.lacks_lease = lacks_lease_;
+  }
+
+private:
+  std::string gpus_;
+  std::string uuids_;
+  std::string lease_;
+  uint64_t network_ = 0;
+  bool lacks_lease_ = false;
+};
 
 // `environment` is the program's, with the plan's variables written in.
 void add_record(Environment& environment, const Invocation& call, const Target& target,
@@ -166,15 +204,10 @@ void add_record(Environment& environment, const Invocation& call, const Target& 
   const Plan& plan = decision.plan;
   const Placement& own = plan.own();
   const bool cuda = job.gpus.vendor != nullptr && job.gpus.vendor->cuda;
-  const bool located = std::ranges::all_of(own.gpus, &GrantedGpu::gpu);
   const std::string seen = seen_ranks(environment);
-  const std::string gpus = located ? join(own.gpus, ",", identify) : "";
-  const auto uuid_of = [](const GrantedGpu& granted) { return granted.gpu->uuid; };
-  const bool named = located && std::ranges::count(own.gpus, "", uuid_of) == 0;
-  const std::string uuids = named ? join(own.gpus, ",", uuid_of) : "";
+  const auto [gpus, uuids] = identities_of(own.gpus);
   const std::string names = join(own.gpus, ",", &GrantedGpu::name);
   const std::string taken = others_gpus(job, plan);
-  const std::string leased = leased_gpus(call, decision);
   const bool hip = job.gpus.vendor != nullptr && job.gpus.vendor->name == "amd";
   const std::string near = near_table(machine);
   const std::string order = job.rank && plan.view != View::all &&
@@ -205,7 +238,6 @@ void add_record(Environment& environment, const Invocation& call, const Target& 
       .uuids = uuids,
       .names = names,
       .taken = taken,
-      .leased = leased,
       .defaults = defaults,
       .view = plan.view,
       .visible = visible_fingerprint(environment.variables()),
@@ -240,6 +272,8 @@ void add_record(Environment& environment, const Invocation& call, const Target& 
     else if (job.gpus.allowed.size() != 1)
       record.render = RenderMode::off;
   }
+  const RequestFields requested(call, decision);
+  requested.add_to(record);
   const LogFields logging(call, target, decision);
   logging.add_to(record);
   set_record(environment, record);

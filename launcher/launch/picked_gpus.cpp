@@ -48,6 +48,15 @@ uint64_t pick_of(const Invocation& call) {
   return setting == call.settings.end() ? 0 : fingerprint(trim(setting->value));
 }
 
+bool is_new_request(const Invocation& call) {
+  if (std::ranges::count(call.arguments.flags, find_option("gpus"), &Setting::option) > 0)
+    return true;
+  const std::optional<UndoRecord>& applied =
+      call.earlier.undone ? call.earlier.undone : call.earlier.outer_undo;
+  const uint64_t pick = pick_of(call);
+  return applied && applied->picked != 0 && pick != 0 && pick != applied->picked;
+}
+
 void keep_picked_gpus(Job& job, Request& request, const Invocation& call, const Machine& machine) {
   const std::optional<UndoRecord>& undo_record = call.earlier.undone;
   if (!undo_record || undo_record->gpus.empty())

@@ -12,8 +12,8 @@ namespace {
 
 // Whether a process that uses a shared GPU may belong to one of the jobs that share it.
 bool may_share(pid_t pid, const std::string& key) {
-  if (const auto tag = lease_tag_of(pid))
-    return tag->empty() || is_held_by(key, *tag);
+  if (const auto tags = lease_tag_of(pid))
+    return tags->empty() || is_held_by(key, tags->substr(0, tags->find('.')));
   // In a container, NVML gives ids from outside, which lead to no process. Of another user's
   // process, only the owner can be seen.
   const auto owner = owner_of(pid);
@@ -26,12 +26,10 @@ bool may_share(pid_t pid, const std::string& key) {
 // How many jobs have each candidate. One that cannot be had counts as full.
 class Loads {
 public:
-  Loads(const Wanted& wanted, const Promised& promised) : wanted_(wanted) {
-    for (size_t at = 0; at < promised.size(); ++at) {
-      keys_.push_back(key_of(wanted.candidates[at]));
+  Loads(const Wanted& wanted, const Promised& promised) : wanted_(wanted), keys_(wanted.keys()) {
+    for (size_t at = 0; at < promised.size(); ++at)
       loads_.push_back(promised[at] ? wanted.jobs_per_gpu
                                     : load_of(keys_[at], wanted.jobs_per_gpu));
-    }
   }
 
   [[nodiscard]] std::vector<size_t> open() const {
@@ -50,10 +48,11 @@ public:
   }
 
   // Programs that gpubind did not start hold no lease, so NVML is asked as well. It tells by card,
-  // which says nothing of one MIG instance.
+  // which says nothing of one MIG instance. Inside a lease it is not asked: a sweep's driver that
+  // has a context would otherwise keep its own jobs waiting for ever.
   void add_unleased_users(Attempt& attempt) {
     // Starting NVML takes time, and is of no use while the leases alone leave too few.
-    attempt.asked_nvml = open().size() >= wanted_.count;
+    attempt.asked_nvml = wanted_.outer.empty() && open().size() >= wanted_.count;
     const GpuUsers found = attempt.asked_nvml ? job_users(*wanted_.machine) : GpuUsers{};
     attempt.nvml_problem = found.problem;
     for (const GpuUser& user : found.users)
@@ -110,6 +109,13 @@ bool has_ended(pid_t pid) {
 
 } // namespace
 
+std::vector<std::string> Wanted::keys() const {
+  std::vector<std::string> all;
+  for (const GrantedGpu& candidate : candidates)
+    all.push_back(key_of(candidate, outer));
+  return all;
+}
+
 std::vector<size_t> choose_best(const Wanted& wanted, std::vector<size_t> among) {
   GpuList gpus;
   for (const size_t at : among)
@@ -154,16 +160,15 @@ bool is_worth_repeating(const Wanted& wanted, int64_t nanoseconds) {
   return nanoseconds < 3 * second &&
          std::ranges::any_of(read_entries(), [&](const LeaseEntry& job) {
            return job.holds() && job.pid != 0 && has_ended(job.pid) &&
-                  std::ranges::any_of(wanted.candidates, [&](const GrantedGpu& candidate) {
-                    return std::ranges::count(job.gpus, key_of(candidate)) > 0;
-                  });
+                  std::ranges::find_first_of(job.gpus, wanted.keys()) != job.gpus.end();
          });
 }
 
 std::string describe_shortage(const Wanted& wanted, const Attempt& attempt) {
   const size_t count = wanted.count;
   return cat("--gpus free: ", count == 1 ? "none" : cat("fewer than ", count), " of the ",
-             count_of(wanted.candidates.size(), "GPU"), " here ", count == 1 ? "is" : "are",
+             count_of(wanted.candidates.size(), "GPU"),
+             wanted.outer.empty() ? " here " : " in this job's lease ", count == 1 ? "is" : "are",
              " idle", attempt.behind_others ? " and not promised to a job in the queue" : "");
 }
 

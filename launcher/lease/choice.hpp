@@ -10,6 +10,9 @@ struct Wanted {
   std::vector<GrantedGpu> candidates = {};
   size_t count = 1;
   int jobs_per_gpu = 1;
+  std::string outer = {}; // the tags of the lease that the GPUs are to come from, if any
+
+  [[nodiscard]] std::vector<std::string> keys() const;
 };
 
 // One try for a lease.

@@ -228,7 +228,8 @@ private:
   void answer(const Member& member) {
     if (!attempt_.nvml_problem.empty())
       say(member.line, Say::note, attempt_.nvml_problem);
-    const std::string grant = cat(entry_.tag, " ", join(attempt_.chosen, ","));
+    const std::string grant =
+        cat(inner_tags(order_.wanted.outer, entry_.tag), " ", join(attempt_.chosen, ","));
     const auto with_store = [&] {
       return say(member.line, Say::granted, grant, {store_.first.get()});
     };

@@ -6,6 +6,7 @@
 #include "planner/team.hpp"
 
 #include <numeric>
+#include <sys/resource.h>
 
 namespace gpubind {
 namespace {
@@ -18,7 +19,7 @@ struct Party {
 };
 
 Party party_of(const Job& job, const Request& request, const Applicant& applicant) {
-  if (!job.rank)
+  if (!job.rank || applicant.alone)
     return {};
   std::vector<LocalRank> ranks = team_of(job).ranks;
   const bool whole_job = ranks.empty();
@@ -34,32 +35,65 @@ Party party_of(const Job& job, const Request& request, const Applicant& applican
           whole_job};
 }
 
-// The leases that this process may run under. `env -i` drops the variables, but not the job's line.
-// What is left of a job that has ended may have passed a line on, too.
+// How many of the ranks that a launcher starts here want GPUs. If its command line does not tell,
+// one is assumed, and any further ranks stop and ask for a number.
+size_t ranks_behind(const Applicant& launcher, const Request& request, size_t gpus) {
+  const int ranks = launcher.launched_ranks.value_or(1);
+  if (ranks == 0)
+    return std::max<size_t>(1, gpus / std::max(1, request.gpus_per_rank));
+  return std::max<size_t>(
+      1, ranks - std::ranges::count_if(request.cpu_only_ranks, [&](int r) { return r < ranks; }));
+}
+
+// The leases that this process may run under, the innermost first. `env -i` drops the variables,
+// but not the job's line. What is left of a job that has ended may have passed a line on, too.
 std::vector<std::string> inherited_tags(const Applicant& applicant) {
   if (applicant.inherited)
-    return {std::string(*applicant.inherited)};
+    return {*applicant.inherited};
   std::vector<std::string> tags;
   for (const std::string& name : list_directory("/proc/self/fd"))
     if (const int number = parse_number(name).value_or(-1); number != applicant.replaced)
       tags.push_back(tag_on_line(number));
   std::erase(tags, "");
+  std::ranges::stable_sort(tags, std::greater(), &std::string::size);
   return tags;
 }
 
 // Cuts the candidates down to those of the lease; false if it has ended, or is another node's.
-bool keep_held(std::vector<GrantedGpu>& candidates, const std::string& tag) {
-  if (tag.empty()) // an earlier version of gpubind has taken it, and has set the visible list
-    return true;
+bool keep_held(std::vector<GrantedGpu>& candidates, std::string_view tags) {
   std::vector<GrantedGpu> held = candidates;
-  std::erase_if(held, [&](const GrantedGpu& gpu) { return !is_held_by(key_of(gpu), tag); });
-  if (held.empty() && std::ranges::count(read_entries(), tag, &LeaseEntry::tag) > 0)
+  std::erase_if(held, [&](const GrantedGpu& gpu) { return !is_claimed(holder_name(gpu, tags)); });
+  if (held.empty() && std::ranges::count(read_entries(), own_tag(tags), &LeaseEntry::tag) > 0)
     fail("--gpus free: this job has a lease already, on GPUs that this process does not see; ",
          "leave the visible list as gpubind set it");
   if (held.empty())
     return false;
   candidates = std::move(held);
   return true;
+}
+
+// Finds the innermost lease that the process runs under and that has not ended, and confines
+// `wanted` to it. Returns whether the process is simply part of that lease. Otherwise it is to take
+// one of its own in there.
+bool enter_outer_lease(Wanted& wanted, const Applicant& applicant) {
+  for (const std::string& tags : inherited_tags(applicant))
+    for (std::string_view outer = tags; !outer.empty(); outer = outer_tags(outer))
+      if (keep_held(wanted.candidates, outer)) {
+        wanted.outer = outer;
+        return outer == tags && !applicant.is_new_request;
+      }
+  return false;
+}
+
+// The helper keeps up to three descriptors for each rank. If it ran out, it would drop ranks, and
+// those would queue behind their own job.
+void check_open_files(const Order& order, const Job& job) {
+  const Wanted& wanted = order.wanted;
+  const size_t ranks = order.ranks > 0 ? order.ranks : static_cast<size_t>(*job.rank) + 1;
+  const size_t needed = 3 * ranks + 5 * wanted.count + 2 * wanted.candidates.size() + 12;
+  if (rlimit files{}; ranks > 1 && getrlimit(RLIMIT_NOFILE, &files) == 0 && files.rlim_max < needed)
+    fail("--gpus free needs ", needed, " open files for ", ranks, " ranks, and the limit is ",
+         files.rlim_max, "; raise `ulimit -n`, or put gpubind in front of the job launcher");
 }
 
 std::vector<GrantedGpu> without_auxiliary(std::vector<GrantedGpu> gpus) {
@@ -74,8 +108,7 @@ std::vector<GrantedGpu> without_auxiliary(std::vector<GrantedGpu> gpus) {
 // The same for all the ranks of a party, and for no others.
 uint64_t party_name(const Order& order, const Applicant& applicant) {
   return fingerprint(cat(applicant.launcher, "/", read_process(applicant.launcher).start_time, "/",
-                         order.ranks, "/", order.wanted.count, "/",
-                         join(order.wanted.candidates, ",", key_of)),
+                         order.ranks, "/", order.wanted.count, "/", join(order.wanted.keys(), ",")),
                      applicant.job);
 }
 
@@ -102,7 +135,7 @@ Lease take(const Job& job, const Request& request, const Applicant& applicant, c
                     .wait_timeout = request.wait_timeout,
                     .grace = request.lease_grace,
                     .ranks = party.ranks,
-                    .launcher = job.rank ? applicant.launcher : 0,
+                    .launcher = job.rank && !applicant.alone ? applicant.launcher : 0,
                     .asked_at = applicant.asked_at,
                     .cure = party.whole_job
                                 ? "add --wait to queue"
@@ -112,16 +145,17 @@ Lease take(const Job& job, const Request& request, const Applicant& applicant, c
   if (applicant.pretends)
     return foresee(order,
                    job.rank && job.size == 0 && job.launcher == "none" && request.free_count == 0);
-  if (!job.rank)
+  if (!job.rank || applicant.alone)
     return ask_helper(order, std::nullopt, 0, applicant);
+  check_open_files(order, job);
   return ask_helper(order, party_name(order, applicant), static_cast<int>(*job.rank), applicant);
 }
 
-void keep_leased_gpus(Job& job, std::vector<GrantedGpu> leased, bool inherited) {
+void keep_leased_gpus(Job& job, std::vector<GrantedGpu> leased, bool is_in_lease) {
   // The node's other GPUs are for other jobs, and so are the cores next to them.
   const GpuList before = job.gpus.devices();
   if (job.dealt_gpus.empty()) {
-    job.dealt_gpus = inherited && !job.gpus.listed ? job.gpus.reachable : before;
+    job.dealt_gpus = is_in_lease && !job.gpus.listed ? job.gpus.reachable : before;
     std::erase(job.dealt_gpus, nullptr);
   }
   job.gpus.unenforced = job.gpus.unenforced || leased.size() < before.size();
@@ -138,42 +172,37 @@ void keep_leased_gpus(Job& job, std::vector<GrantedGpu> leased, bool inherited) 
 Lease lease_gpus(Job& job, const Request& request, const Machine& machine,
                  const Applicant& applicant) {
   Wanted wanted{&machine, job.gpus.allowed, 0, request.jobs_per_gpu};
-  const std::vector<std::string> tags = inherited_tags(applicant);
-  const auto tag = std::ranges::find_if(
-      tags, [&](const std::string& one) { return keep_held(wanted.candidates, one); });
-  const bool inherited = tag != tags.end();
-  // The ranks know how many they are. With no GPU here, they will run on other nodes.
+  const bool inherited = enter_outer_lease(wanted, applicant);
+  if (wanted.outer.empty())
+    wanted.candidates = without_auxiliary(wanted.candidates);
+  Party party = party_of(job, request, applicant);
   if (applicant.starts_ranks && !inherited) {
+    // Such ranks lease for themselves: they get their GPUs from a scheduler, or run on other nodes.
     if (applicant.through_scheduler || wanted.candidates.empty())
       return {};
     if (request.free_count == 0 && job.rank && job.size > 1 && team_of(job).ranks.empty())
       fail("--gpus free cannot tell how many ranks these ", job.size,
            " job launchers start; say how many GPUs they need in all, with --gpus free:N");
-    if (request.free_count == 0)
-      return {};
+    party.with_gpus *= ranks_behind(applicant, request, wanted.candidates.size());
   }
 
-  const Party party = party_of(job, request, applicant);
   const size_t needed = party.with_gpus * std::max(1, request.gpus_per_rank);
   wanted.count = request.free_count > 0 ? request.free_count : needed;
-  if (inherited && wanted.count > wanted.candidates.size())
+  if (!wanted.outer.empty() && wanted.count > wanted.candidates.size())
     fail("the job has leased ", count_of(wanted.candidates.size(), "GPU"), ", but needs ",
          party.ranks == 0 && request.free_count == 0 ? "at least " : "", wanted.count,
          "; give the first gpubind --gpus free:N, with N the number of GPUs");
   if (inherited && request.free_count == 0)
     wanted.count = wanted.candidates.size();
-  if (!inherited) {
-    wanted.candidates = without_auxiliary(wanted.candidates);
-    if (party.ranks == 0 && request.free_count == 0)
-      fail("--gpus free cannot tell how many ranks ", job.launcher,
-           " starts here; say how many GPUs the job needs, with --gpus free:N");
-    if (wanted.count > wanted.candidates.size())
-      fail("--gpus free needs ", count_of(wanted.count, "GPU"), ", but the job may use only ",
-           wanted.candidates.size(), "; ",
-           party.with_gpus > 1 && request.free_count == 0 && !wanted.candidates.empty()
-               ? "start fewer ranks, or let them share with --gpus free:N"
-               : "ask for fewer, or run `gpubind doctor`");
-  }
+  if (!inherited && party.ranks == 0 && request.free_count == 0)
+    fail("--gpus free cannot tell how many ranks ", job.launcher,
+         " starts here; say how many GPUs the job needs, with --gpus free:N");
+  if (wanted.count > wanted.candidates.size())
+    fail("--gpus free needs ", count_of(wanted.count, "GPU"), ", but the job may use only ",
+         wanted.candidates.size(), "; ",
+         party.with_gpus > 1 && request.free_count == 0 && !wanted.candidates.empty()
+             ? "start fewer ranks, or let them share with --gpus free:N"
+             : "ask for fewer, or run `gpubind doctor`");
   if (wanted.count == 0)
     return {};
 
@@ -181,7 +210,7 @@ Lease lease_gpus(Job& job, const Request& request, const Machine& machine,
     applicant.load_links();
   std::vector<size_t> all(wanted.candidates.size());
   std::iota(all.begin(), all.end(), 0);
-  Lease lease = inherited ? Lease{*tag, choose_best(wanted, all)}
+  Lease lease = inherited ? Lease{wanted.outer, choose_best(wanted, all)}
                           : take(job, request, applicant, party, wanted);
   if (!lease.nvml_problem.empty())
     job.remarks.add(Severity::note, Code{"leases-only"},
@@ -189,7 +218,7 @@ Lease lease_gpus(Job& job, const Request& request, const Machine& machine,
   std::vector<GrantedGpu> leased;
   for (const size_t at : lease.chosen)
     leased.push_back(wanted.candidates.at(at));
-  keep_leased_gpus(job, std::move(leased), inherited);
+  keep_leased_gpus(job, std::move(leased), !wanted.outer.empty());
   return lease;
 }
 

@@ -19,7 +19,7 @@ enum class Say : char {
   // From the helper.
   waiting = 'W',
   note = 'N',      // why NVML could not be asked
-  granted = 'G',   // `TAG POSITION,POSITION`
+  granted = 'G',   // `TAGS POSITION,POSITION`
   refused = 'R',   // the error
   other_job = 'O', // this helper has such a rank already
   ping = 'P',      // a rank sends it back, so a stopped one does that when it is continued
@@ -34,7 +34,7 @@ void keep_lease(Descriptor& line);
 // Ends this process's part in the lease, and waits until the helper has acted on that.
 void release_lease(Descriptor line);
 
-// The tag of the lease whose line this is; empty for any other descriptor.
+// The tags of the lease whose line this is; empty for any other descriptor.
 std::string tag_on_line(int descriptor);
 
 } // namespace gpubind

@@ -40,7 +40,7 @@ std::vector<LeaseListing> list_leases(const Machine& machine) {
       job.command = command_of_waiter(entry.pid);
     }
     for (const std::string& key : entry.gpus)
-      job.gpus.push_back(gpu_with_key(machine, key));
+      job.gpus.push_back(gpu_with_key(machine, key.substr(0, key.find('@'))));
   }
   return listings;
 }

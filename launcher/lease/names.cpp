@@ -15,6 +15,11 @@ constexpr size_t time_digits = 16;
 constexpr size_t pid_digits = 8;
 constexpr size_t tag_digits = 12;
 
+// A name has room for 107 bytes, so only the start of the outer tag is used.
+std::string inner_mark(std::string_view outer) {
+  return outer.empty() ? "" : cat("@", own_tag(outer).substr(0, 6));
+}
+
 Descriptor open_socket(int type) {
   Descriptor handle(socket(AF_UNIX, type | SOCK_CLOEXEC, 0));
   if (!handle)
@@ -35,7 +40,7 @@ std::string open_name(const std::string& key, int jobs_per_gpu) {
   return cat("lease/", key, "/open/", jobs_per_gpu);
 }
 
-std::string holder_name(const std::string& key, std::string_view tag) {
+std::string name_by(const std::string& key, std::string_view tag) {
   return cat("lease/", key, "/by/", tag);
 }
 
@@ -205,10 +210,35 @@ std::vector<LeaseEntry> read_entries() {
   return reader.entries();
 }
 
-std::string key_of(const GrantedGpu& granted) {
+std::string inner_tags(std::string_view outer, std::string_view tag) {
+  return cat(outer, outer.empty() ? "" : ".", tag);
+}
+
+std::string_view outer_tags(std::string_view tags) {
+  return contains(tags, ".") ? tags.substr(0, tags.rfind('.')) : "";
+}
+
+std::string_view own_tag(std::string_view tags) {
+  return tags.substr(tags.rfind('.') + 1);
+}
+
+std::string key_of(const GrantedGpu& granted, std::string_view outer) {
   const Gpu* gpu = granted.gpu;
-  return gpu == nullptr || gpu->mig ? granted.name.substr(0, 48)
-                                    : cat(gpu->pci.address, "-", gpu->partition);
+  const std::string key = gpu == nullptr || gpu->mig ? granted.name.substr(0, 48)
+                                                     : cat(gpu->pci.address, "-", gpu->partition);
+  return key + inner_mark(outer);
+}
+
+std::string holder_name(const GrantedGpu& granted, std::string_view tags) {
+  return name_by(key_of(granted, outer_tags(tags)), own_tag(tags));
+}
+
+bool has_inner_leases(std::string_view tag) {
+  bool found = false;
+  for_each_name("", [&, mark = inner_mark(tag) + "/"](std::string_view name) {
+    found = found || contains(name, mark);
+  });
+  return found;
 }
 
 std::string new_tag() {
@@ -245,7 +275,7 @@ Claims claim_gpu(const std::string& key, const LeaseEntry& job, int load) {
   if (shares && gate)
     claims.push_back(claim(open)); // first, so that it is given up before the gate
   claims.push_back(std::move(gate));
-  claims.push_back(claim(holder_name(key, job.tag)));
+  claims.push_back(claim(name_by(key, job.tag)));
   std::erase_if(claims, [](const Descriptor& one) { return !one; });
   return claims;
 }
@@ -270,7 +300,7 @@ Claims take_over(const Claims& earlier, const std::string& key, const LeaseEntry
       return {};
     claims.insert(claims.begin(), claim(open_name(key, job.jobs_per_gpu)));
   }
-  claims.push_back(claim(holder_name(key, job.tag)));
+  claims.push_back(claim(name_by(key, job.tag)));
   return claims;
 }
 
@@ -298,7 +328,7 @@ Descriptor publish(const LeaseEntry& job) {
 }
 
 bool is_held_by(const std::string& key, std::string_view tag) {
-  return is_claimed(holder_name(key, tag));
+  return is_claimed(name_by(key, tag));
 }
 
 bool is_claimed(std::string_view name) {

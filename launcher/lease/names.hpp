@@ -14,6 +14,9 @@
 //   gpubind/job/TAG/...            the rest of a `LeaseEntry`
 //   gpubind/helper/UID/JOB/N       where a job's ranks find their helper
 //
+// A job that asks for a lease inside another lease competes only with the others in there. So in
+// its names, GPU is followed by `@` and the start of the outer lease's tag.
+//
 // Every version of gpubind must agree on these. The oldest know only the gate and the ticket, and
 // take any name that starts like the gate for a lease.
 #pragma once
@@ -57,8 +60,20 @@ struct LeaseEntry {
 // others come and go, and takes long to read, so the claims below do not go by it.
 std::vector<LeaseEntry> read_entries();
 
-// What stands for the GPU in a name.
-std::string key_of(const GrantedGpu& granted);
+// A job knows its lease by a list of tags with dots between them: those of the leases that it lies
+// within, from the outside in, and then its own. `outer` is empty for a lease from the whole node.
+std::string inner_tags(std::string_view outer, std::string_view tag);
+std::string_view outer_tags(std::string_view tags);
+std::string_view own_tag(std::string_view tags);
+
+// What stands for the GPU in a name, among the jobs inside the lease `outer`.
+std::string key_of(const GrantedGpu& granted, std::string_view outer = {});
+
+// The name that exists for as long as this lease has the GPU, without `gpubind/`.
+std::string holder_name(const GrantedGpu& granted, std::string_view tags);
+
+// Whether any job holds or waits for a lease inside the one with this tag.
+bool has_inner_leases(std::string_view tag);
 
 // Calls `visit` with what follows `gpubind/PREFIX` in each name of that list.
 void for_each_name(std::string_view prefix, const std::function<void(std::string_view)>& visit);

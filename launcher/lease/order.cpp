@@ -1,4 +1,5 @@
-// The text has a line of numbers, the cure, a line for each candidate, and then the machine.
+// The text has a line of numbers, the cure, the outer lease, a line for each candidate, and then
+// the machine.
 
 #include "lease/order.hpp"
 
@@ -25,7 +26,7 @@ std::string write_order(const Order& order) {
   const Machine& machine = *order.wanted.machine;
   std::string text;
   for_each_number(order, [&](auto number) { text += cat(static_cast<int64_t>(number), " "); });
-  text += cat("\n", order.cure, "\n");
+  text += cat("\n", order.cure, "\n", order.wanted.outer, "\n");
   for (const auto& [gpu, name] : order.wanted.candidates)
     text += cat(gpu != nullptr ? gpu - machine.gpus.data() : -1,
                 gpu != nullptr && gpu->mig ? " mig " : " - ", replace_all(name, "\n", " "), "\n");
@@ -39,6 +40,7 @@ Order read_order(std::string_view text, Machine& machine) {
     number = static_cast<T>(parse_number<int64_t>(take_field(numbers, ' ')).value_or(0));
   });
   order.cure = take_field(text, '\n');
+  order.wanted.outer = take_field(text, '\n');
   const size_t end = text.find("\n\n");
   auto found = end != std::string_view::npos ? deserialise(text.substr(end + 2)) : std::nullopt;
   if (!found)

@@ -25,9 +25,7 @@ struct Neighbours {
 };
 
 std::vector<Neighbours> find_neighbours(const Wanted& wanted, std::string_view own) {
-  std::vector<std::string> keys;
-  for (const GrantedGpu& candidate : wanted.candidates)
-    keys.push_back(key_of(candidate));
+  const std::vector<std::string> keys = wanted.keys();
   std::vector<Neighbours> all(keys.size());
   for_each_name("queue/", [&](std::string_view name) {
     const auto key = std::ranges::find(keys, name.substr(0, name.rfind('/')));
@@ -65,8 +63,8 @@ Place::Place(const Wanted& wanted, const LeaseEntry& job)
     : wanted_(wanted), ticket_(job.ticket),
       door_(SocketName(cat("waiter/", ticket_)).bind(line_type)) {
   listen(door_.get(), SOMAXCONN);
-  for (const GrantedGpu& candidate : wanted.candidates)
-    names_.push_back(claim_place(key_of(candidate), job));
+  for (const std::string& key : wanted.keys())
+    names_.push_back(claim_place(key, job));
   look(true);
 }
 

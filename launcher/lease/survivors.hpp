@@ -2,9 +2,15 @@
 //
 // A process belongs to the job if it has the job's line, or the lease's tag in its variables.
 // Python's subprocess closes the first, and `env -i` drops the second.
+//
+// They keep the lease while they work: while one has a leased GPU open, or while together they use
+// more than a fifth of a core over the grace period, as a program does that is still loading data.
 #pragma once
 
 #include "lease/order.hpp"
+
+#include <deque>
+#include <map>
 
 namespace gpubind {
 
@@ -17,9 +23,9 @@ public:
   void add_line(Descriptor line, uint64_t inode);
 
   // The grace period starts anew.
-  void reset() { used_ = looked_ = now(); }
+  void reset();
 
-  // False if none is left, or if none has used a leased GPU for the grace period.
+  // False if none is left, or if they have not worked for the grace period.
   bool keep_lease();
 
   // One of them; 0 if none can be seen.
@@ -31,8 +37,9 @@ private:
 
   static std::vector<Identity> list_processes();
   [[nodiscard]] bool is_member(pid_t pid) const;
-  [[nodiscard]] pid_t find_member(bool (*also)(pid_t) = nullptr) const;
-  [[nodiscard]] bool use_gpu() const;
+  [[nodiscard]] std::vector<Identity> find_members() const;
+  [[nodiscard]] bool use_gpu(const std::vector<Identity>& members) const;
+  bool use_cpu(const std::vector<Identity>& members, int64_t time);
 
   const Order& order_;
   std::vector<size_t> leased_;
@@ -43,6 +50,13 @@ private:
   int64_t used_ = 0;
   int64_t looked_ = 0;
   int64_t searched_ = 0;
+
+  struct Sample {
+    int64_t time;
+    int64_t cpu_time; // of all the members, from their start until then
+  };
+  std::deque<Sample> samples_;            // they reach back one grace period
+  std::map<Identity, int64_t> cpu_times_; // of each member, at the last sample
 };
 
 } // namespace gpubind

@@ -35,7 +35,7 @@ constexpr std::array picking{
          "let up to N jobs with --gpus free share a GPU"},
   Option{"lease-grace", "SECONDS", "run", Reach::inherited,
          number<&Request::lease_grace, seconds_in_a_day, 0>,
-         "how long idle leftover processes keep the lease (60)"},
+         "how long sleeping leftover processes keep the lease (60)"},
 };
 // clang-format on
 

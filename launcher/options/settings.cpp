@@ -69,7 +69,10 @@ Request make_request(const std::vector<Setting>& settings) {
       setting.apply(request);
   if (request.mode != RunMode::normal) {
     request.peer = PeerMode::off;
-    request.render = RenderMode::off;
+    // --gpus is to hold for rendering too.
+    if (request.mode == RunMode::observe ||
+        std::ranges::count(settings, find_option("gpus"), &Setting::option) == 0)
+      request.render = RenderMode::off;
     request.steers_known = false;
     request.leaves_omp_threads = true;
   }

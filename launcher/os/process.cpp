@@ -1,5 +1,6 @@
 #include "os/process.hpp"
 
+#include "common/kernel.hpp"
 #include "os/files.hpp"
 #include "planner/text.hpp"
 
@@ -26,6 +27,7 @@ Process read_process(pid_t pid) {
     return number - 3 < fields.size() ? parse_number<uint64_t>(fields[number - 3]).value_or(0) : 0;
   };
   constexpr unsigned pts_major = 136;
+  const auto ticks = static_cast<int64_t>(field(14) + field(15) + field(16) + field(17));
   const char state = line[close + 2];
   return {.pid = pid,
           .parent = static_cast<pid_t>(field(4)),
@@ -33,6 +35,7 @@ Process read_process(pid_t pid) {
           .alive = (state != 'Z' && state != 'X') || field(20) > 1,
           .stopped = state == 'T',
           .has_pseudo_terminal = major(field(7)) == pts_major,
+          .cpu_time = ticks * (second / sysconf(_SC_CLK_TCK)),
           .start_time = field(22)};
 }
 

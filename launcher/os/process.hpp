@@ -14,6 +14,7 @@ struct Process {
   bool alive = false; // some thread of it has not ended
   bool stopped = false;
   bool has_pseudo_terminal = false; // it runs in a terminal window or a remote login
+  int64_t cpu_time = 0;             // in nanoseconds, with that of the children it has waited for
   uint64_t start_time = 0;          // tells it from an earlier process with the same id
 };
 

@@ -70,6 +70,7 @@ public:
     // Scripts elect a leader by LOCAL_RANK, so only an explicit request rewrites it.
     if (policy_.view == View::own && rank_.rank && job_.environment.has("LOCAL_RANK"))
       set("LOCAL_RANK", "0");
+    keep_accelerate_from_binding();
   }
 
   void write_openmp() {
@@ -136,6 +137,21 @@ public:
   }
 
 private:
+  // With this variable on, Accelerate binds a rank to the CPUs of the node's GPU number LOCAL_RANK,
+  // whatever the visible list says. That would take the rank away from the GPU that it really has.
+  void keep_accelerate_from_binding() {
+    constexpr std::string_view name = "ACCELERATE_CPU_AFFINITY";
+    if (!rank_.rank || rank_.gpus.empty() || rank_.gpus[0].gpu == nullptr ||
+        !job_.environment.variables().is_on(name))
+      return;
+    const int its_choice = policy_.view == View::own ? 0 : static_cast<int>(*rank_.rank);
+    if (its_choice == rank_.gpus[0].gpu->index)
+      return;
+    set(name, "0");
+    rank_.remarks.add(Severity::reason, Code{"accelerate-affinity"}, name,
+                      " is turned off, since Accelerate would bind this rank next to another GPU");
+  }
+
   // A job that no launcher has started has one node. Another rank's number is shown only by
   // `plan`, which takes the node's ranks to follow each other.
   [[nodiscard]] GlobalRank global_rank() const {
@@ -193,9 +209,11 @@ private:
         is_set(vendor.variable) ||
         (!preferred && (stacked.empty() || !(job_.gpus.listed || job_.program.counts_devices)));
     if (in_base)
-      set(vendor.variable, list);
-    // These count within the base list, so they must let all of it through. To HIP, an empty list
-    // is no list.
+      set(vendor.variable, list.empty() && vendor.is_mask ? "-1" : list);
+    // These count within the base list, so they must let all of it through. Older versions of HIP
+    // take an empty list for no list.
+    if (in_base && !vendor.dependent_variable.empty() && is_set(vendor.dependent_variable))
+      stacked.push_back(vendor.dependent_variable);
     for (const std::string_view name : stacked)
       set(name, in_base ? count_up(names.size()) : list.empty() ? "-1" : list);
   }

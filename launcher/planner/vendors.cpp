@@ -21,7 +21,8 @@ constexpr std::array<Vendor, 6> table{{
     {.name = "amd",
      .pci_vendor = 0x1002,
      .variable = "ROCR_VISIBLE_DEVICES",
-     .stacked_variables = "HIP_VISIBLE_DEVICES,CUDA_VISIBLE_DEVICES,GPU_DEVICE_ORDINAL",
+     .stacked_variables = "HIP_VISIBLE_DEVICES,CUDA_VISIBLE_DEVICES",
+     .dependent_variable = "GPU_DEVICE_ORDINAL", // OpenCL's
      .control_nodes = "/dev/kfd",
      .affinity_variable = "HSA_OVERRIDE_CPU_AFFINITY_DEBUG",
      .hwloc_prefix = "rsmi",
@@ -43,7 +44,8 @@ constexpr std::array<Vendor, 6> table{{
      .pci_order_variable = "ZE_ENABLE_PCI_ID_DEVICE_ORDER",
      .pci_order_value = "1",
      .hierarchy_variable = "ZE_FLAT_DEVICE_HIERARCHY",
-     .keeps_order = false},
+     .keeps_order = false,
+     .is_mask = true},
 }};
 
 } // namespace

@@ -13,6 +13,8 @@ struct Vendor {
   std::string_view preferred_variable = {}; // where this one is set, it is read instead
   // Lists that a higher layer applies to what `variable` leaves; the first one set counts.
   std::string_view stacked_variables = {};
+  // Another layer's list, which the main runtime ignores. It must still fit what `variable` leaves.
+  std::string_view dependent_variable = {};
   // `NAME=value` that makes the runtime count in PCI order.
   std::string_view pci_order_variable = {};
   std::string_view pci_order_value = {};
@@ -26,7 +28,9 @@ struct Vendor {
   bool any_class = false;     // all of its PCI devices are accelerators
   bool fastest_first = false; // by default, unlike GPUs are counted in an order we cannot know
   bool keeps_order = true;    // devices appear in the order of the list
-  bool cuda = false;          // the shim acts on its driver
+  // The list is a mask: an empty one hides nothing, and an entry that names no device is skipped.
+  bool is_mask = false;
+  bool cuda = false; // the shim acts on its driver
 };
 
 std::span<const Vendor> vendors();

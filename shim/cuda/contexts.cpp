@@ -6,6 +6,7 @@
 
 #include "common/cuda_driver.hpp"
 #include "common/lock.hpp"
+#include "cuda/devices.hpp"
 #include "cuda/peers.hpp"
 
 namespace gpubind {
@@ -113,7 +114,7 @@ cuda::Result retain_primary(cuda::Result (*real)(cuda::Context*, cuda::Device), 
                             cuda::Device device) {
   const DeviceLock lock(device);
   const bool is_new = is_inactive(device);
-  const cuda::Result result = real(out, device);
+  const cuda::Result result = real(out, is_new ? checked(device) : device);
   return is_new ? after_create(result, out) : result;
 }
 

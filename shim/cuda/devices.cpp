@@ -10,6 +10,7 @@
 #include "cuda/peers.hpp"
 #include "follow/follow.hpp"
 #include "gpu/choice.hpp"
+#include "gpu/request.hpp"
 #include "gpu/usage.hpp"
 #include "process/state.hpp"
 #include "report/events.hpp"
@@ -101,7 +102,7 @@ void check_view(const Record& record) {
     }
   // Which of several GPUs it will use shows only with its first context.
   seen_home = 0;
-  if (count == 1 && is_leased(record, expected.text())) { // or else there is worse to tell
+  if (count == 1 && is_requested(record, expected.text())) { // or else there is worse to tell
     follow_gpu(record, expected.text(), expected.text());
     drift(record, expected.text());
   }
@@ -229,6 +230,13 @@ cuda::Device steer(cuda::Device device, const void* caller) {
   return *home;
 }
 
+cuda::Device checked(cuda::Device device) {
+  if (const Record* record = known_record(); record != nullptr && started)
+    if (const driver::BusId pci(device); !pci.text().empty())
+      check_request(*record, pci.text());
+  return device;
+}
+
 void note_use(cuda::Device device) {
   if (device < 0 || device >= max_devices || used[device].exchange(true))
     return;
@@ -238,10 +246,9 @@ void note_use(cuda::Device device) {
     watch_copies();
   const driver::BusId pci(device);
   explain("first context on device ", device, " (", pci.text(), ")");
-  if (first && (rewritten || lost_own) && is_leased(record, pci.text()) && !record.gpus.empty() &&
+  if (first && (rewritten || lost_own) && !record.gpus.empty() &&
       !has_field(record.gpus, pci.text()))
     drift(record, pci.text());
-  check_lease(record, pci.text());
   if (first && rank_record() != nullptr)
     check_choice(record, device, pci.text());
   if (first && !record.remark.empty() && record.remark_is_on_gpu &&

@@ -48,23 +48,6 @@ bool has_used_only_device_0() {
   return !has_chosen;
 }
 
-bool is_leased(const Record& record, std::string_view pci) {
-  // A GPU that the launcher did not see proves nothing.
-  return record.leased.empty() || has_field(record.leased, pci) || !contains(record.near, pci);
-}
-
-void check_lease(const Record& record, std::string_view pci) {
-  if (is_leased(record, pci))
-    return;
-  if (record.leased == "none")
-    warn_or_stop("this process has opened GPU ", pci,
-                 " with no lease, as it did not start as a rank; ",
-                 "start the job with `gpubind --gpus free:N`, with N the number of GPUs");
-  else
-    warn_or_stop("this process has opened GPU ", pci, ", which may be another job's: its lease is ",
-                 "for ", record.leased, "; leave CUDA_VISIBLE_DEVICES as gpubind has set it");
-}
-
 void note_drift(const Record& record, std::string_view pci, std::string_view cure) {
   if (!drifted.exchange(true))
     warn_or_stop("this process is on GPU ", pci, ", not on the planned ", record.gpus, "; ", cure);

@@ -1,4 +1,5 @@
-// Warns of a rank that uses another GPU than it should: device 0 alone, or one outside its lease.
+// Warns of a rank that uses another GPU than it should: device 0 alone, or one that it has
+// chosen by rewriting its visible list.
 #pragma once
 
 #include "common/record.hpp"
@@ -11,10 +12,6 @@ void note_gpu(const Record& record, std::string_view pci, int ordinal);
 // Whether this rank has used only device 0 of an unchanged visible list. A program that ignores its
 // rank does that in every rank, and so piles them all onto one GPU.
 bool has_used_only_device_0();
-
-// False if the job has a lease, and that is for other GPUs. `check_lease` warns of it.
-bool is_leased(const Record& record, std::string_view pci);
-void check_lease(const Record& record, std::string_view pci);
 
 // A rank can no longer reach its own GPU. It gets one warning.
 void note_drift(const Record& record, std::string_view pci, std::string_view cure);

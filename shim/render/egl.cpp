@@ -12,8 +12,6 @@
 namespace gpubind::egl {
 namespace {
 
-using render::Match;
-
 std::atomic<bool> program_chooses;
 constinit render::Moves moves;
 void* const default_device = &moves; // its name in `moves`
@@ -36,24 +34,19 @@ public:
 
   // It asks only what the device can answer, since errors reach the program's debug callback. The
   // CUDA ordinal is no use: the driver would start CUDA for it, which spoils a later fork.
-  [[nodiscard]] render::Device describe(const Record& record, Device device) const {
+  [[nodiscard]] render::Device describe(Device device) const {
     const char* names = string_(device, extensions);
     const auto has = [&](std::string_view name) {
       return names != nullptr && has_field(names, name, ' ');
     };
-    const auto has_own_node = [&](std::string_view extension, Int question) {
-      return has(extension) && render::is_own_drm_node(record, string_(device, question));
-    };
-    render::Uuid uuid{};
-    Int size = 0;
-    if (has("EGL_EXT_device_persistent_id") && binary_ != nullptr &&
-        binary_(device, device_uuid, uuid.size(), uuid.data(), &size) != 0 &&
-        render::is_own_uuid(record, uuid))
-      return {device, Match::uuid, false};
-    if (has_own_node("EGL_EXT_device_drm", drm_device_file) ||
-        has_own_node("EGL_EXT_device_drm_render_node", drm_render_node_file))
-      return {device, Match::address, false};
-    return {device, Match::none, has("EGL_MESA_device_software")};
+    render::Device found{device, has("EGL_MESA_device_software")};
+    if (Int size = 0; has("EGL_EXT_device_persistent_id") && binary_ != nullptr)
+      binary_(device, device_uuid, found.uuid.size(), found.uuid.data(), &size);
+    if (has("EGL_EXT_device_drm"))
+      found.drm_nodes[0] = string_(device, drm_device_file);
+    if (has("EGL_EXT_device_drm_render_node"))
+      found.drm_nodes[1] = string_(device, drm_render_node_file);
+    return found;
   }
 
   [[nodiscard]] Display display(Device device, const Int* attributes) const {
@@ -81,22 +74,26 @@ private:
   QueryDeviceBinary* binary_ = find<QueryDeviceBinary>("eglQueryDeviceBinaryEXT");
 };
 
-Device find_own(const Record& record, const Library& library, Device taken, const Int* attributes) {
+// The device to use in place of `taken`, or null.
+Device find_own(const Library& library, Device taken, const Int* attributes) {
   const Pages<Device> handles(render::max_devices);
   const Pages<render::Device> room(render::max_devices);
   if (!handles || !room)
     return nullptr;
   size_t count = 0;
   for (Device device : library.list(handles.items()))
-    room.items()[count++] = library.describe(record, device);
+    room.items()[count++] = library.describe(device);
   const render::Devices devices = room.items().first(count);
-  const Match match = render::match_to_move_to(record, "EGL", devices, taken);
-  if (match == Match::none)
+  const std::optional<render::Move> move =
+      render::find_move({"EGL", devices, taken, program_chooses});
+  if (!move)
     return nullptr;
   for (const render::Device& device : devices)
-    if (device.match == match && library.works(device.handle, attributes))
+    if (move->leads_to(device) && library.works(device.handle, attributes)) {
+      explain("this EGL display is made on the own GPU, ", move->gpu.address);
       return device.handle;
-  render::warn_not_moved(record, "EGL", "its display does not initialize");
+    }
+  render::give_up(*move, "EGL", "its display does not initialize");
   return nullptr;
 }
 
@@ -105,18 +102,16 @@ Device find_own(const Record& record, const Library& library, Device taken, cons
 Display moved_display(const void* real, Device taken, const Int* attributes = nullptr) {
   Device name = taken != nullptr ? taken : default_device;
   Device own = moves.find(name);
-  const Record* record = own == nullptr && !program_chooses ? render::render_record() : nullptr;
-  if (own == nullptr && record == nullptr)
+  if (own == nullptr && !render::may_find_move(program_chooses))
     return nullptr;
   const Library library(real);
   if (!library)
     return nullptr;
   if (own == nullptr) {
-    own = find_own(*record, library, taken, attributes);
+    own = find_own(library, taken, attributes);
     if (own == nullptr)
       return nullptr;
     moves.add(name, own);
-    explain("this EGL display is made on the own GPU, ", record->gpus);
   }
   return library.display(own, attributes);
 }

@@ -52,7 +52,7 @@
   EXPORTED(vkGetPhysicalDeviceSurfaceSupportKHR, vulkan::Result, vulkan::initialization_failed,    \
            (vulkan::PhysicalDevice device, uint32_t family, vulkan::Surface surface,               \
             uint32_t* answer),                                                                     \
-           real(vulkan::before_question(device, true), family, surface, answer))
+           real(vulkan::before_surface_question(device), family, surface, answer))
 // clang-format on
 
 namespace gpubind::render {

@@ -62,6 +62,36 @@ const Record* with_visible_gpu(const Record& planned, uint64_t visible) {
   return last = &kept->record;
 }
 
+bool has_uuid(const Gpu& gpu, const std::array<uint8_t, 16>& uuid) {
+  std::string_view text = gpu.uuid;
+  take_field(text, '-'); // GPU or MIG
+  for (const uint8_t byte : uuid) {
+    if (text.starts_with('-'))
+      text.remove_prefix(1);
+    if (text.size() < 2 || parse_number<uint8_t>({text.data(), 2}, 16) != byte)
+      return false;
+    text.remove_prefix(2);
+  }
+  return text.empty();
+}
+
+bool has_address(const Gpu& gpu, const std::array<uint32_t, 4>& numbers) {
+  std::string_view text = gpu.address;
+  return std::ranges::all_of(numbers, [&, separator = "::.,"](uint32_t number) mutable {
+    return parse_number<uint32_t>(take_field(text, *separator++), 16) == number;
+  });
+}
+
+bool has_drm_node(const Gpu& gpu, const char* path) {
+  const Pages<char> buffer(PATH_MAX);
+  if (path == nullptr || base_name(path).empty() || !buffer)
+    return false;
+  Writer entry(buffer.items());
+  entry << Variables(environ).text("GPUBIND_SYSROOT") << "/sys/bus/pci/devices/" << gpu.address
+        << "/drm/" << base_name(path);
+  return access(entry.c_str(), F_OK) == 0;
+}
+
 } // namespace
 
 bool may_move() {
@@ -86,34 +116,23 @@ const Record* render_record() {
   return record != nullptr && is_one(record->gpus) ? record : nullptr;
 }
 
-bool is_own_uuid(const Record& record, const Uuid& uuid) {
-  std::string_view text = record.uuids;
-  take_field(text, '-'); // GPU or MIG
-  for (const uint8_t byte : uuid) {
-    if (text.starts_with('-'))
-      text.remove_prefix(1);
-    if (text.size() < 2 || parse_number<uint8_t>({text.data(), 2}, 16) != byte)
-      return false;
-    text.remove_prefix(2);
-  }
-  return text.empty();
+const Record* confined_record() {
+  const Record* record = known_record();
+  return may_move() && record != nullptr && !record->requested.empty() ? record : nullptr;
 }
 
-bool is_own_address(const Record& record, const std::array<uint32_t, 4>& numbers) {
-  std::string_view text = record.gpus;
-  return std::ranges::all_of(numbers, [&, separator = "::.,"](uint32_t number) mutable {
-    return parse_number<uint32_t>(take_field(text, *separator++), 16) == number;
-  });
+Match Device::match(const Gpu& gpu) const {
+  if (has_uuid(gpu, uuid))
+    return Match::uuid;
+  const auto is_its_node = [&](const char* path) { return has_drm_node(gpu, path); };
+  return has_address(gpu, address) || std::ranges::any_of(drm_nodes, is_its_node) ? Match::address
+                                                                                  : Match::none;
 }
 
-bool is_own_drm_node(const Record& record, const char* path) {
-  const Pages<char> buffer(PATH_MAX);
-  if (path == nullptr || base_name(path).empty() || !buffer)
-    return false;
-  Writer entry(buffer.items());
-  entry << Variables(environ).text("GPUBIND_SYSROOT") << "/sys/bus/pci/devices/" << record.gpus
-        << "/drm/" << base_name(path);
-  return access(entry.c_str(), F_OK) == 0;
+bool Device::is_other_than(const Gpu& gpu) const {
+  const bool has_told = (uuid != decltype(uuid){} && !gpu.uuid.empty()) ||
+                        address != decltype(address){} || drm_nodes != decltype(drm_nodes){};
+  return !software && has_told && match(gpu) == Match::none;
 }
 
 } // namespace gpubind::render

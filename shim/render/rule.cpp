@@ -1,8 +1,9 @@
 #include "render/rule.hpp"
 
-#include "process/state.hpp"
+#include "gpu/request.hpp"
 
 #include <unistd.h>
+#include <utility>
 
 namespace gpubind::render {
 namespace {
@@ -38,6 +39,68 @@ bool is_guess(const Record& record, int index) {
          parse_number(record.names) == index || parse_number(take_field(visible, ',')) == index;
 }
 
+Match best_match(Devices devices, const Gpu& gpu) {
+  Match best = Match::none;
+  for (const Device& device : devices)
+    best = std::max(best, device.match(gpu));
+  return best;
+}
+
+// The move of a program that has only guessed at the process's own GPU.
+std::optional<Move> move_to_own_gpu(const Record& record, const Opening& opening, int index) {
+  const auto& [api, devices, taken, is_own_choice] = opening;
+  if (is_own_choice || user_chose_device(taken == nullptr))
+    return std::nullopt;
+  const Device& device = devices[index];
+  const Gpu gpu{record.gpus, record.uuids};
+  const Move move{gpu, best_match(devices, gpu), false};
+  const auto is_foreign = [&](const Device& one) {
+    return !one.software && one.match(gpu) == Match::none;
+  };
+  // There is no telling which GPU the default device is on, unless only one is listed.
+  if (move.match != Match::none && (taken != nullptr ? device.match(gpu) == move.match
+                                                     : std::ranges::none_of(devices, is_foreign))) {
+    explain(api, " device ", index, " is the own GPU, ", record.gpus);
+    return std::nullopt;
+  }
+  if (!is_guess(record, index)) {
+    explain(api, " device ", index, " is the program's own choice");
+    return std::nullopt;
+  }
+  // A container without the graphics driver falls to software, which nobody has chosen.
+  if (device.software && move.match == Match::none && !user_chose_driver())
+    give_up(move, api);
+  return device.software ? std::nullopt : std::optional(move);
+}
+
+// The one of the requested GPUs that has this place in their list.
+Gpu requested_gpu(const Record& record, size_t place) {
+  std::string_view addresses = record.requested;
+  std::string_view uuids = record.requested_uuids;
+  for (; place > 0; --place) {
+    take_field(addresses, ',');
+    take_field(uuids, ',');
+  }
+  return {take_field(addresses, ','), take_field(uuids, ',')};
+}
+
+size_t requested_count(const Record& record) {
+  return std::ranges::count(record.requested, ',') + 1;
+}
+
+bool is_outside_request(const Record& record, const Opening& opening, int index) {
+  const auto is_outside = [&](const Device& device) {
+    for (size_t place = 0; place < requested_count(record); ++place)
+      if (!device.is_other_than(requested_gpu(record, place)))
+        return false;
+    return true;
+  };
+  // The default device may be any of those that are listed, unless the user has made it software.
+  return opening.taken != nullptr ? is_outside(opening.devices[index])
+                                  : !any_is_set("LIBGL_ALWAYS_SOFTWARE,GALLIUM_DRIVER") &&
+                                        std::ranges::any_of(opening.devices, is_outside);
+}
+
 } // namespace
 
 bool has_display_server() {
@@ -46,55 +109,63 @@ bool has_display_server() {
          !variables.text("WAYLAND_SOCKET").empty();
 }
 
-Match match_to_move_to(const Record& record, std::string_view api, Devices devices,
-                       const void* taken) {
-  const auto device =
-      taken != nullptr ? std::ranges::find(devices, taken, &Device::handle) : devices.begin();
-  if (device == devices.end() || user_chose_device(taken == nullptr))
-    return Match::none;
-  const int index = static_cast<int>(device - devices.begin());
-  const Match best = std::ranges::max(devices, {}, &Device::match).match;
-  const auto is_foreign = [&](const Device& one) {
-    return !one.software && one.match == Match::none;
-  };
-  // There is no telling which GPU the default device is on, unless only one is listed.
-  if (best != Match::none &&
-      (taken != nullptr ? device->match == best : std::ranges::none_of(devices, is_foreign))) {
-    explain(api, " device ", index, " is the own GPU, ", record.gpus);
-    return Match::none;
-  }
-  if (!is_guess(record, index)) {
-    explain(api, " device ", index, " is the program's own choice");
-    return Match::none;
-  }
-  // A container without the graphics driver falls to software, which nobody has chosen.
-  if (best == Match::none && !(device->software && user_chose_driver()))
-    warn_not_moved(record, api, "no driver lists it");
-  return device->software ? Match::none : best;
+std::optional<Move> find_move(const Opening& opening) {
+  const Devices devices = opening.devices;
+  const auto taken = opening.taken != nullptr
+                         ? std::ranges::find(devices, opening.taken, &Device::handle)
+                         : devices.begin();
+  if (taken == devices.end())
+    return std::nullopt;
+  const int index = static_cast<int>(taken - devices.begin());
+  const Record* own = render_record();
+  const Record* confined = confined_record();
+  if (own != nullptr && confined != nullptr && !is_requested(*confined, own->gpus))
+    own = nullptr; // the program has rewritten its visible list to a GPU that it may not use
+  if (confined == nullptr || !is_outside_request(*confined, opening, index))
+    return own != nullptr ? move_to_own_gpu(*own, opening, index) : std::nullopt;
+  // A process with several GPUs counts among them, as it does in CUDA.
+  const size_t count = requested_count(*confined);
+  const Gpu gpu =
+      own != nullptr ? Gpu{own->gpus, own->uuids} : requested_gpu(*confined, index % count);
+  check_request(*confined, gpu.address);
+  if (static constinit std::atomic<bool> warned;
+      !(own != nullptr ? is_guess(*own, index) : std::cmp_less(index, count)) &&
+      !warned.exchange(true))
+    warn_or_stop(opening.api, " device ", index, " is not among this job's GPUs, so the program ",
+                 "gets GPU ", gpu.address, " in its place; name that device in --gpus to use it");
+  return Move{gpu, best_match(devices, gpu), true};
 }
 
-void warn_not_moved(const Record& record, std::string_view api, std::string_view cause) {
+void give_up(const Move& move, std::string_view api, std::string_view cause) {
+  if (move.match == Match::none)
+    cause = "no driver lists it";
+  if (move.is_required)
+    refuse(api, " cannot render on GPU ", move.gpu.address, " (", cause, "), and the device that ",
+           "the program took is not among this job's; give --render off to let it use that one");
   static constinit std::atomic<bool> warned;
   if (!warned.exchange(true))
-    say("warning", api, " cannot render on this process's GPU ", record.gpus, " (", cause,
+    say("warning", api, " cannot render on this process's GPU ", move.gpu.address, " (", cause,
         "), so the program keeps the device that it took; --render off silences this");
 }
 
 void Moves::add(void* taken, void* own) {
-  own_ = own;
-  for (std::atomic<void*>& slot : taken_)
-    if (void* held = nullptr; slot.compare_exchange_strong(held, taken) || held == taken)
+  for (Entry& entry : entries_)
+    if (void* held = nullptr; entry.taken.compare_exchange_strong(held, taken) || held == taken) {
+      entry.own = own;
       return;
+    }
 }
 
 void Moves::clear() {
-  for (std::atomic<void*>& slot : taken_)
-    slot = nullptr;
+  for (Entry& entry : entries_)
+    entry.own = entry.taken = nullptr;
 }
 
 void* Moves::find(const void* taken) const {
-  const auto holds = [&](const std::atomic<void*>& slot) { return slot == taken; };
-  return taken != nullptr && std::ranges::any_of(taken_, holds) ? own_.load() : nullptr;
+  for (const Entry& entry : entries_)
+    if (taken != nullptr && entry.taken == taken)
+      return entry.own;
+  return nullptr;
 }
 
 } // namespace gpubind::render

@@ -13,9 +13,8 @@
 namespace gpubind::vulkan {
 namespace {
 
-using render::Match;
-
 std::atomic<bool> program_chooses;
+std::atomic<bool> shows_window; // it needs the GPU that the screen is on, whichever that is
 
 // The live instances whose devices can tell who they are.
 struct Known {
@@ -84,16 +83,13 @@ public:
   }
 
   // A driver skips the structures that it does not know, and zeros match no GPU.
-  [[nodiscard]] render::Device describe(const Record& record, PhysicalDevice device) const {
+  [[nodiscard]] render::Device describe(PhysicalDevice device) const {
     PciProperties pci{{Type::pci_properties, nullptr}, {}};
     IdProperties id{{Type::id_properties, &pci.link}, {}, {}};
     Properties2& properties = abilities_.items()[0].properties;
     properties.link = {Type::properties_2, &id.link};
     properties_(device, &properties);
-    const Match match = render::is_own_uuid(record, id.uuid)          ? Match::uuid
-                        : render::is_own_address(record, pci.address) ? Match::address
-                                                                      : Match::none;
-    return {device, match, properties.device_type == device_type_cpu};
+    return {device, properties.device_type == device_type_cpu, id.uuid, pci.address};
   }
 
   // vkCreateDevice itself checks the features and extensions that the program has asked for.
@@ -137,37 +133,44 @@ private:
       find<EnumerateDeviceExtensions>("vkEnumerateDeviceExtensionProperties");
 };
 
-PhysicalDevice find_own(const Record& record, const Loader& loader, Instance instance,
-                        PhysicalDevice taken) {
+struct Target {
+  render::Move move;
+  PhysicalDevice device;
+};
+
+// The device to use in place of `taken`, if any.
+std::optional<Target> find_own(const Loader& loader, Instance instance, PhysicalDevice taken,
+                               bool is_in_group) {
   const Pages<PhysicalDevice> handles(render::max_devices);
   const Pages<render::Device> room(render::max_devices);
   if (!loader || !handles || !room)
-    return nullptr;
+    return std::nullopt;
   size_t count = 0;
   for (PhysicalDevice device : loader.list(instance, handles.items()))
-    room.items()[count++] = loader.describe(record, device);
+    room.items()[count++] = loader.describe(device);
   const render::Devices devices = room.items().first(count);
-  const Match match = render::match_to_move_to(record, "Vulkan", devices, taken);
-  if (match == Match::none)
-    return nullptr;
+  const auto move = render::find_move({"Vulkan", devices, taken, program_chooses || is_in_group});
+  if (!move)
+    return std::nullopt;
   for (const render::Device& device : devices)
-    if (device.match == match && loader.are_alike(taken, device.handle))
-      return device.handle;
-  render::warn_not_moved(record, "Vulkan", "the program has prepared for another model");
-  return nullptr;
+    if (!is_in_group && move->leads_to(device) && loader.are_alike(taken, device.handle))
+      return Target{*move, device.handle};
+  render::give_up(*move, "Vulkan",
+                  is_in_group ? "the program names its devices in a group"
+                              : "the program has prepared for another model");
+  return std::nullopt;
 }
 
 // Headless engines enable swapchains too, wherever they can.
-bool names_its_device(const DeviceCreateInfo& info) {
-  return holds(info.link, Type::device_group_create_info) ||
-         (enables(info, "VK_KHR_swapchain") && render::has_display_server());
+bool is_for_window(const DeviceCreateInfo& info) {
+  return shows_window || (enables(info, "VK_KHR_swapchain") && render::has_display_server());
 }
 
 } // namespace
 
 Result create_instance(CreateInstance* real, const InstanceCreateInfo* info, const void* allocator,
                        Instance* instance) {
-  if (info == nullptr || program_chooses || !render::may_move())
+  if (info == nullptr || !render::may_move())
     return real(info, allocator, instance);
   // Under Vulkan 1.0, devices tell who they are only with this extension.
   constexpr const char* needed = "VK_KHR_get_physical_device_properties2";
@@ -177,7 +180,7 @@ Result create_instance(CreateInstance* real, const InstanceCreateInfo* info, con
   if (can_ask) {
     result = real(info, allocator, instance);
   } else if (const Pages<const char*> names(info->extension_count + 1);
-             names && render::render_record() != nullptr) {
+             names && render::may_find_move(program_chooses)) {
     *std::copy_n(info->extensions, info->extension_count, names.items().data()) = needed;
     InstanceCreateInfo extended = *info;
     extended.extensions = names.items().data();
@@ -201,23 +204,34 @@ void destroy_instance(DestroyInstance* real, Instance instance, const void* allo
 Result create_device(CreateDevice* real, PhysicalDevice taken, const DeviceCreateInfo* info,
                      const void* allocator, void** device) {
   Known* entry = owner_of(taken);
-  if (entry == nullptr || info == nullptr || names_its_device(*info))
+  if (entry == nullptr || info == nullptr || is_for_window(*info))
     return real(taken, info, allocator, device);
-  if (PhysicalDevice own = entry->moves.find(taken))
+  const bool is_in_group = holds(info->link, Type::device_group_create_info);
+  if (PhysicalDevice own = is_in_group ? nullptr : entry->moves.find(taken))
     return real(own, info, allocator, device);
-  const Record* record = program_chooses ? nullptr : render::render_record();
-  PhysicalDevice own = record != nullptr ? find_own(*record, Loader(reinterpret_cast<void*>(real)),
-                                                    entry->instance, taken)
-                                         : nullptr;
-  if (own != nullptr && real(own, info, allocator, device) == success) {
-    entry->moves.add(taken, own);
-    explain("this Vulkan device is made on the own GPU, ", record->gpus);
-    return success;
+  const std::optional<Target> own =
+      render::may_find_move(program_chooses || is_in_group)
+          ? find_own(Loader(reinterpret_cast<void*>(real)), entry->instance, taken, is_in_group)
+          : std::nullopt;
+  if (!own)
+    return real(taken, info, allocator, device);
+  Result result = real(own->device, info, allocator, device);
+  if (result == success) {
+    entry->moves.add(taken, own->device);
+    explain("this Vulkan device is made on the own GPU, ", own->move.gpu.address);
+  } else if (!own->move.is_required) {
+    result = real(taken, info, allocator, device);
+    if (result == success)
+      render::give_up(own->move, "Vulkan", "vkCreateDevice fails there");
   }
-  const Result result = real(taken, info, allocator, device);
-  if (own != nullptr && result == success)
-    render::warn_not_moved(*record, "Vulkan", "vkCreateDevice fails there");
   return result;
+}
+
+PhysicalDevice before_surface_question(PhysicalDevice device) {
+  PhysicalDevice asked = before_question(device, true);
+  if (asked == device)
+    shows_window = true;
+  return asked;
 }
 
 PhysicalDevice before_question(PhysicalDevice device, bool tells_devices_apart) {

@@ -14,6 +14,9 @@ Result create_device(CreateDevice* real, PhysicalDevice taken, const DeviceCreat
 // The device to put the program's question about `device` to.
 PhysicalDevice before_question(PhysicalDevice device, bool tells_devices_apart);
 
+// The same before a question about a surface, which shows that the program has a window.
+PhysicalDevice before_surface_question(PhysicalDevice device);
+
 bool asks_identity(const Properties2* question);
 
 // From now on the program gets the devices that it names.

@@ -45,9 +45,8 @@ void for_each_finding(const Measurement& found, const Record& record, Visit visi
     visit("piled-gpu",
           "it used only device 0; if the other ranks did too, use `gpubind --view own`");
   if (found.stray)
-    visit("stray-context", "use --view own, or --steer the library that opens the other GPU");
-  if (found.outside_lease)
-    visit("outside-lease", "leave CUDA_VISIBLE_DEVICES as gpubind sets it");
+    visit("stray-context",
+          "give torch.load a map_location, or --steer the library that opens the other GPU");
   if (found.far_cpus)
     visit("far-cpus",
           unbound ? "bind it with `gpubind --mode safe`"

@@ -27,7 +27,6 @@ bool measure_gpus(Measurement& found, const Record& record, std::string_view gpu
     const bool is_others = has_field(record.taken, pci) && !has_field(own, pci);
     only_others = only_others && is_others;
     found.stray = found.stray || (uses_own && is_others && record.mode != RunMode::observe);
-    found.outside_lease = found.outside_lease || !is_leased(record, pci);
     if (!uses_own || !is_others)
       add_near(found.near, record, pci);
   }

@@ -27,7 +27,6 @@ struct Measurement {
 
   bool piled = false;
   bool stray = false;
-  bool outside_lease = false;
   bool far_cpus = false;
   bool far_memory = false;
 };

@@ -59,9 +59,29 @@ def test_a_visible_list_and_the_safe_mode_go_before_a_grant(four):
     ]
 
 
-def test_a_grant_of_a_gpu_that_is_not_there_is_ignored_with_a_note(four):
-    gpus, (note,) = planned(four, {"SGE_HGR_gpu": "3 4"})
-    assert gpus == [0, 1, 2, 3] and "SGE_HGR_gpu" in note
+def test_a_grant_of_a_gpu_that_is_not_there_stops_the_job_unless_it_is_a_containers(four):
+    error = refusal(GPUBIND, "--", PROBE, env=four.env | {"SGE_HGR_gpu": "3 4"})
+    assert "SGE_HGR_gpu" in error and "set CUDA_VISIBLE_DEVICES" in error
+    gpus, (note,) = planned(four, {"NVIDIA_VISIBLE_DEVICES": "3,4"})
+    assert gpus == [0, 1, 2, 3] and "NVIDIA_VISIBLE_DEVICES" in note
+
+
+def test_grid_engines_ids_may_count_from_1(four):
+    assert planned(four, {"SGE_HGR_gpu": "GPU3 GPU4"}) == ([2, 3], [])
+    assert planned(four, {"SGE_HGR_gpu": "GPU0 GPU1"}) == ([0, 1], [])
+    gpus, (doubt,) = planned(four, {"SGE_HGR_gpu": "GPU1 GPU2"})
+    assert gpus == [1, 2] and "count from 1" in doubt
+
+
+@pytest.mark.parametrize(
+    ("grant", "visible"),
+    [("2", "GPU-2-c0ffee"), ("0", "MIG-aa11,MIG-bb22,MIG-cc33"), ("0:1", "MIG-bb22")],
+)
+def test_a_grant_counts_cards_and_not_their_mig_instances(four, grant, visible):
+    four.write(f"proc/driver/nvidia/capabilities/gpu{four.minor(0)}/mig/gi1/access")
+    instances = ",".join(f"{four.gpus[0]}=MIG-{name}" for name in ("aa11", "bb22", "cc33"))
+    env = four.live | {"SIM_MIG": instances, "NVIDIA_VISIBLE_DEVICES": grant}
+    assert out(GPUBIND, "--", "printenv", "CUDA_VISIBLE_DEVICES", env=env) == visible
 
 
 def test_a_program_that_fails_on_the_nodes_number_for_its_gpu_is_told_why(four):

@@ -84,7 +84,7 @@ def test_the_workers_of_torchrun_see_the_jobs_gpus_and_no_others(four):
     with holding(*FREE, env=four.env):
         assert out(*command, env=four.env).split() == ["2,3", "2,3"]
         with holding(*free(2), env=four.env):
-            refused = run(*command, env=four.env, status=1)
+            refused = run(*command, env=four.env, status=125)
             assert refused.stdout == "" and "fewer than 2" in refused.stderr
 
 

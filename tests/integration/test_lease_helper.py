@@ -197,28 +197,22 @@ def test_a_job_that_waits_through_an_upgrade_is_bound(node, one, tmp_path):
         assert waiter.communicate() == (f"{tree}/lib/{SHIM.name}\n", "")
 
 
-def test_a_job_that_leaves_its_lease_is_told_and_shown(node):
+def test_status_shows_a_job_that_has_left_its_lease_with_no_shim(node):
     script = ["sh", "-c", f"CUDA_VISIBLE_DEVICES=0 exec {CLIENT} dlsym init retain:0 wait"]
-    with holding(*FREE, env=node.env):
-        with started(*FREE, "--", *script, env=node.env) as job:
-            job.stdout.readline()
-            assert f"its lease is for {node.gpus[1]}" in job.stderr.readline()
-            status = json.loads(out(GPUBIND, "status", "--json", env=node.env, status=1))
-            assert "outside-lease" in [
-                found["kind"] for found in status["processes"][0]["findings"]
-            ]
-        assert (
-            run(*FREE, "--wait", "--strict", "--", *script, env=node.env, status=125).stdout == ""
-        )
-    assert run(*FREE, "--wait", "--", *script, env=node.env).stderr == ""
+    with (
+        holding(*FREE, env=node.env),
+        started(*FREE, "--no-shim", "--", *script, env=node.env) as job,
+    ):
+        job.stdout.readline()
+        status = json.loads(out(GPUBIND, "status", "--json", env=node.env, status=1))
+        assert "outside-lease" in [found["kind"] for found in status["processes"][0]["findings"]]
 
 
-def test_a_launcher_that_starts_no_rank_does_not_waive_the_lease_silently(node):
-    launcher = node.write("accelerate", f"#!/bin/sh\n{CLIENT} dlsym init retain:0")
+def test_a_program_that_a_scheduler_starts_as_no_rank_is_told_that_it_has_no_lease(node):
+    launcher = node.write("salloc", f"#!/bin/sh\n{CLIENT} dlsym init retain:0")
     launcher.chmod(0o755)
-    assert "--gpus free:N" in run(*FREE, "--", launcher, "launch", env=node.env).stderr
-    run(*FREE, "--strict", "--", launcher, "launch", env=node.env, status=125)
-    assert run(*free(1), "--", launcher, "launch", env=node.env).stderr == ""
+    assert "with no lease" in run(*FREE, "--", launcher, env=node.env).stderr
+    run(*FREE, "--strict", "--", launcher, env=node.env, status=125)
 
 
 def test_a_holder_in_another_pid_namespace_gets_no_false_name(node, one):

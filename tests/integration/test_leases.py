@@ -129,7 +129,7 @@ def test_after_the_grace_period_only_a_process_on_the_gpu_keeps_it(node):
 
 
 @pytest.mark.parametrize("between", [[], ["env", "-u", "GPUBIND_JOB", "-u", "GPUBIND_STATE"]])
-def test_a_nested_request_uses_the_lease_of_its_job(one, between):
+def test_a_nested_request_takes_from_the_lease_of_its_job(one, between):
     assert out(*FREE, "--", *between, *FREE, "--wait", *SHOW, env=one) == "0"
 
 

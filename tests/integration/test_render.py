@@ -272,7 +272,7 @@ def test_the_list_and_its_other_numbers_keep_their_meaning(node, api):
     ("flags", "env"),
     [
         ([], {}),
-        (["--gpus", "0,1"], {}),
+        (["--gpus", "2,1"], {}),
         (["--view", "own"], rank(0, 2)),
         (["--view", "all"], worker(0, 1)),
         (["--render", "off"], RANK_1),

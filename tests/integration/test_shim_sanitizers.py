@@ -64,7 +64,8 @@ REPLACED = "open read close mmap access execve getauxval dl_iterate_phdr realpat
 @pytest.mark.parametrize("order", [1, -1], ids=["shim-first", "shim-last"])
 def test_a_preload_that_needs_its_constructor_is_not_called_before_it(node, order):
     """An I/O tracer looks the real functions up when it starts, and has none before."""
-    source = "void* dlsym(void*, const char*);\ntypedef long Call(long, long, long, long, long, long);\n"
+    source = """void* dlsym(void*, const char*);
+        typedef long Call(long, long, long, long, long, long);\n"""
     for name in REPLACED.split():
         source += f"""static Call* real_{name};
         long {name}(long a, long b, long c, long d, long e, long f) {{

@@ -94,10 +94,77 @@ TEST_CASE("indexes of unlike GPUs are trusted only in PCI order") {
   CHECK(variable_of(plan_for(machine, {2}), "CUDA_VISIBLE_DEVICES") == Texts{"0", "1"});
   CHECK(variable_of(plan_for(machine, {2}), "CUDA_DEVICE_ORDER")[1] == "PCI_BUS_ID");
   CHECK(variable_of(plan_for(machine, {2, "view=all"}), "CUDA_VISIBLE_DEVICES")[1] == "unset");
-  CHECK(variable_of(plan_for(machine, {2, "view=all"}), "CUDA_DEVICE_ORDER")[1] == "PCI_BUS_ID");
+  // Ranks that pick their GPUs by number must find the fastest at 0, as they would without gpubind.
+  for (const Ask& ask : {Ask{2, "view=all"}, Ask{2, "mode=safe"},
+                         Ask{2, "view=all", "CUDA_DEVICE_ORDER=FASTEST_FIRST"}}) {
+    const Plan by_number = plan_for(machine, ask);
+    CHECK(variable_of(by_number, "CUDA_DEVICE_ORDER") == Texts{"unset", "unset"});
+    CHECK(variable_of(by_number, "CUDA_VISIBLE_DEVICES") == Texts{"unset", "unset"});
+    CHECK_THAT(warnings_of(by_number), Contains("CUDA_DEVICE_ORDER=PCI_BUS_ID"));
+  }
   // A lone rank must keep the fastest GPU as its device 0.
   CHECK(variable_of(plan_for(machine, {1}), "CUDA_VISIBLE_DEVICES") == Texts{"unset"});
   CHECK(variable_of(plan_for(machine, {1}), "CUDA_DEVICE_ORDER") == Texts{"unset"});
+}
+
+TEST_CASE("a grant holds on a node with unlike GPUs") {
+  Machine machine = make_machine({.gpu_nodes = {0, 0, 1, 1}});
+  machine.gpus[2].pci.model = machine.gpus[3].pci.model = 2;
+  const std::string_view flags = GENERATE("", "view=all");
+  const Plan plan = plan_for(machine, {2, flags, "SGE_HGR_gpu=0,1"});
+  CHECK(gpus_of(plan) == Texts{"0", "1"});
+  CHECK(variable_of(plan, "CUDA_DEVICE_ORDER") == Texts{"PCI_BUS_ID", "PCI_BUS_ID"});
+  const Ask fastest_first{1, flags, "SGE_HGR_gpu=1 CUDA_DEVICE_ORDER=FASTEST_FIRST"};
+  CHECK(variable_of(plan_for(machine, fastest_first), "CUDA_VISIBLE_DEVICES") ==
+        Texts{machine.gpus[1].uuid});
+  machine.gpus[0].uuid.clear();
+  CHECK_THROWS_WITH(plan_for(machine, fastest_first), Contains("set CUDA_VISIBLE_DEVICES"));
+}
+
+TEST_CASE("each vendor's list is read as its runtime reads it") {
+  const auto [vendor, variables, gpus] = GENERATE(table<const char*, const char*, const char*>({
+      {"nvidia", "CUDA_VISIBLE_DEVICES=", ""},
+      {"nvidia", "CUDA_VISIBLE_DEVICES=1,9,2", "1"},
+      {"nvidia", "CUDA_VISIBLE_DEVICES=1,1,2", ""},
+      {"amd", "HIP_VISIBLE_DEVICES=", ""},
+      {"amd", "CUDA_VISIBLE_DEVICES=", ""},
+      {"amd", "ROCR_VISIBLE_DEVICES=", ""},
+      {"amd", "ROCR_VISIBLE_DEVICES=1,2 HIP_VISIBLE_DEVICES=", ""},
+      {"amd", "HIP_VISIBLE_DEVICES=1,1,2", "1,2"},
+      {"amd", "HIP_VISIBLE_DEVICES=1,9,2", "1"},
+      {"amd", "ROCR_VISIBLE_DEVICES=1,1,2", "1"},
+      {"amd", "GPU_DEVICE_ORDINAL=1", "0,1,2,3"},
+      {"intel", "ZE_AFFINITY_MASK=", "0,1,2,3"},
+      {"intel", "ZE_AFFINITY_MASK=default", "0,1,2,3"},
+      {"intel", "ZE_AFFINITY_MASK=1,9,2", "1,2"},
+      {"intel", "ZE_AFFINITY_MASK=2,-1,2,0", "0,2"},
+      {"intel", "ZE_AFFINITY_MASK=9", ""},
+  }));
+  INFO(variables);
+  CHECK(gpus_of(plan_for(make_machine({.vendor = vendor}), {1, "", variables})) == Texts{gpus});
+}
+
+TEST_CASE("a rank with no GPU gets a list that its runtime takes for none") {
+  const Ask ask{2, "cpu-only-ranks=0"};
+  CHECK(variable_of(plan_for(make_machine({.vendor = "intel"}), ask), "ZE_AFFINITY_MASK")[0] ==
+        "-1");
+}
+
+TEST_CASE("OpenCL's list still fits the GPUs that ROCr shows a rank") {
+  const Plan plan = plan_for(make_machine({.vendor = "amd"}),
+                             {2, "", "ROCR_VISIBLE_DEVICES=2,3 GPU_DEVICE_ORDINAL=2,3"});
+  CHECK(variable_of(plan, "GPU_DEVICE_ORDINAL") == Texts{"0", "0"});
+}
+
+TEST_CASE("Accelerate does not bind a rank next to the GPU that has only its number") {
+  const Machine machine = make_machine({});
+  const auto turned_to = [&](int ranks, std::string_view flags) {
+    return variable_of(plan_for(machine, {ranks, flags, "ACCELERATE_CPU_AFFINITY=1"}),
+                       "ACCELERATE_CPU_AFFINITY");
+  };
+  CHECK(turned_to(2, "gpus=2,3 view=all") == Texts{"0", "0"});
+  CHECK(turned_to(4, "view=own") == Texts{"unset", "0", "0", "0"});
+  CHECK(turned_to(4, "view=all") == Texts(4, "unset"));
 }
 
 TEST_CASE("AMD lists stack and the result is filtered only once") {

@@ -24,7 +24,8 @@ Classification classify_line(std::string_view line, std::string_view known) {
                    .moved = has_field(known, "moved"),
                    .unbinds = has_field(known, "unbind"),
                    .names_gpus = has_field(known, "gpus"),
-                   .leases_gpus = has_field(known, "free")});
+                   .leases_gpus = has_field(known, "free"),
+                   .has_grant = has_field(known, "grant")});
 }
 
 constexpr Classification rank{Role::rank, true};
@@ -45,7 +46,10 @@ TEST_CASE("what is known of a process decides what it is") {
       {"./a.out", "preload,rank", rank},
       {"./run.sh -s deepspeed -n 3", "free", program},
       {"sh -c srun", "gpus", program},
-      {"mpirun -n 2 ./a.out", "gpus", passes_on},
+      {"mpirun -n 2 ./a.out", "", passes_on},
+      {"mpirun -n 2 ./a.out", "gpus", sees_the_job},
+      {"mpirun -n 2 ./a.out", "grant", sees_the_job},
+      {"srun ./a.out", "gpus,grant", passes_on},
       {"mpirun -n 2 ./a.out", "rank", ranked_launcher},
       {"mpirun -n 2 ./a.out", "rank,stale", passes_on},
       {"mpirun -n 2 ./a.out", "preload,rank,stale", bystander},
@@ -53,7 +57,7 @@ TEST_CASE("what is known of a process decides what it is") {
       {"torchrun train.py", "gpus", sees_the_job},
       {"python -m torch.distributed.run train.py", "free", sees_the_job},
       {"timeout -s KILL 60 nice -5 env -u A B=1 srun x", "free", passes_on},
-      {"/usr/bin/time -v -f %e taskset -c 0-3 mpiexec x", "gpus", passes_on},
+      {"/usr/bin/time -v -f %e taskset -c 0-3 mpiexec x", "gpus", sees_the_job},
       {"uv run --frozen --python 3.12 torchrun x.py", "", passes_on},
       {"uv run --with deepspeed python x.py", "free", program},
       {"conda run -n deepspeed python x.py", "free", program},

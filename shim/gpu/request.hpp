@@ -1,0 +1,23 @@
+// Keeps a process on the GPUs that --gpus or a lease has given to its job. The visible list does
+// that too, but a program can rewrite it, and EGL and Vulkan do not read it.
+#pragma once
+
+#include "process/state.hpp"
+
+namespace gpubind {
+
+// False if the job has asked for other GPUs than the one at this PCI address.
+bool is_requested(const Record& record, std::string_view pci);
+
+// Before the process opens the GPU. It ends the process with status 125 if the GPU may be another
+// job's, and warns if the job's lease has ended but nobody else has taken the GPU.
+void check_request(const Record& record, std::string_view pci);
+
+// Ends the process with an error that is made of `parts`.
+template <class... Parts>
+[[noreturn]] void refuse(const Parts&... parts) {
+  say("error", parts...);
+  _exit(exit_failure);
+}
+
+} // namespace gpubind
