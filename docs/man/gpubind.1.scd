@@ -41,7 +41,7 @@ variable, which beats the user's file, which beats the site's.
 	Let *--gpus free* share a GPU among up to _N_ jobs that give the same _N_.
 
 *--lease-grace* _SECONDS_
-	How long processes that outlive the command keep its lease while they use no GPU; 60 by default.
+	How long processes that outlive the command keep its lease while they only sleep; 60 by default.
 
 *--gpus-per-rank* _N_, *--cpu-only-ranks* _LIST_
 	The GPUs of each rank, in place of an even share; ranks that take none.
@@ -93,7 +93,7 @@ variable, which beats the user's file, which beats the site's.
 *--no-shim*, *--render* auto|off
 	Do not preload the shim; or have it leave EGL and Vulkan alone.
 
-*--peer* lazy|defer|off
+*--peer* auto|lazy|defer|off
 	With *lazy*, the default, the first copy between two GPUs enables direct copies for that pair, if a test
 	copy gives the right bytes. *defer* also postpones the program's own enables until a copy.
 

@@ -249,6 +249,8 @@ void note_use(cuda::Device device) {
   if (first && (rewritten || lost_own) && !record.gpus.empty() &&
       !has_field(record.gpus, pci.text()))
     drift(record, pci.text());
+  if (first)
+    warn_of_missing_lease(record, pci.text());
   if (first && rank_record() != nullptr)
     check_choice(record, device, pci.text());
   if (first && !record.remark.empty() && record.remark_is_on_gpu &&

@@ -61,16 +61,19 @@ bool is_requested(const Record& record, std::string_view pci) {
 
 void check_request(const Record& record, std::string_view pci) {
   const int saved_errno = errno;
-  // A scheduler has granted such a process its GPUs, so it may go on.
-  if (static constinit std::atomic<bool> warned; record.lacks_lease && !warned.exchange(true))
-    warn_or_stop("this process opens GPU ", pci, " with no lease, since --gpus free was left to a ",
-                 "scheduler's ranks and it is not one; start it with `gpubind --gpus free --`");
   if (!is_requested(record, pci))
     refuse("this process was about to open GPU ", pci, ", but ",
            record.lease.empty() ? "--gpus names only " : "its lease is for ", record.requested,
            "; leave CUDA_VISIBLE_DEVICES as gpubind has set it");
   check_lease(record, pci);
   errno = saved_errno;
+}
+
+void warn_of_missing_lease(const Record& record, std::string_view pci) {
+  if (record.lacks_lease)
+    warn_or_stop(
+        "this process has opened GPU ", pci, " with no lease, since --gpus free was left ",
+        "to a scheduler's ranks and it is not one; start it with `gpubind --gpus free --`");
 }
 
 } // namespace gpubind

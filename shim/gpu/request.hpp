@@ -13,6 +13,10 @@ bool is_requested(const Record& record, std::string_view pci);
 // job's, and warns if the job's lease has ended but nobody else has taken the GPU.
 void check_request(const Record& record, std::string_view pci);
 
+// For a process that a scheduler has started in a job with --gpus free, but not as a rank, as in a
+// batch script. The scheduler has granted it its GPUs, so it may go on.
+void warn_of_missing_lease(const Record& record, std::string_view pci);
+
 // Ends the process with an error that is made of `parts`.
 template <class... Parts>
 [[noreturn]] void refuse(const Parts&... parts) {
