@@ -94,8 +94,9 @@ variable, which beats the user's file, which beats the site's.
 	Do not preload the shim; or have it leave EGL and Vulkan alone.
 
 *--peer* auto|lazy|defer|off
-	With *lazy*, the default, the first copy between two GPUs enables direct copies for that pair, if a test
-	copy gives the right bytes. *defer* also postpones the program's own enables until a copy.
+	The shim enables direct copies from one GPU to another once 1 MiB has been copied that way, if a test
+	copy gives the right bytes. With *auto*, the default, it does not do so over PCIe in a virtual machine;
+	with *lazy* it does. *defer* is like *auto*, and also postpones the program's own enables until a copy.
 
 *--steer* _NAME_|none
 	Make device 0 the rank's GPU in libraries with _NAME_ in their file name, or in their path if it has a

@@ -16,8 +16,8 @@ then moves next to that GPU, and any other process next to the GPUs in its visib
 many OpenMP threads for that.
 
 In a rank, a CUDA or HIP device number that is not visible means the rank's own GPU, and so do the
-default device, EGL and Vulkan. Every variable of *gpubind*(1) applies, and *GPUBIND_DISABLE*=1 turns
-the library off.
+default device, EGL and Vulkan. A process that opens a GPU outside *--gpus* or its job's lease is ended
+with status 125. Every variable of *gpubind*(1) applies, and *GPUBIND_DISABLE*=1 turns the library off.
 
 # LIMITS
 
