@@ -3,6 +3,7 @@
 #include "common/command_line.hpp"
 #include "common/rank.hpp"
 #include "job/program.hpp"
+#include "os/process.hpp"
 #include "planner/error.hpp"
 
 #include <utility>
@@ -16,7 +17,8 @@ struct Syntax {
   std::string_view per_node = {}; // the options that count a node's ranks
   std::string_view total = {};    // the job's ranks
   std::string_view nodes = {};    // and its nodes
-  std::string_view hosts = {};    // those that leave a node's share open, as a list of hosts does
+  std::string_view hosts = {};    // those that name the job's nodes, or a file of them
+  std::string_view patterns = {}; // those that leave a node's share open, such as one rank a socket
   std::string_view derived = {};  // those from which it works a count out, if it is given none
   std::string_view switches = {}; // those that take no value
   std::string_view pairs = {};    // those that take two
@@ -46,7 +48,8 @@ constexpr std::array<Syntax, 7> syntaxes{{
      .per_node = "-N,-npernode,--npernode,-ppn,--ppn,-perhost",
      .total = "-n,--n,-np,--np,-c",
      .hosts = "-H,-host,--host,-hosts,--hosts,-f,-hostfile,--hostfile,-machinefile,--machinefile,"
-              "-rf,--rankfile,-npersocket,--npersocket,-pernode,--pernode",
+              "-rf,--rankfile",
+     .patterns = "-npersocket,--npersocket,-pernode,--pernode",
      .switches = "-l,-q,-v,--allow-run-as-root,-oversubscribe,--oversubscribe,--report-bindings,"
                  "--tag-output,--display-map,--use-hwthread-cpus,-genvall,-prepend-rank",
      .pairs = "-mca,--mca,--gmca,--prtemca,--pmixmca,-genv,-env"},
@@ -71,7 +74,8 @@ struct Counts {
   std::optional<int> per_node;
   std::optional<int> total;
   std::optional<int> nodes;
-  bool is_open = false; // an option leaves open how many each node gets
+  bool has_pattern = false;    // an option leaves open how many each node gets
+  bool may_span_nodes = false; // which leaves that open too
   bool is_derived = false;
 };
 
@@ -81,6 +85,21 @@ std::optional<int> count_in(std::string_view value) {
     return 0;
   const auto count = parse_number(take_field(value, '-'));
   return count > 0 ? count : std::nullopt;
+}
+
+bool is_this_host(std::string_view name) {
+  return has_field("localhost,127.0.0.1", name) ||
+         equal_ignoring_case(name.substr(0, name.find('.')), host_name());
+}
+
+// The number of nodes in the scheduler's allocation, if there is one that tells it.
+std::optional<int> allocated_nodes(const Environment& environment) {
+  for (const char* name : {"SLURM_JOB_NUM_NODES", "PBS_NUM_NODES", "NHOSTS", "FLUX_JOB_NNODES"})
+    if (const auto count = count_in(environment.text(name)))
+      return count;
+  // LSF lists each host with its number of slots.
+  const size_t words = split(trim(environment.text("LSB_MCPU_HOSTS")), ' ').size();
+  return words > 1 ? std::optional(static_cast<int>(words / 2)) : std::nullopt;
 }
 
 // The first of each count holds: after a switch that is not known, a later one may be the
@@ -101,9 +120,11 @@ void read_option(Counts& counts, const Syntax& syntax, std::string_view name,
   else if (has_field(syntax.derived, name))
     counts.is_derived = true;
   else if (has_field(syntax.hosts, name))
-    counts.is_open |= parts.empty() || parts[0] != "localhost" || contains(value, ",");
+    counts.may_span_nodes |= parts.empty() || !is_this_host(parts[0]) || contains(value, ",");
+  else if (has_field(syntax.patterns, name))
+    counts.has_pattern = true;
   if (has_field("-map-by,--map-by", name) && parts.size() > 2 && parts[0] == "ppr") {
-    counts.is_open = true;
+    counts.has_pattern = true;
     take(counts.per_node, parts[2] == "node" ? parts[1] : "");
   }
 }
@@ -152,16 +173,14 @@ void read_variables(Counts& counts, const Syntax& syntax, const Environment& env
   if (has_field(syntax.names, "torchrun")) {
     fill(counts.per_node, "PET_NPROC_PER_NODE");
   } else if (has_field(syntax.names, "mpirun")) {
-    // The number of nodes under Slurm, Torque, Grid Engine and Flux, and the hosts under LSF.
-    for (const char* name : {"SLURM_JOB_NUM_NODES", "PBS_NUM_NODES", "NHOSTS", "FLUX_JOB_NNODES"})
-      counts.is_open |= count_in(environment.text(name)) > 1;
-    counts.is_open |= split(trim(environment.text("LSB_MCPU_HOSTS")), ' ').size() > 2;
+    if (const std::optional<int> nodes = allocated_nodes(environment))
+      counts.may_span_nodes = nodes > 1;
   } else if (has_field(syntax.names, "srun")) {
     if (!counts.total)
       fill(counts.per_node, "SLURM_NTASKS_PER_NODE");
     if (!counts.per_node)
       fill(counts.total, "SLURM_NTASKS");
-    if (!counts.nodes && !counts.is_open)
+    if (!counts.nodes && !counts.may_span_nodes)
       counts.nodes = count_in(environment.text("SLURM_JOB_NUM_NODES"));
   }
 }
@@ -171,7 +190,7 @@ std::optional<int> ranks_on_first_node(const Counts& counts, const Syntax& synta
     return std::min(counts.per_node, counts.total ? counts.total : counts.per_node);
   if (!(counts.total > 0))
     return counts.is_derived ? std::nullopt : syntax.usual;
-  if (counts.is_open && !counts.nodes)
+  if ((counts.has_pattern || counts.may_span_nodes) && !counts.nodes)
     return std::nullopt;
   return (counts.total.value_or(1) - 1) / std::max(1, counts.nodes.value_or(1)) + 1;
 }
@@ -207,10 +226,11 @@ std::optional<int> ranks_of_launcher(Words command, const Environment& environme
     Counts more;
     rest = read_options(more, *syntax, {colon_in(rest) + 1, rest.end()});
     counts.total = counts.total.value_or(0) + std::min(more.total.value_or(1), max_ranks);
-    counts.is_open |= more.is_open;
+    counts.has_pattern |= more.has_pattern;
+    counts.may_span_nodes |= more.may_span_nodes;
   }
   read_variables(counts, *syntax, environment);
-  may_span_nodes |= counts.is_open;
+  may_span_nodes |= counts.may_span_nodes;
   return ranks_on_first_node(counts, *syntax);
 }
 

@@ -109,9 +109,10 @@ Outcome check_stray_contexts(const Node& node) {
   if (node.gpus.size() < 2 || node.runtime.empty())
     return passed("cuInit makes no context, and a rank has the one that it opens");
   // As torch does: it asks for the current device, and then chooses.
-  const Words other = node.probe(flags, {"runtime:" + node.runtime, "get-device", "set-device:0",
-                                         "use-runtime", "contexts", "where"});
-  expect("the list of GPUs with a context, once another GPU is chosen,", other[4], other[5]);
+  const Words other = node.probe(flags, {"runtime:" + node.runtime, "get-device", "contexts",
+                                         "set-device:0", "use-runtime", "contexts", "where"});
+  expect("the list of GPUs with a context after cudaGetDevice", other[2], "-");
+  expect("the list of GPUs with a context, once another GPU is chosen,", other[5], other[6]);
   return passed("a rank has a context only on the GPU that it uses");
 }
 

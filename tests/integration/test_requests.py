@@ -1,5 +1,7 @@
 """`--gpus`, a lease and a grant hold whether or not the shim loads, or else the job stops."""
 
+import socket
+
 import pytest
 from harness.launchers import find_mpirun
 from harness.leases import FREE, free, holding, listed
@@ -72,6 +74,7 @@ def launcher(four):
         ("mpirun -n 3 app", ["--cpu-only-ranks", 0], 2),
         ("mpirun -n 1 a : -n 2 b", [], 3),
         ("mpirun -n 8 -H a,b -N 2 app", [], 2),
+        (f"mpirun -n 3 -H {socket.gethostname()}:4 app", [], 3),
         ("mpirun -n 8 --hostfile hosts app", [], 1),
     ],
 )
@@ -80,6 +83,13 @@ def test_the_lease_is_for_the_ranks_that_the_line_puts_on_this_node(
 ):
     name, *words = line.split()
     assert len(out(*FREE, *flags, "--", launcher(name), *words, env=four.env).split(",")) == count
+
+
+@pytest.mark.parametrize(("hosts", "visible"), [(1, "1,2"), (2, "")])
+def test_a_grant_is_set_in_front_only_if_the_job_has_no_other_node(four, launcher, hosts, visible):
+    """Hydra would copy the list to the other nodes, whose grants differ."""
+    env = four.env | {"SGE_HGR_gpu": "1 2", "NHOSTS": hosts}
+    assert out(GPUBIND, "--", launcher("mpirun"), "-f", "hosts", "app", env=env) == visible
 
 
 def test_more_ranks_than_could_be_read_stop_and_ask_for_a_number(four):
