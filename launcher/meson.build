@@ -27,7 +27,7 @@ launcher_sources = files(
   'lease/members.cpp', 'lease/names.cpp', 'lease/order.cpp', 'lease/queue.cpp',
   'lease/survivors.cpp',
   'launch/decision.cpp', 'launch/descendants.cpp',
-  'launch/earlier.cpp', 'launch/exec.cpp', 'launch/forward.cpp',
+  'launch/earlier.cpp', 'launch/exec.cpp', 'launch/forward.cpp', 'launch/gpu_request.cpp',
   'launch/handoff.cpp', 'launch/invocation.cpp', 'launch/logging.cpp', 'launch/picked_gpus.cpp',
   'launch/preload.cpp', 'launch/unbound.cpp', 'launch/undo.cpp',
   'inspect/bandwidth.cpp', 'inspect/cuda.cpp', 'inspect/doctor_cuda.cpp', 'inspect/doctor_node.cpp',

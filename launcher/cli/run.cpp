@@ -2,18 +2,16 @@
 // first plan did not foresee.
 
 #include "cli/commands.hpp"
-#include "common/build_config.hpp"
 #include "common/kernel.hpp"
-#include "common/program_file.hpp"
 #include "job/program.hpp"
 #include "launch/descendants.hpp"
 #include "launch/exec.hpp"
+#include "launch/gpu_request.hpp"
 #include "launch/handoff.hpp"
 #include "launch/logging.hpp"
 #include "launch/picked_gpus.hpp"
 #include "launch/unbound.hpp"
 #include "os/files.hpp"
-#include "os/installed.hpp"
 
 namespace gpubind {
 namespace {
@@ -34,42 +32,6 @@ void print_as_is(const Invocation& call, std::string_view what) {
     print_own_placement(call, {});
   else
     print(cat(what, "\n"));
-}
-
-// Why the ranks of a launcher will not load the shim; empty if they will.
-std::string why_ranks_lack_shim(const Invocation& call, const Target& target) {
-  if (call.request.no_shim)
-    return "--no-shim is given";
-  if (call.environment.variables().is_on(disable_variable))
-    return cat(disable_variable, " is set");
-  if (shim_file().empty())
-    return cat(shim_name, " is not beside gpubind");
-  const Words task = target.line.task;
-  if (!task.empty() &&
-      ProgramFile(task, search_program(task[0], call.environment).c_str()).is_static())
-    return cat(base_name(task[0]), " is linked statically");
-  return "";
-}
-
-// This process's visible list does not reach ranks that a scheduler starts, or that run on other
-// nodes. Those apply --gpus themselves, and need the shim or a gpubind of their own for it.
-void check_request_reaches_ranks(const Invocation& call, const Target& target, bool has_list) {
-  const Program& program = target.program;
-  if ((call.request.gpus.empty() && !call.request.free_gpus) ||
-      std::ranges::any_of(program.target, is_gpubind))
-    return;
-  std::string_view launcher = program.unbound_launcher;
-  std::string cause;
-  if (facts_of_name(launcher, {}, call.request.programs).has(Fact::schedules)) {
-    cause = "LD_PRELOAD is replaced";
-  } else if (program.target_facts.has(Fact::starts_ranks) &&
-             (!has_list || target.line.may_span_nodes)) {
-    launcher = name_of(program);
-    cause = why_ranks_lack_shim(call, target);
-  }
-  if (!cause.empty())
-    fail("--gpus cannot hold for the ranks that ", launcher, " starts, since ", cause,
-         "; put gpubind after the launcher, as in `", launcher, " gpubind --gpus ... -- ./a.out`");
 }
 
 void prepare_launcher(Launch& launch, const Invocation& call, const Target& target,

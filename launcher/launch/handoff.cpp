@@ -1,8 +1,8 @@
 #include "launch/handoff.hpp"
 
-#include "common/kernel.hpp"
 #include "common/record.hpp"
 #include "job/adapter.hpp"
+#include "launch/gpu_request.hpp"
 #include "launch/logging.hpp"
 #include "launch/picked_gpus.hpp"
 #include "launch/undo.hpp"
@@ -147,53 +147,6 @@ std::string others_gpus(const Job& job, const Plan& plan) {
           taken.push_back(identify(granted));
   return join(taken, ",");
 }
-
-// The PCI addresses of the GPUs, and their UUIDs. Either list is empty if one entry is not known.
-std::pair<std::string, std::string> identities_of(const std::vector<GrantedGpu>& gpus) {
-  if (!std::ranges::all_of(gpus, &GrantedGpu::gpu))
-    return {};
-  const auto uuid_of = [](const GrantedGpu& granted) { return granted.gpu->uuid; };
-  return {join(gpus, ",", identify),
-          std::ranges::count(gpus, "", uuid_of) == 0 ? join(gpus, ",", uuid_of) : ""};
-}
-
-// Holds the text of the record's fields that tell the shim of --gpus and of the lease.
-class RequestFields {
-public:
-  RequestFields(const Invocation& call, const Decision& decision) {
-    const Earlier& earlier = call.earlier;
-    const Record above = earlier.record.value_or(Record{});
-    // A rank may see only a part of its job's GPUs, and is still free to use the rest.
-    if (!above.requested.empty() && !is_new_request(call) && !decision.lease.line)
-      std::tie(gpus_, uuids_) = std::tie(above.requested, above.requested_uuids);
-    else
-      std::tie(gpus_, uuids_) = identities_of(decision.requested);
-    if (decision.lease && !decision.requested.empty()) {
-      lease_ = holder_name(decision.requested[0], decision.lease.tag);
-      network_ = network_namespace();
-    } else {
-      lease_ = above.lease;
-      network_ = above.lease_network;
-    }
-    lacks_lease_ = call.request.free_gpus && earlier.commanded && !earlier.leased &&
-                   !decision.lease && !decision.job.rank;
-  }
-
-  void add_to(Record& record) const {
-    record.requested = gpus_;
-    record.requested_uuids = uuids_;
-    record.lease = lease_;
-    record.lease_network = network_;
-    record.lacks_lease = lacks_lease_;
-  }
-
-private:
-  std::string gpus_;
-  std::string uuids_;
-  std::string lease_;
-  uint64_t network_ = 0;
-  bool lacks_lease_ = false;
-};
 
 // `environment` is the program's, with the plan's variables written in.
 void add_record(Environment& environment, const Invocation& call, const Target& target,

@@ -22,13 +22,15 @@ struct Side {
   Pointer memory = 0;
 };
 
-// Of no bytes, which the simulated driver answers at once.
-void copy(void* function, bool peer, const Side& a, const Side& b) {
+constexpr size_t enabling_size = size_t{1} << 20;
+
+// The simulated driver answers a copy of no bytes at once.
+void copy(void* function, bool peer, const Side& a, const Side& b, size_t size = 0) {
   if (peer)
     reinterpret_cast<int (*)(Pointer, Context, Pointer, Context, size_t)>(function)(
-        a.memory, a.context, b.memory, b.context, 0);
+        a.memory, a.context, b.memory, b.context, size);
   else
-    reinterpret_cast<int (*)(Pointer, Pointer, size_t, Stream)>(function)(a.memory, b.memory, 0,
+    reinterpret_cast<int (*)(Pointer, Pointer, size_t, Stream)>(function)(a.memory, b.memory, size,
                                                                           nullptr);
 }
 
@@ -62,7 +64,7 @@ int main(int argc, char** argv) try {
     Side side;
     driver("cuDevicePrimaryCtxRetain", &side.context, device);
     driver("cuCtxSetCurrent", side.context);
-    driver("cuMemAlloc_v2", &side.memory, size_t{256});
+    driver("cuMemAlloc_v2", &side.memory, enabling_size);
     return side;
   };
   const Side a = open(0);
@@ -71,7 +73,7 @@ int main(int argc, char** argv) try {
   void* bare = past_the_shim(name);
   if (hooked == bare)
     throw std::runtime_error("the shim is not preloaded");
-  copy(hooked, peer, a, b);
+  copy(hooked, peer, a, b, enabling_size);
   if (reinterpret_cast<int (*)(Context, unsigned)>(past_the_shim("cuCtxEnablePeerAccess"))(
           a.context, 0) != peer_already_enabled)
     throw std::runtime_error("the first copy has not enabled its pair");

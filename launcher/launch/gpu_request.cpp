@@ -1,0 +1,83 @@
+#include "launch/gpu_request.hpp"
+
+#include "common/build_config.hpp"
+#include "common/kernel.hpp"
+#include "common/program_file.hpp"
+#include "launch/picked_gpus.hpp"
+#include "os/installed.hpp"
+
+namespace gpubind {
+namespace {
+
+// Why the ranks of a launcher will not load the shim; empty if they will.
+std::string why_ranks_lack_shim(const Invocation& call, const Target& target) {
+  if (call.request.no_shim)
+    return "--no-shim is given";
+  if (call.environment.variables().is_on(disable_variable))
+    return cat(disable_variable, " is set");
+  if (shim_file().empty())
+    return cat(shim_name, " is not beside gpubind");
+  const Words task = target.line.task;
+  if (!task.empty() &&
+      ProgramFile(task, search_program(task[0], call.environment).c_str()).is_static())
+    return cat(base_name(task[0]), " is linked statically");
+  return "";
+}
+
+} // namespace
+
+std::pair<std::string, std::string> identities_of(const std::vector<GrantedGpu>& gpus) {
+  if (!std::ranges::all_of(gpus, &GrantedGpu::gpu))
+    return {};
+  const auto uuid_of = [](const GrantedGpu& granted) { return granted.gpu->uuid; };
+  return {join(gpus, ",", identify),
+          std::ranges::count(gpus, "", uuid_of) == 0 ? join(gpus, ",", uuid_of) : ""};
+}
+
+RequestFields::RequestFields(const Invocation& call, const Decision& decision) {
+  const Earlier& earlier = call.earlier;
+  const Record above = earlier.record.value_or(Record{});
+  // A rank may see only a part of its job's GPUs, and is still free to use the rest.
+  if (!above.requested.empty() && !is_new_request(call) && !decision.lease.line)
+    std::tie(gpus_, uuids_) = std::tie(above.requested, above.requested_uuids);
+  else
+    std::tie(gpus_, uuids_) = identities_of(decision.requested);
+  if (decision.lease && !decision.requested.empty()) {
+    lease_ = holder_name(decision.requested[0], decision.lease.tag);
+    network_ = network_namespace();
+  } else {
+    lease_ = above.lease;
+    network_ = above.lease_network;
+  }
+  lacks_lease_ = call.request.free_gpus && earlier.commanded && !earlier.leased &&
+                 !decision.lease && !decision.job.rank;
+}
+
+void RequestFields::add_to(Record& record) const {
+  record.requested = gpus_;
+  record.requested_uuids = uuids_;
+  record.lease = lease_;
+  record.lease_network = network_;
+  record.lacks_lease = lacks_lease_;
+}
+
+void check_request_reaches_ranks(const Invocation& call, const Target& target, bool has_list) {
+  const Program& program = target.program;
+  if ((call.request.gpus.empty() && !call.request.free_gpus) ||
+      std::ranges::any_of(program.target, is_gpubind))
+    return;
+  std::string_view launcher = program.unbound_launcher;
+  std::string cause;
+  if (facts_of_name(launcher, {}, call.request.programs).has(Fact::schedules)) {
+    cause = "LD_PRELOAD is replaced";
+  } else if (program.target_facts.has(Fact::starts_ranks) &&
+             (!has_list || target.line.may_span_nodes)) {
+    launcher = base_name(program.target[0]);
+    cause = why_ranks_lack_shim(call, target);
+  }
+  if (!cause.empty())
+    fail("--gpus cannot hold for the ranks that ", launcher, " starts, since ", cause,
+         "; put gpubind after the launcher, as in `", launcher, " gpubind --gpus ... -- ./a.out`");
+}
+
+} // namespace gpubind
