@@ -19,7 +19,7 @@ launcher_sources = files(
   'machine/hwloc_objects.cpp', 'machine/kinds.cpp', 'machine/links.cpp', 'machine/load.cpp',
   'machine/nccl_file.cpp', 'machine/nvml.cpp', 'machine/serial.cpp', 'machine/sysfs.cpp',
   'job/adapter.cpp', 'job/ancestors.cpp', 'job/daemon.cpp', 'job/family.cpp', 'job/flux.cpp',
-  'job/identity.cpp', 'job/grants.cpp', 'job/intel_mpi.cpp', 'job/launcher_line.cpp', 'job/mps.cpp', 'job/open_mpi.cpp',
+  'job/identity.cpp', 'job/grants.cpp', 'job/hosts.cpp', 'job/intel_mpi.cpp', 'job/launcher_line.cpp', 'job/mps.cpp', 'job/open_mpi.cpp',
   'job/pbs.cpp', 'job/program.cpp', 'job/read.cpp', 'job/slurm.cpp', 'job/task_table.cpp',
   'job/visible.cpp', 'job/wrapper.cpp',
   'lease/choice.cpp', 'lease/client.cpp', 'lease/gpu_users.cpp', 'lease/helper.cpp',

@@ -53,7 +53,7 @@ Remarks prepare(Launch& launch, const Invocation& call, const Target& target) {
   const Program& program = target.program;
   Remarks remarks;
   std::optional<Decision> decision = decide(call, target, remarks);
-  check_request_reaches_ranks(call, target, decision.has_value());
+  check_request_holds(call, target, decision.has_value());
   // A launcher's ranks will say what is wrong with their own plans.
   if (decision && (target.is_rank || target.role != Role::launcher)) {
     remarks.add_all(own_remarks(call, *decision));

@@ -114,8 +114,7 @@ Facts facts_of(const ElfFile& file, std::string_view added) {
   bool finds_local_rank = false;
   for (std::string_view rest = strings; !picks_by_rank && !rest.empty();) {
     const std::string_view symbol = take_field(rest, '\0');
-    picks_by_rank = names_function(symbol, "omp_set_default_device") ||
-                    names_function(symbol, "acc_set_device_num");
+    picks_by_rank = sets_offload_device(symbol);
     finds_local_rank = finds_local_rank || names_function(symbol, "mpi_comm_split_type");
   }
   // The shim can fold the number that a program gives to a shared runtime, but not to a static one.
@@ -139,6 +138,11 @@ auto ask_of(int file, size_t size, Ask ask) {
 
 Facts facts_of_executable(int file, size_t size, std::string_view added) {
   return ask_of(file, size, [&](const ElfFile& elf) { return facts_of(elf, added); });
+}
+
+bool sets_offload_device(std::string_view symbol) {
+  return names_function(symbol, "omp_set_default_device") ||
+         names_function(symbol, "acc_set_device_num");
 }
 
 bool is_static_executable(int file, size_t size) {

@@ -70,6 +70,10 @@ Facts facts_of_command(Words command, std::string_view added);
 
 constexpr std::string_view mps_variable = "CUDA_MPS_PIPE_DIRECTORY";
 
+// The shim sets this for a rank that has loaded a library which picks its GPU by the rank. Only the
+// running process knows which files its libraries are.
+constexpr std::string_view picks_device_variable = "GPUBIND_PICKS_DEVICE";
+
 Facts facts_of_variables(Variables variables);
 
 // The number in OMP_NUM_THREADS, or 0. A list such as `4,2` starts with the outer level.

@@ -3,7 +3,6 @@
 #include "common/command_line.hpp"
 #include "common/rank.hpp"
 #include "job/program.hpp"
-#include "os/process.hpp"
 #include "planner/error.hpp"
 
 #include <utility>
@@ -14,16 +13,20 @@ namespace {
 // Each text is a list. Options are written with `-` for `_`.
 struct Syntax {
   std::string_view names;
-  std::string_view per_node = {}; // the options that count a node's ranks
-  std::string_view total = {};    // the job's ranks
-  std::string_view nodes = {};    // and its nodes
-  std::string_view hosts = {};    // those that name the job's nodes, or a file of them
+  std::string_view per_node = {};   // the options that count a node's ranks
+  std::string_view total = {};      // the job's ranks
+  std::string_view nodes = {};      // and its nodes
+  std::string_view hosts = {};      // those that list the job's nodes
+  std::string_view host_files = {}; // or name a file of them
   std::string_view patterns = {}; // those that leave a node's share open, such as one rank a socket
   std::string_view derived = {};  // those from which it works a count out, if it is given none
   std::string_view switches = {}; // those that take no value
   std::string_view pairs = {};    // those that take two
-  bool joins = false;             // it takes `-ln4` for `-l -n 4`
-  std::optional<int> usual = {};  // a node's ranks if nothing counts them
+  // Those whose value may be the name of a program, as in `--map-by node`. If there is such a list,
+  // a program's name after any other unknown option is the ranks' own program.
+  std::string_view named_values = {};
+  bool joins = false;            // it takes `-ln4` for `-l -n 4`
+  std::optional<int> usual = {}; // a node's ranks if nothing counts them
 };
 
 constexpr std::array<Syntax, 7> syntaxes{{
@@ -42,17 +45,22 @@ constexpr std::array<Syntax, 7> syntaxes{{
      .switches = "launch,--cpu,--multi-gpu,--no-python,--use-deepspeed,--use-fsdp,--module,-m"},
     {.names = "horovodrun",
      .total = "-np,--num-proc",
-     .hosts = "-H,--hosts,-hostfile,--hostfile",
+     .hosts = "-H,--hosts",
+     .host_files = "-hostfile,--hostfile",
      .switches = "--gloo,--mpi,--verbose"},
     {.names = "mpirun,mpiexec,orterun,prterun",
      .per_node = "-N,-npernode,--npernode,-ppn,--ppn,-perhost",
      .total = "-n,--n,-np,--np,-c",
-     .hosts = "-H,-host,--host,-hosts,--hosts,-f,-hostfile,--hostfile,-machinefile,--machinefile,"
-              "-rf,--rankfile",
+     .hosts = "-H,-host,--host,-hosts,--hosts",
+     .host_files = "-f,-hostfile,--hostfile,-machinefile,--machinefile,-rf,--rankfile",
      .patterns = "-npersocket,--npersocket,-pernode,--pernode",
      .switches = "-l,-q,-v,--allow-run-as-root,-oversubscribe,--oversubscribe,--report-bindings,"
                  "--tag-output,--display-map,--use-hwthread-cpus,-genvall,-prepend-rank",
-     .pairs = "-mca,--mca,--gmca,--prtemca,--pmixmca,-genv,-env"},
+     .pairs = "-mca,--mca,--gmca,--prtemca,--pmixmca,-genv,-env",
+     .named_values =
+         "-map-by,--map-by,-rank-by,--rank-by,-bind-to,--bind-to,-x,-r,-launcher,"
+         "-launcher-exec,-bootstrap,-bootstrap-exec,--launch-agent,-rmk,-demux,--output,"
+         "--output-filename,--display,--stdin,-wdir,--wdir,-iface"},
     {.names = "srun",
      .per_node = "--ntasks-per-node,--tasks-per-node",
      .total = "-n,--ntasks",
@@ -74,9 +82,13 @@ struct Counts {
   std::optional<int> per_node;
   std::optional<int> total;
   std::optional<int> nodes;
-  bool has_pattern = false;    // an option leaves open how many each node gets
-  bool may_span_nodes = false; // which leaves that open too
+  bool has_pattern = false;   // an option leaves open how many each node gets
+  std::optional<Hosts> hosts; // several leave that open too
   bool is_derived = false;
+
+  [[nodiscard]] bool is_on_this_node() const {
+    return hosts.value_or(Hosts::this_node) == Hosts::this_node;
+  }
 };
 
 // Nothing for a word such as torchrun's `cpu`. A range of nodes counts by its start.
@@ -85,21 +97,6 @@ std::optional<int> count_in(std::string_view value) {
     return 0;
   const auto count = parse_number(take_field(value, '-'));
   return count > 0 ? count : std::nullopt;
-}
-
-bool is_this_host(std::string_view name) {
-  return has_field("localhost,127.0.0.1", name) ||
-         equal_ignoring_case(name.substr(0, name.find('.')), host_name());
-}
-
-// The number of nodes in the scheduler's allocation, if there is one that tells it.
-std::optional<int> allocated_nodes(const Environment& environment) {
-  for (const char* name : {"SLURM_JOB_NUM_NODES", "PBS_NUM_NODES", "NHOSTS", "FLUX_JOB_NNODES"})
-    if (const auto count = count_in(environment.text(name)))
-      return count;
-  // LSF lists each host with its number of slots.
-  const size_t words = split(trim(environment.text("LSB_MCPU_HOSTS")), ' ').size();
-  return words > 1 ? std::optional(static_cast<int>(words / 2)) : std::nullopt;
 }
 
 // The first of each count holds: after a switch that is not known, a later one may be the
@@ -120,7 +117,9 @@ void read_option(Counts& counts, const Syntax& syntax, std::string_view name,
   else if (has_field(syntax.derived, name))
     counts.is_derived = true;
   else if (has_field(syntax.hosts, name))
-    counts.may_span_nodes |= parts.empty() || !is_this_host(parts[0]) || contains(value, ",");
+    counts.hosts = add_hosts(counts.hosts, hosts_in_list(value));
+  else if (has_field(syntax.host_files, name))
+    counts.hosts = add_hosts(counts.hosts, hosts_in_file(std::string(value)));
   else if (has_field(syntax.patterns, name))
     counts.has_pattern = true;
   if (has_field("-map-by,--map-by", name) && parts.size() > 2 && parts[0] == "ppr") {
@@ -129,13 +128,22 @@ void read_option(Counts& counts, const Syntax& syntax, std::string_view name,
   }
 }
 
-// Such a word is no value, whatever option stands before it.
-bool is_ranks_program(std::string_view word) {
-  return word.ends_with(".py") || (word.starts_with("./") && is_executable(std::string(word)));
+// Whether `word` is the ranks' program, and so no value of the option `before`.
+bool is_ranks_program(std::string_view word, std::string_view before, const Syntax& syntax,
+                      const Environment& environment) {
+  const bool may_be_value =
+      syntax.named_values.empty() ||
+      std::ranges::any_of(
+          std::array{syntax.named_values, syntax.hosts, syntax.host_files, syntax.pairs},
+          [&](std::string_view options) { return has_field(options, before); });
+  return word.ends_with(".py") ||
+         ((word.starts_with("./") ? !has_field(syntax.named_values, before) : !may_be_value) &&
+          is_executable(search_program(word, environment)));
 }
 
 // Returns the words that follow the options.
-Words read_options(Counts& counts, const Syntax& syntax, Words words) {
+Words read_options(Counts& counts, const Syntax& syntax, Words words,
+                   const Environment& environment) {
   size_t at = 0;
   for (; at < words.size(); ++at) {
     std::string_view value = words[at];
@@ -156,7 +164,7 @@ Words read_options(Counts& counts, const Syntax& syntax, Words words) {
     }
     // What is followed by another option is a switch, too.
     if (!attached && at + 1 < words.size() && words[at + 1][0] != '-' &&
-        !is_ranks_program(words[at + 1])) {
+        !is_ranks_program(words[at + 1], name, syntax, environment)) {
       value = words[++at];
       at += has_field(syntax.pairs, name) && !contains(value, "=") ? 1 : 0;
     }
@@ -173,14 +181,13 @@ void read_variables(Counts& counts, const Syntax& syntax, const Environment& env
   if (has_field(syntax.names, "torchrun")) {
     fill(counts.per_node, "PET_NPROC_PER_NODE");
   } else if (has_field(syntax.names, "mpirun")) {
-    if (const std::optional<int> nodes = allocated_nodes(environment))
-      counts.may_span_nodes = nodes > 1;
+    counts.hosts = hosts_of_mpirun(counts.hosts, environment);
   } else if (has_field(syntax.names, "srun")) {
     if (!counts.total)
       fill(counts.per_node, "SLURM_NTASKS_PER_NODE");
     if (!counts.per_node)
       fill(counts.total, "SLURM_NTASKS");
-    if (!counts.nodes && !counts.may_span_nodes)
+    if (!counts.nodes && counts.is_on_this_node())
       counts.nodes = count_in(environment.text("SLURM_JOB_NUM_NODES"));
   }
 }
@@ -190,7 +197,7 @@ std::optional<int> ranks_on_first_node(const Counts& counts, const Syntax& synta
     return std::min(counts.per_node, counts.total ? counts.total : counts.per_node);
   if (!(counts.total > 0))
     return counts.is_derived ? std::nullopt : syntax.usual;
-  if ((counts.has_pattern || counts.may_span_nodes) && !counts.nodes)
+  if ((counts.has_pattern || !counts.is_on_this_node()) && !counts.nodes)
     return std::nullopt;
   return (counts.total.value_or(1) - 1) / std::max(1, counts.nodes.value_or(1)) + 1;
 }
@@ -215,29 +222,31 @@ const Syntax* take_launcher(Words& command) {
 }
 
 // Returns the ranks on the first node, or 0 for one on each GPU.
-std::optional<int> ranks_of_launcher(Words command, const Environment& environment,
-                                     bool& may_span_nodes) {
+std::optional<int> ranks_of_launcher(Words command, const Environment& environment, Hosts& hosts) {
   const Syntax* syntax = take_launcher(command);
   if (syntax == nullptr)
     return std::nullopt;
   Counts counts;
-  for (Words rest = read_options(counts, *syntax, command);
+  for (Words rest = read_options(counts, *syntax, command, environment);
        colon_in(rest) != rest.end() && counts.total > 0 && counts.total <= max_ranks;) {
     Counts more;
-    rest = read_options(more, *syntax, {colon_in(rest) + 1, rest.end()});
+    rest = read_options(more, *syntax, {colon_in(rest) + 1, rest.end()}, environment);
     counts.total = counts.total.value_or(0) + std::min(more.total.value_or(1), max_ranks);
     counts.has_pattern |= more.has_pattern;
-    counts.may_span_nodes |= more.may_span_nodes;
+    if (more.hosts)
+      counts.hosts = add_hosts(counts.hosts.value_or(Hosts::this_node), *more.hosts);
   }
   read_variables(counts, *syntax, environment);
-  may_span_nodes |= counts.may_span_nodes;
+  if (hosts == Hosts::this_node) // otherwise an outer launcher has spread the job already
+    hosts = counts.hosts.value_or(hosts);
   return ranks_on_first_node(counts, *syntax);
 }
 
-Words program_of_launcher(Words command) {
+Words program_of_launcher(Words command, const Environment& environment) {
   const Syntax* syntax = take_launcher(command);
   Counts unused;
-  const Words rest = syntax != nullptr ? read_options(unused, *syntax, command) : Words{};
+  const Words rest =
+      syntax != nullptr ? read_options(unused, *syntax, command, environment) : Words{};
   return {rest.begin(), colon_in(rest)};
 }
 
@@ -285,12 +294,12 @@ LauncherLine read_launcher_line(Words command, const Environment& environment,
       break;
     }
     // Each rank of one launcher may start another, as in `srun torchrun`.
-    const std::optional<int> each = ranks_of_launcher(target, environment, line.may_span_nodes);
+    const std::optional<int> each = ranks_of_launcher(target, environment, line.hosts);
     ranks = ranks && each
                 ? std::optional(std::min(*ranks, max_ranks + 1) * std::min(*each, max_ranks + 1))
                 : std::nullopt;
     line.counts_devices |= facts.has(Fact::counts_devices);
-    command = program_of_launcher(target);
+    command = program_of_launcher(target, environment);
     if (!std::exchange(launches, true))
       line.task = command;
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/programs.hpp"
+#include "job/hosts.hpp"
 #include "planner/environment.hpp"
 #include "planner/error.hpp"
 
@@ -19,7 +20,7 @@ constexpr std::string_view srun_switches =
 struct LauncherLine {
   // On the first node. 0 stands for one on each GPU, and nothing for a line that does not tell.
   std::optional<int> ranks;
-  bool may_span_nodes = false; // it may start ranks on other nodes too
+  Hosts hosts = Hosts::this_node;
   Words task;                  // what the first launcher starts, which may be another launcher
   Words program;               // what the first rank runs
   bool counts_devices = false; // a launcher's ranks expect to see every GPU

@@ -24,6 +24,7 @@ struct Traits {
   bool names_gpus = false;  // --gpus LIST
   bool leases_gpus = false; // --gpus free
   bool has_grant = false;   // a scheduler has named the job's GPUs, and does not hide the others
+  bool starts_elsewhere = false; // it is a launcher whose ranks are all on other nodes
 };
 
 struct Classification {
@@ -51,7 +52,7 @@ constexpr Classification classify(const Traits& process) {
   // the shim. A scheduler gives its ranks lists of their own. A batch script may run programs
   // itself.
   const bool needs_gpus = launches
-                              ? !process.facts.has(Fact::schedules) &&
+                              ? !process.facts.has(Fact::schedules) && !process.starts_elsewhere &&
                                     (process.names_gpus || process.leases_gpus || process.has_grant)
                               : process.names_gpus;
   return {Role::launcher, false, !needs_gpus};

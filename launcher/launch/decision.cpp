@@ -205,8 +205,8 @@ Target examine(const Invocation& call, Words command, const std::string& path, b
   LauncherLine line =
       launches ? read_launcher_line(command, call.environment, request.programs) : LauncherLine{};
   // Other nodes have grants of their own, and some launchers would copy this node's list to them.
-  const bool has_grant = launches && request.mode == RunMode::normal && !line.may_span_nodes &&
-                         has_unenforced_grant(call.environment);
+  const bool has_grant = launches && request.mode == RunMode::normal &&
+                         line.hosts == Hosts::this_node && has_unenforced_grant(call.environment);
   const Classification found =
       classify({.facts = program.target_facts,
                 .by_preload = by_preload,
@@ -217,7 +217,8 @@ Target examine(const Invocation& call, Words command, const std::string& path, b
                 .unbinds = unbinds(call, program),
                 .names_gpus = !request.gpus.empty(),
                 .leases_gpus = request.free_gpus,
-                .has_grant = has_grant});
+                .has_grant = has_grant,
+                .starts_elsewhere = line.hosts == Hosts::other_nodes});
   return {found, std::move(program), found.is_rank ? call.rank : Rank{}, std::move(line)};
 }
 

@@ -24,6 +24,19 @@ std::string why_ranks_lack_shim(const Invocation& call, const Target& target) {
   return "";
 }
 
+// As in `env -i ./a.out`, which drops both the visible list and the shim.
+bool clears_variables(const Invocation& call, const Program& program) {
+  const Words command = call.arguments.operands;
+  const Words wrappers = command.first(command.size() - program.target.size());
+  const auto clears = [](std::string_view name, std::string_view option) {
+    return base_name(name) == "env" && has_field("-,-i,--ignore-environment", option);
+  };
+  return std::ranges::adjacent_find(wrappers, clears) != wrappers.end() &&
+         std::ranges::none_of(wrappers, [](std::string_view word) {
+           return ends_with_gpu_list(take_field(word, '='));
+         });
+}
+
 } // namespace
 
 std::pair<std::string, std::string> identities_of(const std::vector<GrantedGpu>& gpus) {
@@ -61,17 +74,19 @@ void RequestFields::add_to(Record& record) const {
   record.lacks_lease = lacks_lease_;
 }
 
-void check_request_reaches_ranks(const Invocation& call, const Target& target, bool has_list) {
+void check_request_holds(const Invocation& call, const Target& target, bool has_list) {
   const Program& program = target.program;
   if ((call.request.gpus.empty() && !call.request.free_gpus) ||
       std::ranges::any_of(program.target, is_gpubind))
     return;
+  if (call.arguments.command == Command::run && clears_variables(call, program))
+    fail("--gpus cannot hold, since `env -i` drops the visible list; put that in front of gpubind");
   std::string_view launcher = program.unbound_launcher;
   std::string cause;
   if (facts_of_name(launcher, {}, call.request.programs).has(Fact::schedules)) {
     cause = "LD_PRELOAD is replaced";
   } else if (program.target_facts.has(Fact::starts_ranks) &&
-             (!has_list || target.line.may_span_nodes)) {
+             (!has_list || target.line.hosts != Hosts::this_node)) {
     launcher = base_name(program.target[0]);
     cause = why_ranks_lack_shim(call, target);
   }

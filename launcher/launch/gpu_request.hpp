@@ -25,7 +25,8 @@ private:
 
 // A launcher's visible list does not reach ranks that a scheduler starts, or that run on other
 // nodes. Those apply --gpus themselves, so this fails if they will have neither the shim nor a
-// gpubind of their own. `has_list` says whether the launcher is shown only the job's GPUs.
-void check_request_reaches_ranks(const Invocation& call, const Target& target, bool has_list);
+// gpubind of their own. It also fails for a command that clears its variables. `has_list` says
+// whether the launcher is shown only the job's GPUs.
+void check_request_holds(const Invocation& call, const Target& target, bool has_list);
 
 } // namespace gpubind

@@ -166,10 +166,14 @@ bool is_worth_repeating(const Wanted& wanted, int64_t nanoseconds) {
 
 std::string describe_shortage(const Wanted& wanted, const Attempt& attempt) {
   const size_t count = wanted.count;
-  return cat("--gpus free: ", count == 1 ? "none" : cat("fewer than ", count), " of the ",
-             count_of(wanted.candidates.size(), "GPU"),
-             wanted.outer.empty() ? " here " : " in this job's lease ", count == 1 ? "is" : "are",
-             " idle", attempt.behind_others ? " and not promised to a job in the queue" : "");
+  const size_t all = wanted.candidates.size();
+  const std::string_view where = wanted.outer.empty() ? "here" : "in this job's lease";
+  if (all == 1)
+    return cat("--gpus free: the only GPU ", where, " is in use",
+               attempt.behind_others ? " or promised to a job in the queue" : "");
+  return cat("--gpus free: ", count == 1 ? "none" : cat("fewer than ", count), " of the ", all,
+             " GPUs ", where, count == 1 ? " is" : " are", " idle",
+             attempt.behind_others ? " and not promised to a job in the queue" : "");
 }
 
 } // namespace gpubind

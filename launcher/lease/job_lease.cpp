@@ -1,5 +1,6 @@
 #include "lease/job_lease.hpp"
 
+#include "lease/gpu_users.hpp"
 #include "lease/queue.hpp"
 #include "os/process.hpp"
 #include "planner/plan.hpp"
@@ -46,7 +47,8 @@ size_t ranks_behind(const Applicant& launcher, const Request& request, size_t gp
 }
 
 // The leases that this process may run under, the innermost first. `env -i` drops the variables,
-// but not the job's line. What is left of a job that has ended may have passed a line on, too.
+// but not the job's line. Python's subprocess can drop both, and then an ancestor tells. What is
+// left of a job that has ended may have passed a line on, too.
 std::vector<std::string> inherited_tags(const Applicant& applicant) {
   if (applicant.inherited)
     return {*applicant.inherited};
@@ -54,6 +56,8 @@ std::vector<std::string> inherited_tags(const Applicant& applicant) {
   for (const std::string& name : list_directory("/proc/self/fd"))
     if (const int number = parse_number(name).value_or(-1); number != applicant.replaced)
       tags.push_back(tag_on_line(number));
+  for (pid_t pid = read_process(applicant.process).parent; pid > 1; pid = read_process(pid).parent)
+    tags.push_back(lease_tag_of(pid).value_or(""));
   std::erase(tags, "");
   std::ranges::stable_sort(tags, std::greater(), &std::string::size);
   return tags;
@@ -191,7 +195,7 @@ Lease lease_gpus(Job& job, const Request& request, const Machine& machine,
   if (!wanted.outer.empty() && wanted.count > wanted.candidates.size())
     fail("the job has leased ", count_of(wanted.candidates.size(), "GPU"), ", but needs ",
          party.ranks == 0 && request.free_count == 0 ? "at least " : "", wanted.count,
-         "; give the first gpubind --gpus free:N, with N the number of GPUs");
+         "; give --gpus free:N to the gpubind that took the lease, with N the number of GPUs");
   if (inherited && request.free_count == 0)
     wanted.count = wanted.candidates.size();
   if (!inherited && party.ranks == 0 && request.free_count == 0)

@@ -117,14 +117,19 @@ bool has_default_device() {
   return record != nullptr && record->visible_count > 0 && record->view == View::all;
 }
 
-void note_set_device() {
-  if (loan == Loan::possible || loan == Loan::promised)
-    loan = Loan::none;
-}
-
 void note_own_context() {
   if (loan == Loan::possible)
     loan = Loan::none;
+}
+
+cuda::Result set_device(cuda::Result (*real)(int), int ordinal) {
+  const Loan before = loan;
+  if (loan == Loan::possible || loan == Loan::promised)
+    loan = Loan::none;
+  const cuda::Result result = real(ordinal);
+  if (result != cuda::success && loan == Loan::none) // a call that fails has chosen nothing
+    loan = before;
+  return result;
 }
 
 cuda::Result get_device(cuda::Result (*real)(int*), int* ordinal) {

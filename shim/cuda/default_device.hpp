@@ -18,13 +18,11 @@ namespace gpubind {
 // Whether a thread with no context may need another default than device 0.
 bool has_default_device();
 
-// The calling thread has called cudaSetDevice.
-void note_set_device();
-
 // The calling thread has opened a context through the driver.
 void note_own_context();
 
-// Carries out cudaGetDevice, where `real` is the runtime's function.
+// These carry out cudaSetDevice and cudaGetDevice, where `real` is the runtime's function.
+cuda::Result set_device(cuda::Result (*real)(int), int ordinal);
 cuda::Result get_device(cuda::Result (*real)(int*), int* ordinal);
 
 // The code at `caller` has looked up the driver's function `name`. That can show that it is a

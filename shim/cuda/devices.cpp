@@ -205,7 +205,6 @@ int fold_ordinal(int ordinal) {
 }
 
 int fold_runtime_ordinal(int ordinal) {
-  note_set_device();
   const Record* record = rank_record();
   if (record == nullptr || !means_own_gpu(*record, ordinal) ||
       (!started ? list_was_rewritten(*record) : rewritten.load()))

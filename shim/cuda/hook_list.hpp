@@ -20,7 +20,7 @@
     (const char* name, void** found, int version, uint64_t flags, int* status), \
     after_lookup(call(name, found, version, flags, status), name, found, call.caller(), \
                  call.steered())) \
-  X(cudaSetDevice, runtime, (int ordinal), call(fold_runtime_ordinal(ordinal))) \
+  X(cudaSetDevice, runtime, (int ordinal), set_device(call.real(), fold_runtime_ordinal(ordinal))) \
   X(cudaGetDevice, runtime, (int* ordinal), get_device(call.real(), ordinal))
 
 #define GPUBIND_DEVICE_HOOKS(X) \

@@ -2,7 +2,9 @@
 
 #include "ask/answer.hpp"
 #include "common/build_config.hpp"
+#include "common/executable.hpp"
 #include "common/rank.hpp"
+#include "interpose/elf.hpp"
 #include "process/state.hpp"
 
 #include <fcntl.h>
@@ -23,6 +25,26 @@ bool look_at(const char* path, struct stat& file) {
 // With the NUL that ends it.
 std::string_view as_change(const Writer& text) {
   return {text.c_str(), text.text().size() + 1};
+}
+
+// Does nothing if the variable is set already.
+void restart_with(std::string_view variable, Words command, const char* const* environment) {
+  std::array<char, 32> buffer{};
+  Writer change(buffer);
+  change << variable << "=1";
+  if (!Variables(environment).get(variable))
+    restart(restart_arguments(command), environment, as_change(change));
+}
+
+bool imports_offload_choice(const Object& object) {
+  const Object::Symbol* symbols = object.symbols();
+  const char* strings = object.strings();
+  for (const auto references : {object.call_references(), object.data_references()})
+    for (const Object::Relocation& reference : references)
+      if (const Object::Symbol& symbol = symbols[ELF64_R_SYM(reference.r_info)];
+          symbol.st_shndx == SHN_UNDEF && sets_offload_device(strings + symbol.st_name))
+        return true;
+  return false;
 }
 
 } // namespace
@@ -83,11 +105,17 @@ void leave_preload(Words command, const char* const* environment) {
 }
 
 void mark_multi_prog_step(Words command, const char* const* environment) {
-  std::array<char, 32> buffer{};
-  Writer change(buffer);
-  change << multi_prog_variable << "=1";
-  if (!Variables(environment).get(multi_prog_variable))
-    restart(restart_arguments(command), environment, as_change(change));
+  restart_with(multi_prog_variable, command, environment);
+}
+
+void mark_offloading_libraries(Words command, const char* const* environment) {
+  // Most programs have neither runtime, and that is quick to see.
+  const auto is_runtime = [](const Object& object) {
+    return object.definition("omp_set_default_device") != nullptr ||
+           object.definition("acc_set_device_num") != nullptr;
+  };
+  if (find_object(is_runtime) && find_object(imports_offload_choice))
+    restart_with(picks_device_variable, command, environment);
 }
 
 } // namespace gpubind

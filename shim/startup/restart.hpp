@@ -20,4 +20,9 @@ void leave_preload(Words command, const char* const* environment);
 // Starts `srun --multi-prog` again with the variable that tells its tasks so.
 void mark_multi_prog_step(Words command, const char* const* environment);
 
+// Starts the program again with `picks_device_variable` set, if one of its libraries tells OpenMP
+// or OpenACC which GPU to use. With only its own GPU visible, such a rank would compute on the
+// host.
+void mark_offloading_libraries(Words command, const char* const* environment);
+
 } // namespace gpubind

@@ -165,6 +165,8 @@ void start(Words command, char** envp) {
     return;
   if (needs_plan)
     ask_for_plan(rank, command, envp);
+  else if (undo && undo->awaited.has(Fact::counts_devices))
+    mark_offloading_libraries(command, envp);
   if (is_multi_prog)
     mark_multi_prog_step(command, envp);
   if (leaves)

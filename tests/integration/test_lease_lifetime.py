@@ -11,7 +11,7 @@ from harness.compiling import compile_c
 from harness.launchers import find_mpirun
 from harness.leases import FREE, HOLD, SHOW, free, holding, listed
 from harness.paths import CLIENT, GPUBIND, INSTALLED
-from harness.runs import out, rank, refusal, run, started, wait_until
+from harness.runs import environment, out, rank, refusal, run, started, wait_until
 
 
 @pytest.fixture(autouse=True)
@@ -126,6 +126,12 @@ cuda = ctypes.CDLL("libcuda.so.1")
 cuda.cuInit(0), cuda.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), 0)
 os.system({line(*FREE, "--wait-timeout", 20, *SHOW)!r})"""
     assert out(*FREE, "--", sys.executable, "-c", script, env=four.env) == "0"
+
+
+def test_a_job_that_python_starts_with_no_variables_of_gpubind_still_finds_the_lease(four):
+    inner = [str(word) for word in (*FREE, "--wait-timeout", 20, *SHOW)]
+    script = f"import subprocess; subprocess.run({inner!r}, env={environment(four.env)!r})"
+    assert out(*free(4), "--", sys.executable, "-c", script, env=four.env) == "0"
 
 
 def test_an_outer_lease_lasts_while_an_inner_one_does(four):

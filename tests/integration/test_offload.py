@@ -82,6 +82,20 @@ def test_a_wrapper_may_name_the_device_in_a_variable(four, name, variable):
     assert four.events("kernel") == [four.gpus[2]]
 
 
+@pytest.mark.slow
+def test_a_library_that_the_program_links_may_pick_the_device(four):
+    picks = (
+        "void omp_set_default_device(int); void start(int rank) { omp_set_default_device(rank); }"
+    )
+    library = compile_c(four.root / "libsolver.so", picks, "-fopenmp")
+    source = C.format(choice="void start(int); start(rank)", **OPENMP)
+    built = compile_c(four.root / "main", source, "-fopenmp", *OFFLOAD, library)
+    for way in WAYS:
+        job = in_way(way, [find_mpirun("hydra"), "-n", 4], [built])
+        assert out(*job, env=four.env).split() == ["gpu"] * 4
+        assert sorted(four.events("kernel")) == four.gpus
+
+
 SHOWS_LIST = """#include <stdio.h>
 #include <stdlib.h>
 {declarations}

@@ -5,7 +5,7 @@ import socket
 import pytest
 from harness.launchers import find_mpirun
 from harness.leases import FREE, free, holding, listed
-from harness.paths import CLIENT, GPUBIND, program, tool
+from harness.paths import CLIENT, GPUBIND, need_root, program, tool
 from harness.runs import need_private_network, out, refusal, run, wait_until, worker
 
 SHOW = ["printenv", "CUDA_VISIBLE_DEVICES"]
@@ -73,9 +73,13 @@ def launcher(four):
         ("mpirun -n 2 app", ["--gpus-per-rank", 2], 4),
         ("mpirun -n 3 app", ["--cpu-only-ranks", 0], 2),
         ("mpirun -n 1 a : -n 2 b", [], 3),
-        ("mpirun -n 8 -H a,b -N 2 app", [], 2),
+        ("mpirun -n 8 -H localhost,b -N 2 app", [], 2),
         (f"mpirun -n 3 -H {socket.gethostname()}:4 app", [], 3),
-        ("mpirun -n 8 --hostfile hosts app", [], 1),
+        ("mpirun -n 2 -H localhost,127.0.0.1 app", [], 2),
+        ("mpirun -n 2 --quiet printenv -f input", [], 2),
+        ("mpirun -tag-output printenv -n 100", [], 1),
+        ("mpirun -launcher sh --map-by ls -n 2 app", [], 2),
+        ("mpirun -n 8 --hostfile missing app", [], 1),
     ],
 )
 def test_the_lease_is_for_the_ranks_that_the_line_puts_on_this_node(
@@ -83,6 +87,45 @@ def test_the_lease_is_for_the_ranks_that_the_line_puts_on_this_node(
 ):
     name, *words = line.split()
     assert len(out(*FREE, *flags, "--", launcher(name), *words, env=four.env).split(",")) == count
+
+
+@pytest.mark.parametrize("variable", [None, "HYDRA_HOST_FILE", "PBS_NODEFILE"])
+@pytest.mark.parametrize(
+    ("hosts", "count"),
+    [
+        ("# our nodes\r\nlocalhost slots=4\r\n\r\n", 3),
+        ("localhost:2\nother:2\n", 1),
+        ("other:4\n", 0),
+        ("rank 0=localhost slot=0\n", 3),
+    ],
+)
+def test_a_file_of_hosts_tells_whether_the_ranks_run_here(four, launcher, variable, hosts, count):
+    path = four.write("hosts", hosts)
+    option, env = ([], {variable: path}) if variable else (["-f", path], {})
+    visible = out(*FREE, "--", launcher("mpirun"), *option, "-n", 3, "app", env=four.env | env)
+    assert len(visible.replace(",", "")) == count
+
+
+def test_ranks_on_another_node_lease_among_all_its_gpus(four, launcher):
+    """Hydra copies all of this node's variables, and so the visible list, to the other nodes."""
+    need_root()
+    boot = four.write("boot_id", "another\n")
+    other_node = f"mount --bind {boot} /proc/sys/kernel/random/boot_id; hostname other"
+    busy = f"{GPUBIND} --gpus free:2 -- sh -c 'echo; exec sleep 60' & echo $! >{four.root}/busy"
+    script = four.write(
+        "ranks.sh",
+        f"""{other_node}
+(unset GPUBIND_JOB GPUBIND_STATE CUDA_VISIBLE_DEVICES LD_PRELOAD; {busy}) | read -r _
+MPI_LOCALRANKID=0 MPI_LOCALNRANKS=1 printenv CUDA_VISIBLE_DEVICES
+kill "$(cat {four.root}/busy)"
+""",
+    )
+    mpirun = launcher("mpirun", f"unshare --mount --net --uts sh {script}")
+    assert out(*FREE, "--", mpirun, "-hosts", "localhost,other", "app", env=four.env) == "2"
+
+
+def test_a_command_that_clears_its_variables_is_refused(four):
+    assert "env -i" in refusal(GPUBIND, "--gpus", 1, "--", "env", "-i", *SHOW, env=four.env)
 
 
 @pytest.mark.parametrize(("hosts", "visible"), [(1, "1,2"), (2, "")])
@@ -93,8 +136,7 @@ def test_a_grant_is_set_in_front_only_if_the_job_has_no_other_node(four, launche
 
 
 def test_more_ranks_than_could_be_read_stop_and_ask_for_a_number(four):
-    hosts = four.write("hosts", "localhost:2\n")
-    job = ["--", find_mpirun("hydra"), "-f", hosts, "-n", 2, *SHOW]
+    job = ["--", find_mpirun("open-mpi-4"), "--oversubscribe", "-H", "localhost:2", *SHOW]
     refused = run(*FREE, *job, env=four.env, status=None)
     assert "--gpus free:N" in refused.stderr and not {"0", "1"} & set(refused.stdout.splitlines())
     assert sorted(out(*free(2), *job, env=four.env).split()) == ["0", "1"]
@@ -110,7 +152,7 @@ def test_accelerate_with_one_process_gets_the_idle_gpu(four):
 
 
 @pytest.mark.parametrize("request_", ["1", "free"])
-@pytest.mark.parametrize("line", ["srun -n2", "mpirun -H a,b"])
+@pytest.mark.parametrize("line", ["srun -n2", "mpirun -H a,b", "mpirun -H localhost,b"])
 def test_ranks_that_the_list_cannot_reach_need_the_shim(
     four, launcher, without_shim, request_, line
 ):

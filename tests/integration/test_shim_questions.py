@@ -32,6 +32,11 @@ def test_a_rank_that_asks_and_then_picks_device_0_never_opens_its_own(node, mode
     assert node.events("context") == [node.gpus[0]]
 
 
+def test_a_choice_that_fails_leaves_the_rank_on_its_gpu(node):
+    got = answers(node, "get-device set-device:9 get-device malloc where", {})
+    assert got == ["1", "101", "1", "0", node.gpus[1]]
+
+
 def test_the_same_holds_for_a_runtime_that_python_loads(node):
     script = """import ctypes
 device = ctypes.c_int()
