@@ -3,7 +3,9 @@
 #include "common/build_config.hpp"
 #include "common/kernel.hpp"
 #include "common/program_file.hpp"
+#include "job/visible.hpp"
 #include "launch/picked_gpus.hpp"
+#include "machine/load.hpp"
 #include "os/installed.hpp"
 
 namespace gpubind {
@@ -22,6 +24,15 @@ std::string why_ranks_lack_shim(const Invocation& call, const Target& target) {
       ProgramFile(task, search_program(task[0], call.environment).c_str()).is_static())
     return cat(base_name(task[0]), " is linked statically");
   return "";
+}
+
+// Whether a scheduler has granted the job only some of the GPUs that it sees on this node.
+bool has_grant_to_enforce(const Invocation& call) {
+  if (call.request.mode != RunMode::normal)
+    return false;
+  Remarks unused;
+  const Machine machine = load_machine(call.machine_source({}));
+  return read_gpu_allowance(machine, call.environment, call.request, 0, unused).unenforced;
 }
 
 // As in `env -i ./a.out`, which drops both the visible list and the shim.
@@ -76,10 +87,11 @@ void RequestFields::add_to(Record& record) const {
 
 void check_request_holds(const Invocation& call, const Target& target, bool has_list) {
   const Program& program = target.program;
-  if ((call.request.gpus.empty() && !call.request.free_gpus) ||
+  const bool asks = !call.request.gpus.empty() || call.request.free_gpus;
+  if (!(asks || has_unenforced_grant(call.environment)) ||
       std::ranges::any_of(program.target, is_gpubind))
     return;
-  if (call.arguments.command == Command::run && clears_variables(call, program))
+  if (asks && call.arguments.command == Command::run && clears_variables(call, program))
     fail("--gpus cannot hold, since `env -i` drops the visible list; put that in front of gpubind");
   std::string_view launcher = program.unbound_launcher;
   std::string cause;
@@ -90,9 +102,10 @@ void check_request_holds(const Invocation& call, const Target& target, bool has_
     launcher = base_name(program.target[0]);
     cause = why_ranks_lack_shim(call, target);
   }
-  if (!cause.empty())
-    fail("--gpus cannot hold for the ranks that ", launcher, " starts, since ", cause,
-         "; put gpubind after the launcher, as in `", launcher, " gpubind --gpus ... -- ./a.out`");
+  if (!cause.empty() && (asks || has_grant_to_enforce(call)))
+    fail(asks ? "--gpus" : "the scheduler's grant of GPUs", " cannot hold for the ranks that ",
+         launcher, " starts, since ", cause, "; put gpubind after the launcher, as in `", launcher,
+         " gpubind", asks ? " --gpus ..." : "", " -- ./a.out`");
 }
 
 } // namespace gpubind

@@ -1,4 +1,4 @@
-// Makes --gpus and a lease hold where this process's visible list is not enough.
+// Makes --gpus, a lease and a grant hold where this process's visible list is not enough.
 #pragma once
 
 #include "launch/decision.hpp"
@@ -24,7 +24,7 @@ private:
 };
 
 // A launcher's visible list does not reach ranks that a scheduler starts, or that run on other
-// nodes. Those apply --gpus themselves, so this fails if they will have neither the shim nor a
+// nodes. Those apply the request themselves, so this fails if they will have neither the shim nor a
 // gpubind of their own. It also fails for a command that clears its variables. `has_list` says
 // whether the launcher is shown only the job's GPUs.
 void check_request_holds(const Invocation& call, const Target& target, bool has_list);

@@ -135,6 +135,14 @@ def test_a_grant_is_set_in_front_only_if_the_job_has_no_other_node(four, launche
     assert out(GPUBIND, "--", launcher("mpirun"), "-f", "hosts", "app", env=env) == visible
 
 
+def test_a_grant_on_several_nodes_needs_the_shim(four, launcher, without_shim):
+    flags, variables, command = without_shim
+    job = [GPUBIND, *flags, "--", launcher("mpirun"), "-n", 4, *command]
+    env = four.env | variables | {"NHOSTS": 2}
+    assert "grant" in refusal(*job, env=env | {"SGE_HGR_gpu": "1 2"})
+    run(*job, env=env | {"SGE_HGR_gpu": "0 1 2 3"})
+
+
 def test_more_ranks_than_could_be_read_stop_and_ask_for_a_number(four):
     job = ["--", find_mpirun("open-mpi-4"), "--oversubscribe", "-H", "localhost:2", *SHOW]
     refused = run(*FREE, *job, env=four.env, status=None)
