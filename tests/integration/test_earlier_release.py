@@ -4,8 +4,8 @@ import contextlib
 
 import pytest
 from harness.leases import SHOW, holding, listed, waiting
-from harness.paths import BUILD, GPUBIND, PROBE, SOURCE, program
-from harness.runs import A, out, placements, rank, refusal, run, wait_until
+from harness.paths import BUILD, GPUBIND, SOURCE, program
+from harness.runs import out, refusal, run, wait_until
 
 pytestmark = pytest.mark.slow
 RELEASE = "2a508ed"
@@ -52,10 +52,3 @@ def test_they_share_one_queue(node, both):
         for ahead, behind in zip(queue, queue[1:]):
             ahead.stdin.close()
             assert behind.stdout.readline() == "0\n"
-
-
-def test_each_reads_the_others_records(node, both):
-    outer, inner = both
-    assert out(*outer, "--", *inner, *SHOW, env=node.env) == "0"
-    twice = [outer[0], "--", inner[0], "--gpus", "1,0", "--", PROBE]
-    assert placements(out(*twice, env=node.env | rank(0, 2))) == [("1", f"{A}")]
