@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from harness import runs
 from harness.launchers import Schedulers
+from harness.leases import listed
 from harness.node import Node
 from harness.outcomes import Tally
 from harness.recipes import expected_skips
@@ -35,6 +36,13 @@ def node(tmp_path):
 @pytest.fixture
 def four(tmp_path):
     return Node(tmp_path, (runs.B, runs.B, runs.A, runs.A))
+
+
+@pytest.fixture
+def no_lease_is_left(node):
+    """Checks after the test that every lease has ended, on whichever made-up node it was taken."""
+    yield
+    runs.wait_until(lambda: listed(node) == ([], []))
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,6 @@
 #include <ctime>
 #include <fcntl.h>
 #include <linux/mempolicy.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -21,6 +20,11 @@ constexpr unsigned long max_node = NodeSet::capacity + 1;
 
 int set_policy(int mode, const NodeSet& nodes) {
   return syscall(SYS_set_mempolicy, mode, nodes.words().data(), max_node) == 0 ? 0 : errno;
+}
+
+uint64_t inode_of(const char* path) {
+  struct stat status {};
+  return read_status(path, status) ? status.st_ino : 0;
 }
 
 } // namespace
@@ -92,11 +96,16 @@ uint64_t boot_fingerprint() {
   return id.empty() ? 0 : fingerprint(id);
 }
 
+bool read_status(const char* path, struct stat& status) {
+  return syscall(SYS_newfstatat, AT_FDCWD, path, &status, 0) == 0;
+}
+
 uint64_t network_namespace() {
-  // Before glibc 2.33, libc exports no stat.
-  struct stat status {};
-  syscall(SYS_newfstatat, AT_FDCWD, "/proc/self/ns/net", &status, 0);
-  return status.st_ino;
+  return inode_of("/proc/self/ns/net");
+}
+
+uint64_t pid_namespace() {
+  return inode_of("/proc/self/ns/pid");
 }
 
 int64_t now() {

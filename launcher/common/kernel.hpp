@@ -6,6 +6,7 @@
 #include "common/modes.hpp"
 
 #include <string_view>
+#include <sys/stat.h>
 #include <sys/types.h>
 
 namespace gpubind {
@@ -33,8 +34,12 @@ std::string_view read_kernel_file(const char* path, std::span<char> buffer);
 // Differs between machines, and after a reboot. 0 where /proc is not mounted.
 uint64_t boot_fingerprint();
 
-// Tells one network namespace from another; 0 if it cannot be read.
+// As `stat`, which libc does not export before glibc 2.33. False if there is no such file.
+bool read_status(const char* path, struct stat& status);
+
+// Each tells this process's namespace from another; 0 if it cannot be read.
 uint64_t network_namespace();
+uint64_t pid_namespace();
 
 // Monotonic time, in nanoseconds.
 int64_t now();

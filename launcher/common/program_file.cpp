@@ -2,10 +2,9 @@
 
 #include "common/command_line.hpp"
 #include "common/executable.hpp"
+#include "common/kernel.hpp"
 
 #include <fcntl.h>
-#include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 namespace gpubind {
@@ -128,10 +127,8 @@ ProgramFile::ProgramFile(Words command, const char* path) : command_(command) {
     path = call.is_text ? nullptr : call.operand;
     start_ = call.is_text && call.operand != nullptr ? call.operand : "";
   }
-  // Before glibc 2.33, libc exports no stat.
   struct stat status {};
-  if (path == nullptr || syscall(SYS_newfstatat, AT_FDCWD, path, &status, 0) != 0 ||
-      !S_ISREG(status.st_mode))
+  if (path == nullptr || !read_status(path, status) || !S_ISREG(status.st_mode))
     return;
   file_ = open(path, O_RDONLY | O_CLOEXEC);
   size_ = status.st_size;

@@ -78,22 +78,22 @@ bool names_gpu(std::string_view name, const Gpu& gpu, const GpuList& all, int fi
   return names_by_uuid(name, gpu.uuid) || names_by_uuid(name, gpu.card_uuid);
 }
 
-// A site makes up Grid Engine's ids itself. Most count from 0, as in `gpu0 gpu1`, but the example
-// in Univa's guide is `GPU1 GPU2`, and sites have copied it. An id past the last GPU settles that.
-int first_number(const Grant& grant, const GpuList& all, Remarks& remarks) {
-  const std::vector<std::string> names = grant.names();
+// Each site makes up the ids of Grid Engine's GPUs itself. They may count from 0, as in `gpu0
+// gpu1`, or from 1, as in a published example that has `GPU1 GPU2`. This returns the number of the
+// first GPU. It is surely 1 only if an id lies one past the last GPU.
+int first_number(std::string_view variable, const std::vector<std::string>& names,
+                 const GpuList& all, Remarks& remarks) {
   const auto has_number = [&](int number) {
     return std::ranges::any_of(names, [&](const std::string& name) {
       return number_after(to_lower(name), "gpu") == number;
     });
   };
-  if (!grant.variable.starts_with("SGE_") || has_number(0))
+  if (!variable.starts_with("SGE_") || has_number(0))
     return 0;
   if (has_number(number_of(*all.back(), all) + 1))
     return 1;
   if (number_after(names[0], "GPU"))
-    remarks.add(Severity::degraded, Code{"grant-doubtful"}, grant.variable, " has ",
-                quote(names[0]),
+    remarks.add(Severity::degraded, Code{"grant-doubtful"}, variable, " has ", quote(names[0]),
                 ", which is taken to count from 0, though some sites count from 1; if yours does, ",
                 "set ", all[0]->vendor->variable, " from it");
   return 0;
@@ -114,11 +114,12 @@ bool grant_leaves_some_out(const Environment& environment, const Vendor& vendor,
 
 void apply_granted_gpus(GpuAllowance& allowance, const GpuList& all, const Environment& environment,
                         Remarks& remarks) {
-  if (allowance.listed || !grant_leaves_some_out(environment, *allowance.vendor, all))
+  if (allowance.listed || all.empty())
     return;
   const Grant grant = find_grant(environment, *allowance.vendor);
   const std::vector<std::string> names = grant.names();
-  if (names.size() >= allowance.allowed.size()) // the rest are hidden already
+  // With as many names as GPUs, the rest are hidden already.
+  if (names.empty() || names.size() >= allowance.allowed.size())
     return;
   // A container's variable may be left over from its image, so that one is only passed over.
   const auto give_up = [&](const auto&... cause) {
@@ -131,7 +132,7 @@ void apply_granted_gpus(GpuAllowance& allowance, const GpuList& all, const Envir
   const GpuList gpus = allowance.devices();
   if (std::ranges::count(gpus, nullptr) > 0)
     return give_up(" names GPUs whose numbers in the runtime's order cannot be told");
-  const int first = first_number(grant, all, remarks);
+  const int first = first_number(grant.variable, names, all, remarks);
   for (const std::string& name : names)
     if (std::ranges::none_of(gpus,
                              [&](const Gpu* gpu) { return names_gpu(name, *gpu, all, first); }))

@@ -83,7 +83,7 @@ struct Counts {
   std::optional<int> total;
   std::optional<int> nodes;
   bool has_pattern = false;   // an option leaves open how many each node gets
-  std::optional<Hosts> hosts; // several leave that open too
+  std::optional<Hosts> hosts; // nothing: no option or variable names any
   bool is_derived = false;
 
   [[nodiscard]] bool is_on_this_node() const {
@@ -131,14 +131,16 @@ void read_option(Counts& counts, const Syntax& syntax, std::string_view name,
 // Whether `word` is the ranks' program, and so no value of the option `before`.
 bool is_ranks_program(std::string_view word, std::string_view before, const Syntax& syntax,
                       const Environment& environment) {
-  const bool may_be_value =
-      syntax.named_values.empty() ||
-      std::ranges::any_of(
-          std::array{syntax.named_values, syntax.hosts, syntax.host_files, syntax.pairs},
-          [&](std::string_view options) { return has_field(options, before); });
-  return word.ends_with(".py") ||
-         ((word.starts_with("./") ? !has_field(syntax.named_values, before) : !may_be_value) &&
-          is_executable(search_program(word, environment)));
+  if (word.ends_with(".py"))
+    return true;
+  if (has_field(syntax.named_values, before))
+    return false;
+  // A bare name counts only where the table lists the options whose values may look like one.
+  const bool may_be_program =
+      word.starts_with("./") ||
+      (!syntax.named_values.empty() && !has_field(syntax.hosts, before) &&
+       !has_field(syntax.host_files, before) && !has_field(syntax.pairs, before));
+  return may_be_program && is_executable(search_program(word, environment));
 }
 
 // Returns the words that follow the options.

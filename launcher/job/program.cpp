@@ -37,8 +37,9 @@ bool passes_words_on(Words command, const ProgramFile& file, std::string_view ad
               .empty();
 }
 
-// The words up to the end of the first native program among them, whose arguments are its own. A
-// word such as `test` or `install` may be meant as no program at all, so the system's do not count.
+// The words up to the end of the first native program among them, whose arguments are its own. The
+// programs in /bin and /usr/bin do not count, since a word such as `test` or `install` is often no
+// program's name at all.
 Words before_native_arguments(Words words, const Environment& environment, std::string_view added) {
   for (size_t i = 0; i < words.size(); ++i) {
     const std::string path = search_program(words[i], environment);

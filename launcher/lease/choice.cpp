@@ -157,10 +157,11 @@ bool is_worth_repeating(const Wanted& wanted, int64_t nanoseconds) {
   if (nanoseconds < 200 * millisecond)
     return true;
   // A job has just ended, and its lease is about to.
+  const std::vector<std::string> keys = wanted.keys();
   return nanoseconds < 3 * second &&
          std::ranges::any_of(read_entries(), [&](const LeaseEntry& job) {
            return job.holds() && job.pid != 0 && has_ended(job.pid) &&
-                  std::ranges::find_first_of(job.gpus, wanted.keys()) != job.gpus.end();
+                  std::ranges::find_first_of(job.gpus, keys) != job.gpus.end();
          });
 }
 

@@ -5,7 +5,6 @@
 #include <map>
 #include <set>
 #include <sys/socket.h>
-#include <sys/stat.h>
 
 namespace gpubind {
 namespace {
@@ -40,7 +39,7 @@ std::string open_name(const std::string& key, int jobs_per_gpu) {
   return cat("lease/", key, "/open/", jobs_per_gpu);
 }
 
-std::string name_by(const std::string& key, std::string_view tag) {
+std::string holder_name_of_key(const std::string& key, std::string_view tag) {
   return cat("lease/", key, "/by/", tag);
 }
 
@@ -55,13 +54,6 @@ std::string name_of(const Descriptor& claim) {
   getsockname(claim.get(), reinterpret_cast<sockaddr*>(&address), &size);
   return size > skipped ? std::string(reinterpret_cast<char*>(&address) + skipped, size - skipped)
                         : "";
-}
-
-// Process ids mean something only within one of these.
-uint64_t pid_namespace() {
-  struct stat status {};
-  stat("/proc/self/ns/pid", &status);
-  return status.st_ino;
 }
 
 // A key may have slashes of its own, so names are taken apart from the right.
@@ -157,7 +149,7 @@ private:
   std::map<std::string, std::set<std::string>> held_;
   std::map<std::string, std::set<std::string>> awaited_;
   std::set<std::string> gates_;
-  uint64_t own_namespace_ = pid_namespace();
+  uint64_t own_namespace_ = pid_namespace(); // process ids mean something only within one
 };
 
 } // namespace
@@ -230,7 +222,7 @@ std::string key_of(const GrantedGpu& granted, std::string_view outer) {
 }
 
 std::string holder_name(const GrantedGpu& granted, std::string_view tags) {
-  return name_by(key_of(granted, outer_tags(tags)), own_tag(tags));
+  return holder_name_of_key(key_of(granted, outer_tags(tags)), own_tag(tags));
 }
 
 bool has_inner_leases(std::string_view tag) {
@@ -275,7 +267,7 @@ Claims claim_gpu(const std::string& key, const LeaseEntry& job, int load) {
   if (shares && gate)
     claims.push_back(claim(open)); // first, so that it is given up before the gate
   claims.push_back(std::move(gate));
-  claims.push_back(claim(name_by(key, job.tag)));
+  claims.push_back(claim(holder_name_of_key(key, job.tag)));
   std::erase_if(claims, [](const Descriptor& one) { return !one; });
   return claims;
 }
@@ -300,7 +292,7 @@ Claims take_over(const Claims& earlier, const std::string& key, const LeaseEntry
       return {};
     claims.insert(claims.begin(), claim(open_name(key, job.jobs_per_gpu)));
   }
-  claims.push_back(claim(name_by(key, job.tag)));
+  claims.push_back(claim(holder_name_of_key(key, job.tag)));
   return claims;
 }
 
@@ -328,7 +320,7 @@ Descriptor publish(const LeaseEntry& job) {
 }
 
 bool is_held_by(const std::string& key, std::string_view tag) {
-  return is_claimed(name_by(key, tag));
+  return is_claimed(holder_name_of_key(key, tag));
 }
 
 bool is_claimed(std::string_view name) {

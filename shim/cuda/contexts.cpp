@@ -114,7 +114,9 @@ cuda::Result retain_primary(cuda::Result (*real)(cuda::Context*, cuda::Device), 
                             cuda::Device device) {
   const DeviceLock lock(device);
   const bool is_new = is_inactive(device);
-  const cuda::Result result = real(out, is_new ? checked(device) : device);
+  if (is_new)
+    before_context(device);
+  const cuda::Result result = real(out, device);
   return is_new ? after_create(result, out) : result;
 }
 

@@ -229,11 +229,10 @@ cuda::Device steer(cuda::Device device, const void* caller) {
   return *home;
 }
 
-cuda::Device checked(cuda::Device device) {
+void before_context(cuda::Device device) {
   if (const Record* record = known_record(); record != nullptr && started)
     if (const driver::BusId pci(device); !pci.text().empty())
       check_request(*record, pci.text());
-  return device;
 }
 
 void note_use(cuda::Device device) {

@@ -23,8 +23,8 @@ cuda::Device steer(cuda::Device device, const void* caller);
 // The rank's GPU under the view `all`; nothing if that is device 0 anyway.
 std::optional<cuda::Device> home_device();
 
-// Before a new context is made on the device. Returns it, unless the job may not use it.
-cuda::Device checked(cuda::Device device);
+// Before a new context is made on the device. It ends the process if the job may not use that GPU.
+void before_context(cuda::Device device);
 
 // The program has made or retained a context on the device.
 cuda::Result after_context(cuda::Result result, cuda::Device device);

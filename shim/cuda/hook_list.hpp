@@ -45,11 +45,12 @@
   X(cuDevicePrimaryCtxRetain, always, (Context* out, Device d), \
     d = call.own(d), after_context(retain_primary(call.real(), out, d), d)) \
   GPUBIND_WITH_V2(X, cuCtxCreate, always, (Context* out, unsigned flags, Device d), \
-    d = checked(call.own(d)), after_new_context(call(out, flags, d), out, d)) \
+    d = call.own(d), before_context(d), after_new_context(call(out, flags, d), out, d)) \
   X(cuCtxCreate_v3, always, (Context* out, void* affinity, int count, unsigned flags, Device d), \
-    d = checked(call.own(d)), after_new_context(call(out, affinity, count, flags, d), out, d)) \
+    d = call.own(d), before_context(d), \
+    after_new_context(call(out, affinity, count, flags, d), out, d)) \
   X(cuCtxCreate_v4, always, (Context* out, void* settings, unsigned flags, Device d), \
-    d = checked(call.own(d)), after_new_context(call(out, settings, flags, d), out, d)) \
+    d = call.own(d), before_context(d), after_new_context(call(out, settings, flags, d), out, d)) \
   GPUBIND_WITH_V2(X, cuDevicePrimaryCtxRelease, always, (Device d), \
     release_primary(call.real(), call.own(d))) \
   GPUBIND_WITH_V2(X, cuDevicePrimaryCtxReset, always, (Device d), \

@@ -167,7 +167,7 @@ bool is_unsafe(PeerMode mode, const End& a, const End& b) {
 // now. It is then tried again at ever longer intervals.
 bool open_direction(PeerMode mode, const End& from, const End& to) {
   Route* route = route_of(from, to);
-  if (route == nullptr || route->refused || route->left_to_program || !can_add(from, to))
+  if (route == nullptr || route->refused || !can_add(from, to))
     return true;
   bool& proved = route->proved[from.device < to.device ? 0 : 1];
   if (proved) {

@@ -1,6 +1,7 @@
 #include "gpu/request.hpp"
 
 #include "common/kernel.hpp"
+#include "process/state.hpp"
 
 #include <atomic>
 #include <cerrno>
@@ -39,16 +40,17 @@ bool is_leased_by_any_job(std::string_view pci) {
 
 void check_lease(const Record& record, std::string_view pci) {
   constexpr std::string_view ended =
-      "the lease of this process has ended, since its command is over and it has slept since";
+      "the lease of this process has ended, because the process only slept after the job's command "
+      "was over";
   constexpr std::string_view cure =
       "; raise --lease-grace, or have the command wait for what it starts";
   static constinit std::atomic<bool> warned;
   if (!has_lease_ended(record))
     return;
   if (is_leased_by_any_job(pci))
-    refuse(ended, ", and GPU ", pci, " is leased to another job now", cure);
+    refuse(ended, ". GPU ", pci, " is leased to another job now", cure);
   if (!warned.exchange(true))
-    warn_or_stop(ended, ", so it opens GPU ", pci, " with no lease", cure);
+    warn_or_stop(ended, ". It now opens GPU ", pci, " with no lease", cure);
 }
 
 } // namespace

@@ -2,7 +2,7 @@
 // that too, but a program can rewrite it, and EGL and Vulkan do not read it.
 #pragma once
 
-#include "process/state.hpp"
+#include "common/record.hpp"
 
 namespace gpubind {
 
@@ -16,12 +16,5 @@ void check_request(const Record& record, std::string_view pci);
 // For a process that a scheduler has started in a job with --gpus free, but not as a rank, as in a
 // batch script. The scheduler has granted it its GPUs, so it may go on.
 void warn_of_missing_lease(const Record& record, std::string_view pci);
-
-// Ends the process with an error that is made of `parts`.
-template <class... Parts>
-[[noreturn]] void refuse(const Parts&... parts) {
-  say("error", parts...);
-  _exit(exit_failure);
-}
 
 } // namespace gpubind

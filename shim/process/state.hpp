@@ -40,13 +40,19 @@ __attribute__((cold, noinline)) void say(std::string_view level, const Parts&...
   write_message(record != nullptr ? record->rank : -1, level, text.text());
 }
 
+// Prints an error, and ends the process with status 125.
+template <class... Parts>
+[[noreturn]] void refuse(const Parts&... parts) {
+  say("error", parts...);
+  _exit(exit_failure);
+}
+
 // Under --strict, an error that ends the process.
 template <class... Parts>
 void warn_or_stop(const Parts&... parts) {
-  const bool strict = known_record() != nullptr && known_record()->strict;
-  say(strict ? "error" : "warning", parts...);
-  if (strict)
-    _exit(exit_failure);
+  if (known_record() != nullptr && known_record()->strict)
+    refuse(parts...);
+  say("warning", parts...);
 }
 
 // For -v, which shows where each process ends up.

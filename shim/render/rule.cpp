@@ -1,6 +1,7 @@
 #include "render/rule.hpp"
 
 #include "gpu/request.hpp"
+#include "process/state.hpp"
 
 #include <unistd.h>
 #include <utility>

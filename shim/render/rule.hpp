@@ -30,7 +30,7 @@ struct Opening {
 // The GPU that the program is to get in place of the device that it has taken.
 struct Move {
   Gpu gpu;
-  Match match;      // that the devices on that GPU have
+  Match match;      // the best match of any listed device with that GPU
   bool is_required; // the program must not stay where it is
 
   [[nodiscard]] bool leads_to(const Device& device) const {

@@ -19,7 +19,8 @@ PhysicalDevice before_surface_question(PhysicalDevice device);
 
 bool asks_identity(const Properties2* question);
 
-// From now on the program gets the devices that it names.
+// From now on the program gets the devices that it names, unless they lie outside --gpus or
+// the job's lease.
 void stand_back();
 
 } // namespace gpubind::vulkan

@@ -3,24 +3,17 @@
 #include "ask/answer.hpp"
 #include "common/build_config.hpp"
 #include "common/executable.hpp"
+#include "common/kernel.hpp"
 #include "common/rank.hpp"
 #include "interpose/elf.hpp"
 #include "process/state.hpp"
 
-#include <fcntl.h>
 #include <sys/auxv.h>
-#include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 #include <utility>
 
 namespace gpubind {
 namespace {
-
-// Before glibc 2.33, libc exports no stat.
-bool look_at(const char* path, struct stat& file) {
-  return syscall(SYS_newfstatat, AT_FDCWD, path, &file, 0) == 0;
-}
 
 // With the NUL that ends it.
 std::string_view as_change(const Writer& text) {
@@ -54,9 +47,9 @@ Words restart_arguments(Words command) {
   struct stat named {};
   struct stat running {};
   // With no interpreter base, the loader itself was the command, perhaps with options.
-  if (path == nullptr || getauxval(AT_BASE) == 0 || !look_at(path, named))
+  if (path == nullptr || getauxval(AT_BASE) == 0 || !read_status(path, named))
     return {};
-  if (!look_at("/proc/self/exe", running) ||
+  if (!read_status("/proc/self/exe", running) ||
       (named.st_dev == running.st_dev && named.st_ino == running.st_ino))
     return command;
   // For a script, the kernel has put the interpreter and its argument in front.

@@ -13,11 +13,7 @@ from harness.leases import FREE, HOLD, SHOW, free, holding, listed
 from harness.paths import CLIENT, GPUBIND, INSTALLED
 from harness.runs import environment, out, rank, refusal, run, started, wait_until
 
-
-@pytest.fixture(autouse=True)
-def no_lease_is_left(four):
-    yield
-    wait_until(lambda: listed(four) == ([], []))
+pytestmark = pytest.mark.usefixtures("no_lease_is_left")
 
 
 def line(*words):

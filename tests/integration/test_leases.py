@@ -17,12 +17,6 @@ pytestmark = pytest.mark.usefixtures("no_lease_is_left")
 
 
 @pytest.fixture
-def no_lease_is_left(node):
-    yield
-    wait_until(lambda: listed(node) == ([], []))
-
-
-@pytest.fixture
 def four(tmp_path):
     return Node(tmp_path / "four", (A, A, B, B))
 

@@ -4,17 +4,13 @@ import socket
 
 import pytest
 from harness.launchers import find_mpirun
-from harness.leases import FREE, free, holding, listed
+from harness.leases import FREE, free, holding
 from harness.paths import CLIENT, GPUBIND, need_root, program, tool
-from harness.runs import need_private_network, out, refusal, run, wait_until, worker
+from harness.runs import need_private_network, out, refusal, run, worker
 
 SHOW = ["printenv", "CUDA_VISIBLE_DEVICES"]
 
-
-@pytest.fixture(autouse=True)
-def no_lease_is_left(four):
-    yield
-    wait_until(lambda: listed(four) == ([], []))
+pytestmark = pytest.mark.usefixtures("no_lease_is_left")
 
 
 @pytest.fixture(params=["static", "disabled", "no-shim"])
