@@ -6,7 +6,7 @@
 #include "common/library_protocol.hpp"
 #include "common/lock.hpp"
 #include "common/undo_record.hpp"
-#include "lease/line.hpp"
+#include "lease/connection.hpp"
 #include "os/child.hpp"
 #include "planner/text.hpp"
 
@@ -188,7 +188,7 @@ Answer adopt(Answer answer, const State& now, State before, const Options* optio
                          std::move(after),
                          {answer.text, std::move(answer.lease)}};
   }
-  if (tag_on_line(earlier_lease.get()).empty())
+  if (tags_of_connection(earlier_lease.get()).empty())
     earlier_lease.forget(); // the program has closed it, and the number may be another file's
   release_lease(std::move(earlier_lease));
   return answer;

@@ -4,7 +4,7 @@
 #include "common/build_config.hpp"
 #include "common/library_protocol.hpp"
 #include "lease/helper.hpp"
-#include "options/help.hpp"
+#include "tools/cli/help.hpp"
 #include "os/files.hpp"
 
 namespace gpubind {

@@ -14,7 +14,7 @@ namespace {
 // A running process asks only once it starts CUDA, which is too late to choose its GPUs.
 void warn_of_unmet_pick(const Invocation& call) {
   const auto pick = std::ranges::find(call.settings, find_option("gpus"), &Setting::option);
-  if (pick != call.settings.end() && !call.earlier.commanded &&
+  if (pick != call.settings.end() && !call.earlier.from_command &&
       call.request.mode != RunMode::observe)
     write_message(-1, "warning",
                   cat(pick->origin,
@@ -33,7 +33,7 @@ Remarks placement_among(const Remarks& remarks) {
 // A Python script may set LOCAL_RANK for copies of itself, as Lightning does. Those copies, and the
 // other children of that script, are its workers and no ranks.
 bool is_scripts_worker(const Invocation& call, Words command) {
-  return call.rank.lone && (is_worker_command(command) ||
+  return call.rank.is_bare && (is_worker_command(command) ||
                             belongs_to_copying_script(call.rank, command, call.ancestors));
 }
 
@@ -47,7 +47,7 @@ std::string answer(Invocation& call) {
   Target target = examine(call, command, starting ? words[0] : "", true);
   // It is too late to make a running process a rank.
   if (is_worker || !starting)
-    target = {{Role::bystander}, std::move(target.program), {}};
+    target = {{Role::only_preloaded}, std::move(target.program), {}};
   if (starting && call.earlier.nesting == Nesting::same)
     return needs_new_plan(call, target) || !has_stale_records(call)
                ? std::string(resume_answer)

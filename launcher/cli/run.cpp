@@ -83,7 +83,7 @@ Remarks prepare(Launch& launch, const Invocation& call, const Target& target) {
       print_as_is(call, cat(name_of(program), " starts the ranks, which the shim binds"));
   } else if (decision) {
     bind_this_process(decision->plan, decision->request, decision->given.our_policy, remarks);
-    launch.lease = std::move(decision->lease.line);
+    launch.lease = std::move(decision->lease.connection);
     call.check(remarks);
     log_start(call, target, launch.environment);
   } else if (call.earlier.undone) {
@@ -133,7 +133,7 @@ bool stays_bound(const Invocation& call, Facts facts) {
   if (call.request.free_gpus && is_new_request(call) && !earlier.record->is_one_of_several())
     return false;
   return !call.request.dry_run && new_flags(call).empty() &&
-         (facts & earlier.undone->awaited).empty();
+         (facts & earlier.undone->replan_on).empty();
 }
 
 int pass_through_bound(const Invocation& call, const Record& record, const Launch& launch) {
@@ -157,7 +157,7 @@ bool must_be_met(const Invocation& call) {
   const bool named = std::ranges::any_of(call.settings, [](const Setting& setting) {
     return setting.option->reach == Reach::spent && setting.option != find_option("map");
   });
-  return call.request.strict || call.request.free_gpus || (named && call.earlier.commanded);
+  return call.request.strict || call.request.free_gpus || (named && call.earlier.from_command);
 }
 
 int run_command(Invocation& call) {

@@ -94,7 +94,7 @@ void read_size(Rank& rank, Variables variables) {
   }
   if (size > 0 && size <= max_ranks)
     rank.size = *size;
-  else if (rank.lone && !is_numeral(text))
+  else if (rank.is_bare && !is_numeral(text))
     rank.ignored_variable = rank.size_variable;
   else
     rank.bad_variable = rank.size_variable;
@@ -102,7 +102,7 @@ void read_size(Rank& rank, Variables variables) {
 
 // Wrappers and scripts export LOCAL_RANK from their MPI or Slurm rank. That starts no new job.
 bool copies_outer_rank(const Rank& rank, Variables variables) {
-  if (!rank.lone || !rank.bad_variable.empty())
+  if (!rank.is_bare || !rank.bad_variable.empty())
     return false;
   return std::ranges::any_of(launchers, [&](const JobLauncher& launcher) {
     const Rank outer = &launcher == rank.launcher ? Rank{} : read_rank(launcher, variables);
@@ -143,15 +143,15 @@ Rank read_rank(const JobLauncher& launcher, Variables variables) {
       (launcher.kind == LauncherKind::slurm && !in_slurm_step(variables)))
     return {};
   Rank rank;
-  rank.lone =
+  rank.is_bare =
       launcher.kind == LauncherKind::torch && first_set(variables, launcher.job_variables).empty();
   // These names are so plain that other programs use them, for other things.
-  if (rank.lone && !is_numeral(text)) {
+  if (rank.is_bare && !is_numeral(text)) {
     rank.ignored_variable = launcher.rank_variable;
     return rank;
   }
   // Scripts set these for a single process, so that torch.distributed will start.
-  if (rank.lone && text == "0" && variables.text("WORLD_SIZE") == "1")
+  if (rank.is_bare && text == "0" && variables.text("WORLD_SIZE") == "1")
     return {};
   rank.launcher = &launcher;
   rank.job = fingerprint(launcher.name);

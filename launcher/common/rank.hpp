@@ -55,7 +55,7 @@ struct Rank {
   std::string_view bad_variable; // if not empty, the numbers mean nothing
   std::string_view size_variable;
   std::string_view ignored_variable; // its value is no number, so it is taken for another program's
-  bool lone = false;                 // a LOCAL_RANK with no sign of a launcher beside it
+  bool is_bare = false;                 // a LOCAL_RANK with no sign of a launcher beside it
 
   explicit operator bool() const { return launcher != nullptr; }
 };

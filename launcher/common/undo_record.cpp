@@ -15,12 +15,12 @@ void for_each_field(R& record, Visit visit) {
   visit("boot", record.boot);
   visit("allocation", record.allocation);
   visit("start", record.start);
-  visit("head", record.head);
-  visit("commanded", record.commanded);
+  visit("job_parent", record.is_job_parent);
+  visit("from_command", record.from_command);
   visit("leased", record.leased);
   visit("lease", record.lease);
   visit("facts", record.facts.bits);
-  visit("awaited", record.awaited.bits);
+  visit("replan_on", record.replan_on.bits);
   visit("lists", record.lists);
   visit("programs", record.programs);
   visit("seen", record.seen);

@@ -19,12 +19,12 @@ struct UndoRecord {
   uint64_t allocation = 0; // of `Scheduler::ids`
   uint64_t start = 0;      // of `Scheduler::start_marks`
 
-  bool head = false;           // no rank: ranks beneath divide what it had, not its share of that
-  bool commanded = false;      // the gpubind command stands above, and not only the preload
+  bool is_job_parent = false;           // no rank: ranks beneath divide what it had, not its share of that
+  bool from_command = false;      // the gpubind command stands above, and not only the preload
   bool leased = false;         // `gpus` are held by a lease
   std::string_view lease = {}; // the tags of that lease; see lease/names.hpp
   Facts facts = {};            // that the plan was made for
-  Facts awaited = {};          // that would change the plan
+  Facts replan_on = {};          // that would change the plan
   uint64_t lists = 0;          // `gpu_lists_fingerprint`, or 0 if other lists would change nothing
   std::string_view programs = {}; // see `facts_of_name`
   std::string_view seen = {};     // see `find_rank`

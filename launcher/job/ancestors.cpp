@@ -36,7 +36,7 @@ bool came_with_batch_script(const Rank& rank, Variables variables, Ancestors& an
   for (size_t depth = 0; const Ancestor* ancestor = ancestors.at(depth); ++depth) {
     if (ancestor->process.name == "slurmstepd") {
       // The script's own process may have set them since, as `export LOCAL_RANK=0; exec ...` does.
-      const bool by_hand = depth == 0 && (rank.lone || rank.launcher->kind == LauncherKind::manual);
+      const bool by_hand = depth == 0 && (rank.is_bare || rank.launcher->kind == LauncherKind::manual);
       return !by_hand && contains(join(read_command(ancestor->process.pid), " "), ".batch]");
     }
     if (is_daemon_of(rank, *ancestor) || lacks(rank, *ancestor))
@@ -77,7 +77,7 @@ bool Ancestors::is_whole() const {
 std::optional<Starter> find_starter(const Rank& rank, Ancestors& ancestors) {
   std::optional<Starter> unnamed;
   for (size_t depth = 0; const Ancestor* ancestor = ancestors.at(depth); ++depth) {
-    if (!rank.lone && is_daemon_of(rank, *ancestor))
+    if (!rank.is_bare && is_daemon_of(rank, *ancestor))
       return Starter{depth, true};
     if (!unnamed && lacks(rank, *ancestor))
       unnamed = Starter{depth, false};
@@ -100,7 +100,7 @@ Rank choose_rank(const Environment& environment, std::string_view seen, Ancestor
     return ranks[0];
   for (size_t depth = 0; const Ancestor* ancestor = ancestors.at(depth); ++depth) {
     for (const Rank& rank : ranks)
-      if (!rank.lone && is_daemon_of(rank, *ancestor))
+      if (!rank.is_bare && is_daemon_of(rank, *ancestor))
         return rank;
     for (const Rank& rank : ranks)
       if (lacks(rank, *ancestor))
@@ -110,8 +110,8 @@ Rank choose_rank(const Environment& environment, std::string_view seen, Ancestor
 }
 
 bool has_no_launcher(const Rank& rank, Ancestors& ancestors) {
-  if (rank.lone || rank.launcher->kind == LauncherKind::manual)
-    return rank.lone;
+  if (rank.is_bare || rank.launcher->kind == LauncherKind::manual)
+    return rank.is_bare;
   const auto starter = find_starter(rank, ancestors);
   return starter && !starter->named && ancestors.is_whole();
 }

@@ -31,7 +31,7 @@ std::string python_script_of(pid_t process) {
 } // namespace
 
 bool belongs_to_copying_script(const Rank& rank, Words command, Ancestors& ancestors) {
-  const auto starter = rank.lone ? find_starter(rank, ancestors) : std::nullopt;
+  const auto starter = rank.is_bare ? find_starter(rank, ancestors) : std::nullopt;
   if (!starter)
     return false;
   const pid_t parent = ancestors.at(starter->depth)->process.pid;

@@ -9,7 +9,7 @@ enum class Role {
   rank,      // gets its share of the job
   launcher,  // starts ranks, and keeps what all of them will need
   program,   // no rank; it keeps all that it has, unless the options pick a share for it
-  bystander, // it only has the preload, and keeps all that it has
+  only_preloaded, // it only has the preload, and keeps all that it has
 };
 
 // All that is known of a process.
@@ -43,7 +43,7 @@ constexpr Classification classify(const Traits& process) {
   // `srun --pty bash` and mpirun's daemons are started as tasks, but they serve the whole node.
   const bool serves_node = process.facts.has(Fact::daemon) || process.interactive;
   if (process.by_preload && (!is_rank || serves_node))
-    return {Role::bystander};
+    return {Role::only_preloaded};
   if (is_rank)
     return {launches ? Role::launcher : Role::rank, true};
   if (!launches && !process.moved)

@@ -65,14 +65,14 @@ Decision read_job_of(const Target& target, const Invocation& call, const Machine
   if (wrapped) {
     decision.has_wrappers_list = true;
     // A rank that is started by hand has a command line of its own, so a list in that is its own.
-    const bool by_hand = target.rank.lone || target.rank.launcher->kind == LauncherKind::manual;
+    const bool by_hand = target.rank.is_bare || target.rank.launcher->kind == LauncherKind::manual;
     apply_wrappers_list(job, machine, call.environment, call.request,
                         !by_hand && !job.mixed_programs &&
                             earlier.undone.value_or(UndoRecord{}).facts.has(Fact::sets_one_list));
   }
   // A launcher may count the CPUs, too. In `safe`, nothing tells which GPUs its ranks will use.
   job.keeps_cpus =
-      target.role == Role::bystander ||
+      target.role == Role::only_preloaded ||
       (target.role == Role::launcher && (!target.is_rank || call.request.mode != RunMode::normal));
   job.gpus.behind_mps = job.gpus.vendor != nullptr && job.gpus.vendor->cuda &&
                         mps_may_renumber(job.environment, call.root());
@@ -90,7 +90,7 @@ Decision read_job_of(const Target& target, const Invocation& call, const Machine
   if (job.rank && (!imagined_ranks || call.request.topology.empty()) &&
       !job.environment.has("OMP_NUM_THREADS"))
     job.cpu_quota = read_cpu_quota(call.root());
-  if (target.role != Role::bystander)
+  if (target.role != Role::only_preloaded)
     keep_picked_gpus(job, decision.request, call, machine);
   return decision;
 }
@@ -158,7 +158,7 @@ void make_plan(Decision& decision, const Target& target, const Invocation& call)
   decision.plan = place(machine, job, request);
   if (request.unbind)
     decision.plan.moves.clear();
-  if (target.role == Role::bystander) {
+  if (target.role == Role::only_preloaded) {
     decision.picked_gpus = call.earlier.undone ? call.earlier.undone->gpus : "";
   } else if (!request.gpus.empty() || decision.lease || call.earlier.has_own_lease()) {
     decision.requested = select_gpus(machine, job, request);
@@ -170,13 +170,13 @@ void make_plan(Decision& decision, const Target& target, const Invocation& call)
 bool finish(Decision& decision, const Target& target, const Invocation& call,
             const MachineNeeds& needs) {
   Request& request = decision.request;
-  if (request.free_gpus && target.role != Role::bystander) {
+  if (request.free_gpus && target.role != Role::only_preloaded) {
     take_lease(decision, target, call);
     if (!decision.lease && target.role == Role::launcher && !target.is_rank)
       return false;
     request.free_gpus = decision.lease || target.role != Role::launcher;
   }
-  if (target.role == Role::launcher || target.role == Role::bystander)
+  if (target.role == Role::launcher || target.role == Role::only_preloaded)
     leave_shares_to_ranks(request, target.role);
   if (target.role == Role::launcher && target.is_rank)
     keep_ranks_view(decision, call);
@@ -227,13 +227,13 @@ std::optional<Decision> decide(const Invocation& call, const Target& target, Rem
     return std::nullopt;
   const Request& request = call.request;
   const MachineNeeds needs{.nic_ports =
-                               target.role != Role::bystander &&
+                               target.role != Role::only_preloaded &&
                                (request.nic || !request.variables.empty() || call.pretends())};
   auto machine = std::make_unique<Machine>(load_machine(call.machine_source(needs)));
   // A login node has no GPU, and a script there may start ranks on nodes that are quite different.
   const bool on_login_node = machine->gpus.empty() && machine->unlocated_gpus == 0;
   const bool may_pass =
-      !target.is_rank && target.role != Role::bystander &&
+      !target.is_rank && target.role != Role::only_preloaded &&
       (call.earlier.moved ||
        (on_login_node && (target.role == Role::launcher || target.program.is_script)));
   try {
@@ -375,7 +375,7 @@ void defer_remarks(Remarks& remarks, Decision& decision, const Invocation& call,
   const Program& program = target.program;
   if (request.dry_run || !target.is_rank)
     return;
-  const bool may_use_no_gpu = target.rank.lone && call.arguments.command != Command::run &&
+  const bool may_use_no_gpu = target.rank.is_bare && call.arguments.command != Command::run &&
                               !request.strict && !request.shows_place;
   // Only for NVIDIA's GPUs does the shim see which one a process opens.
   const Vendor* vendor = decision.job.gpus.vendor;

@@ -61,7 +61,7 @@ bool needs_new_plan(const Invocation& call, const Target& target) {
   const Earlier& earlier = call.earlier;
   if (earlier.moved || !earlier.undone)
     return earlier.moved;
-  const Facts news = target.program.facts & earlier.undone->awaited;
+  const Facts news = target.program.facts & earlier.undone->replan_on;
   if (is_started_by_gpu_program(call))
     return !(news & leading).empty();
   return !news.empty() || earlier.has_wrappers_list();
@@ -99,7 +99,7 @@ Environment inherited_plan(const Invocation& call, bool is_worker) {
   set_record(environment, record);
   if (undo) {
     undo->lists = undo->lists != 0 ? gpu_lists_fingerprint(environment.variables()) : 0;
-    undo->awaited = is_worker ? undo->awaited & leading : undo->awaited;
+    undo->replan_on = is_worker ? undo->replan_on & leading : undo->replan_on;
     set_undo_record(environment, *undo);
   }
   return environment;

@@ -67,7 +67,7 @@ Earlier read_earlier(const Environment& inherited, bool rebinds, bool names_rank
   earlier.given = inherited;
   earlier.record = read_record(inherited);
   std::optional<UndoRecord> undo_record = read_undo_record(inherited.variables());
-  earlier.commanded = undo_record && undo_record->commanded;
+  earlier.from_command = undo_record && undo_record->from_command;
   for (; rebinds && undo_record && !holds_here(*undo_record, inherited.variables());
        undo_record = read_undo_record(earlier.given.variables())) {
     // Under Slurm, Hydra starts even the ranks of its own node in a new step.
@@ -84,7 +84,7 @@ Earlier read_earlier(const Environment& inherited, bool rebinds, bool names_rank
   const bool is_new = names_rank || find_rank(earlier.given.variables(), earlier.seen);
   if (record || undo_record)
     earlier.nesting = !is_new                            ? Nesting::same
-                      : undo_record && undo_record->head ? Nesting::under_head
+                      : undo_record && undo_record->is_job_parent ? Nesting::under_job_parent
                                                          : Nesting::under_rank;
   if (rebinds && undo_record && earlier.nesting != Nesting::under_rank) {
     earlier.undone = undo_record;

@@ -10,7 +10,7 @@ namespace gpubind {
 enum class Nesting {
   none,       // nothing that gpubind did before holds here
   same,       // the rank, or the head, that was bound before: it is planned anew
-  under_head, // a rank beneath a head: it divides what the head was given
+  under_job_parent, // a rank beneath a head: it divides what the head was given
   under_rank, // a rank beneath another rank: it divides that rank's share
 };
 
@@ -26,7 +26,7 @@ struct Earlier {
   std::optional<std::string> lease; // the tags of the lease that the process may run under
   std::string seen;                 // see `find_rank`
   bool moved = false;            // the binding was made on another node, or in another allocation
-  bool commanded = false;        // see `UndoRecord::commanded`
+  bool from_command = false;        // see `UndoRecord::from_command`
   bool parent_was_moved = false; // by the shim, so the CPUs that this process has are ours too
   bool list_changed = false;     // the same process or a child of it has set a visible list since
 

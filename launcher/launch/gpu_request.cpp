@@ -62,7 +62,7 @@ RequestFields::RequestFields(const Invocation& call, const Decision& decision) {
   const Earlier& earlier = call.earlier;
   const Record above = earlier.record.value_or(Record{});
   // A rank may see only a part of its job's GPUs, and is still free to use the rest.
-  if (!above.requested.empty() && !is_new_request(call) && !decision.lease.line)
+  if (!above.requested.empty() && !is_new_request(call) && !decision.lease.connection)
     std::tie(gpus_, uuids_) = std::tie(above.requested, above.requested_uuids);
   else
     std::tie(gpus_, uuids_) = identities_of(decision.requested);
@@ -73,7 +73,7 @@ RequestFields::RequestFields(const Invocation& call, const Decision& decision) {
     lease_ = above.lease;
     network_ = above.lease_network;
   }
-  lacks_lease_ = call.request.free_gpus && earlier.commanded && !earlier.leased &&
+  lacks_lease_ = call.request.free_gpus && earlier.from_command && !earlier.leased &&
                  !decision.lease && !decision.job.rank;
 }
 

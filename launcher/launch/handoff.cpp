@@ -35,35 +35,35 @@ bool is_spent(const Setting& setting, const Target& target, const Decision& deci
 }
 
 // The facts that would make a difference to the plan, if a program beneath had them.
-Facts awaited_by(const Target& target, const Decision& decision, const Invocation& call) {
+Facts facts_to_replan_on(const Target& target, const Decision& decision, const Invocation& call) {
   if (target.program.facts.has(Fact::starts_ranks))
     return {};
-  Facts awaited{Fact::starts_ranks};
+  Facts replan_on{Fact::starts_ranks};
   const Job& job = decision.job;
   if (job.rank)
-    awaited = awaited | Facts{Fact::serves_job};
+    replan_on = replan_on | Facts{Fact::serves_job};
   if (job.rank && decision.plan.view != View::all && decision.plan.gpu_count > 1)
-    awaited = awaited | Facts{Fact::names_mps_daemon};
+    replan_on = replan_on | Facts{Fact::names_mps_daemon};
   if (job.rank && call.request.view == View::automatic && !job.program.counts_devices &&
       call.request.mode == RunMode::normal && decision.plan.gpu_count > 1)
-    awaited = awaited | Facts{Fact::counts_devices, Fact::hides_shim};
+    replan_on = replan_on | Facts{Fact::counts_devices, Fact::hides_shim};
   if (std::ranges::any_of(decision.plan.own().variables, [](const Assignment& variable) {
         return variable.is_default && variable.name == "OMP_NUM_THREADS";
       }))
-    awaited = awaited | Facts{Fact::sets_threads};
+    replan_on = replan_on | Facts{Fact::sets_threads};
   // A script may yet bind the memory, or set OpenMP's variables, for the CPUs that it was given.
   // Ranks that had separate masks have about as many CPUs now, and must all stay or all go back.
   const CpuSet& cpus = decision.plan.own().cpus;
   const bool by_default = !names_a_share(decision.request) && decision.request.cpus.empty();
   if (by_default && cpus != decision.given.cpus) {
-    awaited = awaited | Facts{Fact::names_cpus};
+    replan_on = replan_on | Facts{Fact::names_cpus};
     if (!call.request.memory && (!job.has_separate_masks() || call.request.mode == RunMode::safe))
-      awaited = awaited | Facts{Fact::binds_memory};
+      replan_on = replan_on | Facts{Fact::binds_memory};
     if (!job.has_separate_masks() && call.request.omp_threads == 0 &&
         job.program.threads <= cpus.count())
-      awaited = awaited | Facts{Fact::has_more_threads};
+      replan_on = replan_on | Facts{Fact::has_more_threads};
   }
-  return awaited - target.program.facts;
+  return replan_on - target.program.facts;
 }
 
 // Hydra's variables do not tell one job from another. If mpirun inherited them, its rank of the
@@ -96,9 +96,9 @@ void add_undo_record(Environment& environment, UndoRecord undo_record, const Inv
   mark_place(undo_record, environment.variables());
   // A batch job inherits the step id of the task that submitted it, and its own first step may get
   // the same. With no ids, the record holds only where the scheduler's start marks are the same.
-  if (undo_record.head && (earlier.moved || (earlier.undone && earlier.undone->allocation == 0)))
+  if (undo_record.is_job_parent && (earlier.moved || (earlier.undone && earlier.undone->allocation == 0)))
     undo_record.allocation = 0;
-  undo_record.commanded = earlier.commanded || call.arguments.command == Command::run;
+  undo_record.from_command = earlier.from_command || call.arguments.command == Command::run;
   undo_record.programs = call.request.programs;
   undo_record.undo = undo;
   set_undo_record(environment, undo_record);
@@ -180,7 +180,7 @@ void add_record(Environment& environment, const Invocation& call, const Target& 
       .rank = job.rank ? static_cast<int>(*job.rank) : -1,
       .size = job.size,
       .seen = seen,
-      .worker = target.role == Role::bystander && call.rank.lone,
+      .worker = target.role == Role::only_preloaded && call.rank.is_bare,
       .mixed_programs = job.mixed_programs,
       .pool = has_own_share ? own.cpus : plan.pool,
       .cpus = own.cpus,
@@ -200,7 +200,7 @@ void add_record(Environment& environment, const Invocation& call, const Target& 
       .fold_below =
           job.rank ? std::max({job.size, plan.gpu_count, static_cast<int>(*job.rank) + 1}) : 0,
       .order = order,
-      .grant = target.role == Role::bystander ? "" : job.gpus.grant,
+      .grant = target.role == Role::only_preloaded ? "" : job.gpus.grant,
       .near = near,
       .moves = moves,
       .only_workers_move = plan.only_workers_move,
@@ -297,13 +297,13 @@ Environment bound_environment(const Invocation& call, const Target& target,
   const std::string bound = cat(own.cpus);
   const std::optional<UndoRecord>& leased = call.earlier.leased;
   add_undo_record(environment,
-                  {.head = !target.is_rank || target.rank.lone,
+                  {.is_job_parent = !target.is_rank || target.rank.is_bare,
                    .leased = decision.lease || leased,
                    .lease = decision.lease ? decision.lease.tag
                             : leased       ? leased->lease
                                            : "",
                    .facts = target.program.facts,
-                   .awaited = awaited_by(target, decision, call),
+                   .replan_on = facts_to_replan_on(target, decision, call),
                    .lists = watches_lists ? gpu_lists_fingerprint(environment.variables()) : 0,
                    .cpus = given,
                    .bound = bound,
@@ -322,11 +322,11 @@ Environment passing_environment(const Invocation& call, Facts facts) {
   const std::string seen = seen_ranks(environment);
   const UndoRecord earlier = call.earlier.undone.value_or(UndoRecord{});
   add_undo_record(environment,
-                  {.head = true,
+                  {.is_job_parent = true,
                    .leased = earlier.leased,
                    .lease = earlier.lease,
                    .facts = facts,
-                   .awaited = Facts{Fact::starts_ranks} - facts,
+                   .replan_on = Facts{Fact::starts_ranks} - facts,
                    .seen = seen,
                    .gpus = earlier.gpus,
                    .picked = earlier.picked},

@@ -46,7 +46,7 @@ Invocation::Invocation(Arguments parsed, Environment from, pid_t asker)
     drop_defaults(environment, *earlier.outer);
   settings = collect_settings(arguments, environment, earlier.spent());
   // A site's mode is for those who have not asked for gpubind, and gives way to every other.
-  const bool asked = arguments.command == Command::run || earlier.commanded ||
+  const bool asked = arguments.command == Command::run || earlier.from_command ||
                      environment.has(find_option("gpus")->variable());
   const Option* mode = find_option("mode");
   unasked = !asked && environment.has(site_mode_variable) && mode->applies_to(arguments.command) &&

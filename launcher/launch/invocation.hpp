@@ -27,7 +27,7 @@ struct Invocation {
   mutable Ancestors ancestors; // of `process`
   Rank rank;
 
-  // For the library: see `Applicant`.
+  // For the library: see `LeaseRequest`.
   int replaced_lease = -1;
   int64_t asked_at = 0;
   std::function<void()> on_wait;

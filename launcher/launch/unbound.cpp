@@ -27,7 +27,7 @@ void become_unbound(Invocation& call, const std::string& path) {
     request.mode = RunMode::safe;
     if (Remarks ignored; (decision = decide(call, target, ignored))) {
       environment = bound_environment(call, target, *decision);
-      keep_lease(decision->lease.line);
+      keep_lease(decision->lease.connection);
     }
   }
   forward_variables(command, path, environment);

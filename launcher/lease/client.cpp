@@ -15,7 +15,7 @@ constexpr int max_alike_jobs = 128;
 
 class Client {
 public:
-  Client(const Order& order, int rank, const Applicant& applicant)
+  Client(const Order& order, int rank, const LeaseRequest& applicant)
       : order_(order), rank_(rank), applicant_(applicant) {}
 
   // Nothing if another rank was quicker to open a door.
@@ -83,7 +83,7 @@ private:
         lease.tag = take_field(text, ' ');
         for (const std::string_view position : split(text, ','))
           lease.chosen.push_back(parse_number<size_t>(position).value_or(0));
-        lease.line = std::move(line);
+        lease.connection = std::move(line);
         return lease;
       }
       receive_message(line.get());
@@ -101,14 +101,14 @@ private:
 
   const Order& order_;
   int rank_;
-  const Applicant& applicant_;
+  const LeaseRequest& applicant_;
   bool turned_away_ = false;
 };
 
 } // namespace
 
 Lease ask_helper(const Order& order, std::optional<uint64_t> job, int rank,
-                 const Applicant& applicant) {
+                 const LeaseRequest& applicant) {
   Client client(order, rank, applicant);
   const std::string name = job ? to_hex(*job, 16) : new_tag();
   while (true) {

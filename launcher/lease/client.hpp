@@ -1,13 +1,13 @@
 // How a job's ranks find their lease helper: the first to come starts it, and the others join.
 #pragma once
 
-#include "lease/line.hpp"
+#include "lease/connection.hpp"
 #include "lease/order.hpp"
 
 namespace gpubind {
 
 // Who asks for idle GPUs.
-struct Applicant {
+struct LeaseRequest {
   pid_t process = 0;         // becomes the program
   pid_t launcher = 0;        // started this node's ranks; 0: there is none, or it cannot be seen
   uint64_t job = 0;          // see `Rank::job`
@@ -29,7 +29,7 @@ struct Applicant {
 struct Lease {
   std::string tag = {};            // see `inner_tags`
   std::vector<size_t> chosen = {}; // positions among the order's candidates
-  Descriptor line = Descriptor();  // invalid if the lease is inherited, or only foreseen
+  Descriptor connection = Descriptor();  // invalid if the lease is inherited, or only foreseen
   std::string nvml_problem = {};
 
   explicit operator bool() const { return !chosen.empty(); }
@@ -38,6 +38,6 @@ struct Lease {
 // Returns once the job has its GPUs, or fails. Ranks meet if they give the same `job`; one with
 // nothing is a job by itself. The lease ends with its line, unless that is given to `keep_lease`.
 Lease ask_helper(const Order& order, std::optional<uint64_t> job, int rank,
-                 const Applicant& applicant);
+                 const LeaseRequest& applicant);
 
 } // namespace gpubind

@@ -19,7 +19,7 @@ struct Party {
   bool whole_job = true; // false: other ranks lease from lists of their own
 };
 
-Party party_of(const Job& job, const Request& request, const Applicant& applicant) {
+Party party_of(const Job& job, const Request& request, const LeaseRequest& applicant) {
   if (!job.rank || applicant.alone)
     return {};
   std::vector<LocalRank> ranks = team_of(job).ranks;
@@ -38,7 +38,7 @@ Party party_of(const Job& job, const Request& request, const Applicant& applican
 
 // How many of the ranks that a launcher starts here want GPUs. If its command line does not tell,
 // one is assumed, and any further ranks stop and ask for a number.
-size_t ranks_behind(const Applicant& launcher, const Request& request, size_t gpus) {
+size_t ranks_behind(const LeaseRequest& launcher, const Request& request, size_t gpus) {
   const int ranks = launcher.launched_ranks.value_or(1);
   if (ranks == 0)
     return std::max<size_t>(1, gpus / std::max(1, request.gpus_per_rank));
@@ -49,13 +49,13 @@ size_t ranks_behind(const Applicant& launcher, const Request& request, size_t gp
 // The leases that this process may run under, the innermost first. `env -i` drops the variables,
 // but not the job's line. Python's subprocess can drop both, and then an ancestor tells. What is
 // left of a job that has ended may have passed a line on, too.
-std::vector<std::string> inherited_tags(const Applicant& applicant) {
+std::vector<std::string> inherited_tags(const LeaseRequest& applicant) {
   if (applicant.inherited)
     return {*applicant.inherited};
   std::vector<std::string> tags;
   for (const std::string& name : list_directory("/proc/self/fd"))
     if (const int number = parse_number(name).value_or(-1); number != applicant.replaced)
-      tags.push_back(tag_on_line(number));
+      tags.push_back(tags_of_connection(number));
   for (pid_t pid = read_process(applicant.process).parent; pid > 1; pid = read_process(pid).parent)
     tags.push_back(lease_tag_of(pid).value_or(""));
   std::erase(tags, "");
@@ -79,7 +79,7 @@ bool keep_held(std::vector<GrantedGpu>& candidates, std::string_view tags) {
 // Finds the innermost lease that the process runs under and that has not ended, and confines
 // `wanted` to it. Returns whether the process is simply part of that lease. Otherwise it is to take
 // one of its own in there.
-bool enter_outer_lease(Wanted& wanted, const Applicant& applicant) {
+bool enter_outer_lease(Wanted& wanted, const LeaseRequest& applicant) {
   for (const std::string& tags : inherited_tags(applicant))
     for (std::string_view outer = tags; !outer.empty(); outer = outer_tags(outer))
       if (keep_held(wanted.candidates, outer)) {
@@ -110,7 +110,7 @@ std::vector<GrantedGpu> without_auxiliary(std::vector<GrantedGpu> gpus) {
 }
 
 // The same for all the ranks of a party, and for no others.
-uint64_t party_name(const Order& order, const Applicant& applicant) {
+uint64_t party_name(const Order& order, const LeaseRequest& applicant) {
   return fingerprint(cat(applicant.launcher, "/", read_process(applicant.launcher).start_time, "/",
                          order.ranks, "/", order.wanted.count, "/", join(order.wanted.keys(), ",")),
                      applicant.job);
@@ -131,7 +131,7 @@ Lease foresee(Order order, bool takes_all) {
           .nvml_problem = attempt.nvml_problem};
 }
 
-Lease take(const Job& job, const Request& request, const Applicant& applicant, const Party& party,
+Lease take(const Job& job, const Request& request, const LeaseRequest& applicant, const Party& party,
            const Wanted& wanted) {
   const Order order{.wanted = wanted,
                     // Such a party would wait while the job's other ranks hold GPUs.
@@ -174,7 +174,7 @@ void keep_leased_gpus(Job& job, std::vector<GrantedGpu> leased, bool is_in_lease
 } // namespace
 
 Lease lease_gpus(Job& job, const Request& request, const Machine& machine,
-                 const Applicant& applicant) {
+                 const LeaseRequest& applicant) {
   Wanted wanted{&machine, job.gpus.allowed, 0, request.jobs_per_gpu};
   const bool inherited = enter_outer_lease(wanted, applicant);
   if (wanted.outer.empty())

@@ -1,7 +1,7 @@
 // The ranks of a job, as its lease helper sees them.
 #pragma once
 
-#include "lease/line.hpp"
+#include "lease/connection.hpp"
 
 #include <list>
 #include <poll.h>

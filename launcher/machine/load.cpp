@@ -2,8 +2,8 @@
 
 #include "machine/cache.hpp"
 #include "machine/drivers.hpp"
-#include "machine/hwloc.hpp"
-#include "machine/kinds.hpp"
+#include "tools/discovery/hwloc.hpp"
+#include "tools/discovery/kinds.hpp"
 #include "machine/nccl_file.hpp"
 #include "machine/serial.hpp"
 #include "machine/sysfs.hpp"

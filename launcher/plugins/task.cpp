@@ -119,7 +119,7 @@ bool is_table_of_programs(std::string_view argument) {
 // job's preload and the variables of its binding. It is to run as if gpubind were not there.
 Environment without_site_default(const Environment& job) {
   const Earlier earlier = read_earlier(job, true, false);
-  if (earlier.commanded)
+  if (earlier.from_command)
     return job;
   Environment environment = earlier.given;
   environment.unset(site_mode_variable);

@@ -130,16 +130,16 @@ Words arguments_before_environ() {
 // already.
 __attribute__((noinline)) bool is_outdated(const UndoRecord& undo, const Record* record,
                                            Words command, Variables variables) {
-  Facts facts = undo.awaited.has(Fact::counts_devices)
+  Facts facts = undo.replan_on.has(Fact::counts_devices)
                     ? ProgramFile(command, executed_path()).facts(undo.programs)
                     : facts_of_command(command, undo.programs);
   if (record != nullptr &&
-      !(undo.awaited & Facts{Fact::binds_memory, Fact::has_more_threads}).empty())
+      !(undo.replan_on & Facts{Fact::binds_memory, Fact::has_more_threads}).empty())
     facts = facts | facts_against(*record, variables);
   const bool has_other_list = undo.lists != 0 && undo.lists != gpu_lists_fingerprint(variables);
   return !holds_here(undo, variables) || (record != nullptr && is_on_other_cpus(*record)) ||
          (has_other_list && !is_worker_command(command)) ||
-         !((facts | facts_of_variables(variables)) & undo.awaited).empty();
+         !((facts | facts_of_variables(variables)) & undo.replan_on).empty();
 }
 
 void start(Words command, char** envp) {
@@ -165,7 +165,7 @@ void start(Words command, char** envp) {
     return;
   if (needs_plan)
     ask_for_plan(rank, command, envp);
-  else if (undo && undo->awaited.has(Fact::counts_devices))
+  else if (undo && undo->replan_on.has(Fact::counts_devices))
     mark_offloading_libraries(command, envp);
   if (is_multi_prog)
     mark_multi_prog_step(command, envp);

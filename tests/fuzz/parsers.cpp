@@ -1,16 +1,16 @@
 // libFuzzer target for every parser that gpubind has. FUZZ_TARGET names one; without it, their
 // names are printed. A parser may refuse its input with an Error, and may do nothing else wrong.
 
-#include "inspect/survey.hpp"
+#include "tools/inspect/survey.hpp"
 #include "job/program.hpp"
 #include "job/read.hpp"
 #include "job/slurm.hpp"
 #include "job/visible.hpp"
-#include "machine/hwloc.hpp"
+#include "tools/discovery/hwloc.hpp"
 #include "machine/serial.hpp"
 #include "options/settings.hpp"
 #include "os/files.hpp"
-#include "output/picture.hpp"
+#include "tools/output/picture.hpp"
 #include "planner/lists.hpp"
 #include "planner/plan.hpp"
 

@@ -30,7 +30,7 @@ Classification classify_line(std::string_view line, std::string_view known) {
 
 constexpr Classification rank{Role::rank, true};
 constexpr Classification program{Role::program};
-constexpr Classification bystander{Role::bystander};
+constexpr Classification bystander{Role::only_preloaded};
 constexpr Classification passes_on{Role::launcher, false, true};
 constexpr Classification sees_the_job{Role::launcher};
 constexpr Classification ranked_launcher{Role::launcher, true};

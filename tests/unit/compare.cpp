@@ -1,8 +1,8 @@
 // The statistics of `gpubind compare`, on seeded runs with noise, drift and outliers; and its
 // metric.
 
-#include "compare/metric.hpp"
-#include "compare/statistics.hpp"
+#include "tools/compare/metric.hpp"
+#include "tools/compare/statistics.hpp"
 
 #include <catch2/catch.hpp>
 #include <cmath>

@@ -1,10 +1,10 @@
-#include "inspect/survey.hpp"
+#include "tools/inspect/survey.hpp"
 #include "job/visible.hpp"
 #include "machine/serial.hpp"
 #include "nodes.hpp"
 #include "options/settings.hpp"
 #include "os/files.hpp"
-#include "output/emit.hpp"
+#include "tools/output/emit.hpp"
 
 using namespace gpubind;
 using namespace gpubind::test;

@@ -1,7 +1,7 @@
 // Rules that must hold on any machine, checked on generated ones.
 
 #include "machine/drivers.hpp"
-#include "machine/kinds.hpp"
+#include "tools/discovery/kinds.hpp"
 #include "machine/serial.hpp"
 #include "nodes.hpp"
 #include "planner/steps.hpp"

@@ -1,0 +1,113 @@
+#include "tools/cli/help.hpp"
+
+#include "options/options.hpp"
+
+namespace gpubind {
+namespace {
+
+struct Subcommand {
+  Command command;
+  std::string_view operands;
+  std::string_view summary;
+  std::string_view details;
+};
+
+constexpr std::array<Subcommand, 8> subcommands{{
+    {Command::plan, " [-- command]", "show where each rank would go",
+     R"(It runs nothing. A job launcher's line tells it the number of ranks.
+
+  gpubind plan -- torchrun --nproc-per-node=2 train.py
+  gpubind plan --topology example --ranks 8)"},
+    {Command::compare, " -- command", "time a whole job, unbound and bound",
+     R"(By default the job runs 26 times, so pick a short one. The exit status is 1 if a
+bound side fails.
+
+  gpubind compare --metric 'tokens/s: ([0-9.]+)' -- torchrun ... train.py
+  gpubind compare --try '--smt 1' -- mpirun -n 4 ./a.out)"},
+    {Command::report, " FILE...", "sum logs up by job, user and program",
+     R"(It reads the lines that --log has written, and lists the worst jobs first. The
+file - is standard input.
+
+  journalctl -t gpubind | gpubind report -)"},
+    {Command::status, " [PID...]", "show where running processes really are",
+     R"(With no PID it shows all your GPU processes, and who holds or waits for GPUs.
+The exit status is 1 if a process is misplaced.)"},
+    {Command::fix, " [PID...]", "move running processes next to their GPUs",
+     R"(It moves the threads and pages of each process that `gpubind status` finds
+misplaced. The exit status is 1 if a fault remains.)"},
+    {Command::doctor, "", "check that this node can run a GPU job",
+     R"(It checks the driver, the devices and the job's cgroups, and names a cure for
+each fault. The exit status is 1 if a check fails.)"},
+    {Command::selftest, "", "check that gpubind works on this node",
+     R"(It runs small jobs on this node's GPUs, and in the frameworks that python3 has,
+for up to two minutes. The exit status is 1 if a check fails.)"},
+    {Command::bandwidth, "", "measure copies from near and far memory",
+     "It times copies between each NVIDIA GPU and each NUMA node that the job may use."},
+}};
+
+// These lead the main help, in this order.
+constexpr std::string_view common = "verbose,dry-run,gpus,wait,view,mode,nic";
+
+std::string row(std::string_view left, std::string_view right, size_t column) {
+  const bool fits = left.size() < column;
+  return cat(left, fits ? "" : "\n", std::string(fits ? column - left.size() : column, ' '), right,
+             "\n");
+}
+
+// The completions read these lines.
+std::string row(const Option& option, std::string_view prefix = "") {
+  return row(cat("  --", option.name, option.value.empty() ? "" : " ", option.value),
+             cat(prefix, option.help), 24);
+}
+
+std::string main_help() {
+  std::string text = R"(Usage: gpubind [options] -- command [args]
+
+Puts each rank of a job on its own GPU, with the cores and memory next to it.
+A rank is one of the processes that torchrun, mpirun or srun starts.
+
+  gpubind -- torchrun --nproc-per-node=4 train.py
+  mpirun -n 4 gpubind -- ./a.out
+
+Most jobs need no option, or one of these:
+)";
+  for (const std::string_view name : split(common, ','))
+    text += row(*find_option(name));
+  text += "\nSubcommands, each with its own --help:\n";
+  for (const Subcommand& one : subcommands)
+    text += row(cat("  gpubind ", name_of(one.command)), one.summary, 24);
+  for (const OptionGroup& group : option_groups()) {
+    text += cat("\n", group.title, ":\n");
+    for (const Option& option : group.options)
+      if (const bool is_narrow =
+              !option.applies_to(Command::run) && split(option.commands, ',').size() <= 2;
+          !has_field(common, option.name))
+        text += row(option, is_narrow ? replace_all(option.commands, ",", ", ") + ": " : "");
+  }
+  return text + R"(  --help, --version
+
+Each option is also a variable, such as GPUBIND_CPU_SCOPE, and a config key.
+Exit status: the command's; 125 gpubind failed; 126 cannot run; 127 not found.
+)";
+}
+
+} // namespace
+
+std::string help_text(Command topic) {
+  const auto* found = std::ranges::find(subcommands, topic, &Subcommand::command);
+  if (found == subcommands.end())
+    return main_help();
+  std::string text = cat("Usage: gpubind ", name_of(topic), " [options]", found->operands,
+                         "\n\nUse it to ", found->summary, ".\n", found->details, "\n\nOptions:\n");
+  const bool places = find_option("gpus")->applies_to(topic);
+  for (const Option& option : options())
+    if (option.applies_to(topic) &&
+        (option.reach == Reach::command ||
+         (topic == Command::plan ? has_field("topology,verbose", option.name)
+                                 : !places && !has_field("verbose", option.name))))
+      text += row(option);
+  return text +
+         (places ? "\nIt also takes the options of a run, which `gpubind --help` lists.\n" : "");
+}
+
+} // namespace gpubind

@@ -1,0 +1,60 @@
+// `gpubind plan`.
+
+#include "tools/cli/commands.hpp"
+#include "job/read.hpp"
+#include "os/files.hpp"
+#include "os/process.hpp"
+#include "tools/output/emit.hpp"
+#include "tools/output/json.hpp"
+#include "tools/output/picture.hpp"
+
+namespace gpubind {
+namespace {
+
+std::string emit(EmitFormat format, const Invocation& call, const Machine& machine,
+                 const Plan& plan) {
+  if (format == EmitFormat::slurm)
+    return emit_srun_flags(plan);
+  if (format == EmitFormat::sh)
+    return emit_script(plan);
+  const CpuSet all = machine.cpus();
+  return emit_rankfile(machine, plan, call.request.topology.empty() ? within_cpuset(all) : all,
+                       host_name());
+}
+
+} // namespace
+
+void print_own_placement(const Invocation& call, Plan plan) {
+  if (!plan.ranks.empty())
+    plan.ranks = {plan.own()};
+  if (call.request.json)
+    print(plan_json(plan, all_remarks(plan)));
+  else
+    print(draw_ranks(plan, Style::for_stdout(call.environment)) + "\n" +
+          draw_variables(plan.ranks[0]));
+}
+
+int plan_command(Invocation& call) {
+  const Request& request = call.request;
+  if (request.json && request.emit)
+    fail("--json and --emit both print to stdout; choose one");
+  const Decision decision = decide_plan(call);
+  const Machine& machine = *decision.machine;
+  const Job& job = decision.job;
+  const Plan& plan = decision.plan;
+  const Remarks remarks = all_remarks(plan);
+  call.report(remarks);
+  if (!request.svg.empty())
+    write_text_file(request.svg, draw_svg(machine, job, plan));
+  if (request.json) {
+    print(plan_json(plan, remarks));
+  } else if (request.emit) {
+    print(emit(*request.emit, call, machine, plan));
+  } else if (request.svg.empty()) {
+    const Style style = Style::for_stdout(call.environment);
+    print(draw_node(machine, job, plan, style) + "\n" + draw_ranks(plan, style));
+  }
+  return 0;
+}
+
+} // namespace gpubind
