@@ -8,7 +8,10 @@ project(
     'cpp_std=c++20',
     'warning_level=2',
     'buildtype=release',
-    'optimization=1', # 2 takes half as long again to build, and launches hardly faster
+    'optimization=2',
+    # Most of a file's compile time goes into the standard library's templates, which a unity build
+    # compiles once. So no two files of one target may have the same name in anonymous namespaces.
+    'unity=on',
     'unity_size=36',
     'pkgconfig.relocatable=true',
     'libdir=lib', # users type the shim's path, so it is the same on every system

@@ -40,7 +40,6 @@ shim = shared_library(
   shim_sources,
   # The shim's lookups with RTLD_NEXT must return into the shim.
   cpp_args: libc_only + ['-fno-optimize-sibling-calls'],
-  cpp_pch: '../launcher/pch/libc_only.hpp',
   dependencies: instrumented ? [common_headers, dl, dependency('threads')] : common_headers,
   link_with: common_code,
   link_language: 'c',

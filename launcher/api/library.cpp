@@ -82,7 +82,7 @@ std::string find_command() {
 const std::string command = find_command();
 
 // A signal that has a handler ends the wait for GPUs, as it would end a read.
-Answer await(const Descriptor& line, pid_t helper) {
+Answer await(const Descriptor& line, Child& helper) {
   bool waits = false;
   bool signalled = false;
   Message message;
@@ -93,8 +93,8 @@ Answer await(const Descriptor& line, pid_t helper) {
   } while ((message.error == EINTR || message.text == waiting_message) && !(waits && signalled));
   const bool answered = message.text == answer_message && !message.descriptors.empty();
   if (waits && signalled && !answered)
-    kill(helper, SIGKILL);
-  const int status = wait_for(helper);
+    helper.kill();
+  const int status = helper.wait();
   if (answered)
     return {read_memory_file(message.descriptors[0]),
             message.descriptors.size() > 1 ? std::move(message.descriptors[1]) : Descriptor()};
@@ -110,21 +110,22 @@ Answer ask(const char* verb, const Options& options, const State& as, int lease 
                 cat(since)};
   words.insert(words.end(), options.begin(), options.end());
   Descriptor line;
-  pid_t helper = 0;
-  int error = 0;
+  std::optional<Child> helper;
   {
     const Lock lock(state_mutex); // a fork must not inherit the helper's end of the line
     auto [ours, theirs] = socket_pair();
     const State now;
     move_thread(now, as);
-    helper = theirs ? spawn(command, words, as.environment, theirs.get()) : 0;
-    error = errno;
+    try {
+      helper.emplace(ChildSetup{words, as.environment, command, theirs.get()});
+    } catch (const std::exception& error) {
+      move_thread(as, now);
+      return failure(GPUBIND_ERROR, error.what());
+    }
     move_thread(as, now);
     line = std::move(ours);
   }
-  return helper > 0 ? await(line, helper)
-                    : failure(GPUBIND_ERROR, "cannot run ", command, ": ", std::strerror(error),
-                              "; install the library and the command together");
+  return await(line, *helper);
 }
 
 // Fills in `state` too, if the answer has one.

@@ -2,7 +2,7 @@
 api_library = shared_library(
   'gpubind-api',
   files('library.cpp', 'self.cpp'),
-  dependencies: [launcher_code, dependency('threads')],
+  dependencies: [launcher_code, dl, dependency('threads')],
   link_args: own_runtime + ['-Wl,--version-script=' + meson.current_source_dir() / 'exports.map'],
   link_depends: 'exports.map',
   kwargs: wheel ? {'name_suffix': 'so.0'} : {'soversion': '0'}, # a wheel can hold no link

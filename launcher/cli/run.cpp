@@ -1,96 +1,46 @@
-// `gpubind -- command`, and `gpubind resume`, by which the shim has a program placed that the
-// first plan did not foresee.
+// `gpubind -- command`.
 
 #include "cli/commands.hpp"
 #include "common/kernel.hpp"
-#include "job/program.hpp"
 #include "launch/descendants.hpp"
 #include "launch/exec.hpp"
-#include "launch/gpu_request.hpp"
 #include "launch/handoff.hpp"
-#include "launch/logging.hpp"
 #include "launch/picked_gpus.hpp"
+#include "launch/prepare.hpp"
 #include "launch/unbound.hpp"
-#include "os/files.hpp"
 
 namespace gpubind {
 namespace {
 
-struct Launch {
-  std::string path;
-  std::vector<std::string> command;
-  Environment environment;
-  Descriptor lease = Descriptor();
-};
-
-std::string_view name_of(const Program& program) {
-  return program.target.empty() ? "the command" : base_name(program.target[0]);
+// Whether a flag asks for anything that the inherited variables do not say already.
+bool has_new_flags(const Invocation& call) {
+  Environment asked = call.inherited;
+  export_flags(asked, call.settings);
+  return std::ranges::any_of(call.arguments.flags, [&](const Setting& flag) {
+    const std::string name = flag.option->variable();
+    return asked.text(name) != call.inherited.text(name);
+  });
 }
 
-void print_as_is(const Invocation& call, std::string_view what) {
-  if (call.request.json)
-    print_own_placement(call, {});
-  else
-    print(cat(what, "\n"));
+// Whether this process belongs to a rank that is bound already, and whose plan still fits. That is
+// so in `gpubind -- mpirun gpubind -- ./a.out`, where a wrapper repeats the prefix.
+bool stays_bound(const Invocation& call, Facts facts) {
+  const Earlier& earlier = call.earlier;
+  if (call.request.unbind || earlier.nesting != Nesting::same || !earlier.undone ||
+      !earlier.record || earlier.record->rank < 0 || earlier.record->mode != call.request.mode ||
+      earlier.record->quiet)
+    return false;
+  // A node's only rank may start jobs of its own. They divide its lease among them, even if they
+  // ask with the same options as the rank did.
+  if (call.request.free_gpus && is_new_request(call) && !earlier.record->is_one_of_several())
+    return false;
+  return !has_new_flags(call) && (facts & earlier.undone->replan_on).empty();
 }
 
-void prepare_launcher(Launch& launch, const Invocation& call, const Target& target,
-                      Remarks& remarks) {
-  const std::string_view name = name_of(target.program);
-  remarks.add(Severity::reason, Code{"job-launcher"}, name, " starts ranks, which the shim binds");
-  if (!call.request.no_shim)
-    preload_shim(launch.environment, Severity::degraded, remarks);
-  else if (std::ranges::count(launch.command, "gpubind", base_name) == 0)
-    remarks.add(Severity::degraded, Code{"nothing-binds"},
-                "with --no-shim nothing binds the ranks that ", name,
-                " starts; put gpubind after the launcher, as in `mpirun gpubind -- ./a.out`");
-  forward_variables(launch.command, launch.path, launch.environment);
-}
-
-// Binds this process, and fills in the launch. Under --dry-run it only prints.
-Remarks prepare(Launch& launch, const Invocation& call, const Target& target) {
-  const Request& request = call.request;
-  const Program& program = target.program;
-  Remarks remarks;
-  std::optional<Decision> decision = decide(call, target, remarks);
-  check_request_holds(call, target, decision.has_value());
-  // A launcher's ranks will say what is wrong with their own plans.
-  if (decision && (target.is_rank || target.role != Role::launcher)) {
-    remarks.add_all(own_remarks(call, *decision));
-    defer_remarks(remarks, *decision, call, target);
-  }
-  // The ranks could only warn of a bad file, and by then the job would be running.
-  if (!decision && !request.topology.empty())
-    load_machine(call.machine_source({.ask_drivers = false}));
-  launch.environment = decision ? bound_environment(call, target, *decision)
-                                : passing_environment(call, program.facts);
-  if (!decision || program.target_facts.has(Fact::starts_ranks))
-    prepare_launcher(launch, call, target, remarks);
-  else if (!request.no_shim)
-    preload_shim(launch.environment, Severity::note, remarks);
-  if (!program.unbound_launcher.empty() && request.mode != RunMode::observe)
-    remarks.add(Severity::degraded, Code{"preload-replaced"}, name_of(program),
-                " replaces LD_PRELOAD before it starts ", program.unbound_launcher,
-                ", so nothing binds the ranks; add to it instead, as in ",
-                "LD_PRELOAD=$LD_PRELOAD:libjemalloc.so");
-  check_logging(call, remarks);
-
-  if (request.dry_run) {
-    call.report(remarks);
-    if (decision)
-      print_own_placement(call, decision->plan);
-    else
-      print_as_is(call, cat(name_of(program), " starts the ranks, which the shim binds"));
-  } else if (decision) {
-    bind_this_process(decision->plan, decision->request, decision->given.our_policy, remarks);
-    launch.lease = std::move(decision->lease.connection);
-    call.check(remarks);
-    log_start(call, target, launch.environment);
-  } else if (call.earlier.undone) {
-    const Given given = call.earlier.given_state();
-    unbind_this_process(given.cpus, given.our_policy && !call.earlier.outer);
-  }
-  return remarks;
+[[noreturn]] void start(Launch& launch) {
+  if (launch.decision)
+    keep_lease(launch.decision->lease.connection);
+  become(launch.path, launch.command, launch.environment);
 }
 
 // The remarks that tell where a process is, now that another visible list has moved it.
@@ -104,53 +54,6 @@ Remarks news_among(const Remarks& remarks, const Invocation& call) {
   return news;
 }
 
-[[noreturn]] void start(Launch& launch) {
-  keep_lease(launch.lease);
-  become(launch.path, launch.command, launch.environment);
-}
-
-std::vector<const Setting*> new_flags(const Invocation& call) {
-  Environment asked = call.inherited;
-  export_flags(asked, call.settings);
-  std::vector<const Setting*> found;
-  for (const Setting& flag : call.arguments.flags)
-    if (const std::string name = flag.option->variable();
-        asked.text(name) != call.inherited.text(name))
-      found.push_back(&flag);
-  return found;
-}
-
-// Whether this process belongs to a bound rank whose plan stands.
-bool stays_bound(const Invocation& call, Facts facts) {
-  const Earlier& earlier = call.earlier;
-  if (call.request.unbind || earlier.nesting != Nesting::same || !earlier.record ||
-      earlier.record->rank < 0 || earlier.record->mode != call.request.mode ||
-      earlier.record->quiet)
-    return false;
-  if (!earlier.undone) // an older gpubind left no way back
-    return !facts.has(Fact::starts_ranks);
-  // The jobs that a node's only rank starts divide its lease, even if they repeat its options.
-  if (call.request.free_gpus && is_new_request(call) && !earlier.record->is_one_of_several())
-    return false;
-  return !call.request.dry_run && new_flags(call).empty() &&
-         (facts & earlier.undone->replan_on).empty();
-}
-
-int pass_through_bound(const Invocation& call, const Record& record, const Launch& launch) {
-  Remarks remarks;
-  const std::string what = cat("rank ", record.rank, " is bound already, to CPUs ", record.cpus);
-  remarks.add(Severity::reason, Code{"bound-already"}, what);
-  for (const Setting* flag : new_flags(call))
-    if (!has_field("--verbose,--strict,--no-shim", flag->origin))
-      remarks.add(Severity::degraded, Code{"option-too-late"}, flag->origin, " comes too late, as ",
-                  what, "; give it to the first gpubind, or export ", flag->option->variable());
-  call.report(remarks);
-  if (!call.request.dry_run)
-    become(launch.path, launch.command, call.inherited);
-  print_as_is(call, what);
-  return 0;
-}
-
 } // namespace
 
 bool must_be_met(const Invocation& call) {
@@ -160,25 +63,26 @@ bool must_be_met(const Invocation& call) {
   return call.request.strict || call.request.free_gpus || (named && call.earlier.from_command);
 }
 
-int run_command(Invocation& call) {
+void run_command(Invocation& call) {
   const std::vector<const char*>& words = call.arguments.operands;
-  if (words.empty() && !call.request.dry_run)
+  if (words.empty())
     fail("no command to run; write `gpubind [options] -- command`, or see `gpubind --help`");
   if (call.request.wait && !call.request.free_gpus && call.request.gpus.empty() &&
       std::ranges::count(call.arguments.flags, find_option("wait"), &Setting::option) > 0)
     write_message(-1, "note", "--wait has nothing to wait for; add --gpus free");
-  Launch launch{words.empty() ? "" : find_program(words[0], call.environment),
-                {words.begin(), words.end()},
-                {}};
-  if (disables_all(call.inherited.variables()) && !call.request.dry_run)
+  Launch launch{find_program(words[0], call.environment), {words.begin(), words.end()}};
+  if (disables_all(call.inherited.variables()))
     become_unbound(call, launch.path);
   const Target target = examine(call, words, launch.path);
-  if (stays_bound(call, target.program.facts))
-    return pass_through_bound(call, *call.earlier.record, launch);
-  const Remarks remarks = prepare(launch, call, target);
-  if (call.request.dry_run)
-    return 0;
-  call.report(remarks);
+  if (const auto& record = call.earlier.record; record && stays_bound(call, target.program.facts)) {
+    launch.environment = call.inherited;
+    launch.remarks.add(Severity::reason, Code{"bound-already"}, "rank ", record->rank,
+                       " is bound already, to CPUs ", record->cpus);
+  } else {
+    prepare_launch(launch, call, target);
+    bind_for_launch(launch, call, target);
+  }
+  call.report(launch.remarks);
   start(launch);
 }
 
@@ -205,7 +109,9 @@ int resume_command(Arguments arguments) {
     // remarks already, so it prints only what has changed.
     const bool is_new = call.earlier.nesting != Nesting::same && target.is_rank;
     if (is_new || needs_new_plan(call, target)) {
-      const Remarks remarks = prepare(launch, call, target);
+      prepare_launch(launch, call, target);
+      bind_for_launch(launch, call, target);
+      const Remarks& remarks = launch.remarks;
       const bool prints_all = is_new || call.request.strict || call.request.verbose;
       call.report(prints_all ? remarks : news_among(remarks, call));
     }

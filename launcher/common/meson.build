@@ -9,6 +9,7 @@ configure_file(
   configuration: {
     'version': meson.project_version(),
     'site_config': get_option('site_config'),
+    'bindir_name': import('fs').name(bindir),
     'libdir_from_bindir': run_command(python, '-c', relative, libdir, bindir, check: true).stdout(),
     'bindir_from_libdir': run_command(python, '-c', relative, bindir, libdir, check: true).stdout(),
   },
@@ -35,7 +36,6 @@ common_code = static_library(
   'common',
   common_sources,
   cpp_args: libc_only,
-  cpp_pch: '../pch/libc_only.hpp',
   dependencies: common_headers,
   gnu_symbol_visibility: 'hidden',
   pic: true,

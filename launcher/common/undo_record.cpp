@@ -10,7 +10,7 @@ namespace gpubind {
 namespace {
 
 template <class R, class Visit>
-void for_each_field(R& record, Visit visit) {
+void for_each_undo_field(R& record, Visit visit) {
   visit("host", record.host);
   visit("boot", record.boot);
   visit("allocation", record.allocation);
@@ -41,13 +41,13 @@ uint64_t host_fingerprint() {
 } // namespace
 
 void write_undo_record(Writer& out, const UndoRecord& record) {
-  write_fields(out, [&](auto visit) { for_each_field(record, visit); });
+  write_fields(out, [&](auto visit) { for_each_undo_field(record, visit); });
 }
 
 std::optional<UndoRecord> read_undo_record(Variables variables) {
   UndoRecord record;
   const bool valid = parse_fields(variables.get(undo_variable).value_or(""),
-                                  [&](auto visit) { for_each_field(record, visit); });
+                                  [&](auto visit) { for_each_undo_field(record, visit); });
   return valid ? std::optional(record) : std::nullopt;
 }
 

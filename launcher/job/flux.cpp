@@ -33,7 +33,7 @@ std::string ask_flux(const Environment& job, std::vector<std::string> words) {
   Environment environment = job;
   environment.unset("LD_PRELOAD");
   words.insert(words.begin(), flux);
-  return join(run_program(words, environment, std::chrono::seconds(30)).lines, "\n");
+  return run_child({words, environment}, std::chrono::seconds(30)).output;
 }
 
 std::optional<std::vector<int>> ask_flux_for_gpus(const Environment& environment) {

@@ -19,9 +19,15 @@ bool spawn_helper(const Descriptor& door) {
   Environment environment(environ);
   environment.unset("LD_PRELOAD");
   environment.unset(undo_variable);
-  const pid_t child =
-      spawn(own_program(), {std::string(lease_helper_name)}, environment, door.get());
-  return child > 0 && wait_for(child) == 0;
+  try {
+    return Child({.command = {std::string(lease_helper_name)},
+                  .environment = environment,
+                  .path = command_file(),
+                  .input = door.get()})
+               .wait() == 0;
+  } catch (const Error&) {
+    return false;
+  }
 }
 
 bool adopts_orphans() {

@@ -2,31 +2,41 @@
 
 #include "machine/cache.hpp"
 #include "machine/drivers.hpp"
-#include "tools/discovery/hwloc.hpp"
-#include "tools/discovery/kinds.hpp"
 #include "machine/nccl_file.hpp"
 #include "machine/serial.hpp"
 #include "machine/sysfs.hpp"
-#include "os/files.hpp"
+#include "os/tools_helper.hpp"
+#include "planner/error.hpp"
 
 namespace gpubind {
 namespace {
 
-constexpr size_t max_topology_size = 16 * mebibyte;
+// Has a helper read a machine with hwloc. `if_broken` is the error for a helper that crashes or
+// hangs, as hwloc does on some damaged files.
+Machine read_with_hwloc(const std::vector<std::string>& words, std::string_view if_broken) {
+  const ChildResult result = run_helper(words, std::chrono::seconds(60));
+  if (result.exit_status == exit_failure)
+    fail(result.last_error());
+  std::optional<Machine> machine = result.succeeded() ? deserialise(result.output) : std::nullopt;
+  if (!machine)
+    fail(if_broken);
+  return std::move(*machine);
+}
 
 Machine discover(const std::string& root) {
-  Machine machine = discover_cores();
-  read_core_kinds(machine, root);
-  scan_pci(machine, root);
-  return machine;
+  return read_with_hwloc(
+      {"hardware", root},
+      "hwloc cannot read this machine; check that /sys is mounted, or pass --topology FILE");
 }
 
 Machine load_hardware(const MachineSource& source) {
   if (source.topology == example_topology)
     return example_machine();
   if (!source.topology.empty())
-    return import_xml(read_text_file(source.topology, max_topology_size, "topology"),
-                      source.topology);
+    return read_with_hwloc({"topology", source.topology},
+                           cat("topology ", quote(source.topology),
+                               " is not complete hwloc XML; save it again with ",
+                               "`lstopo --whole-io node.xml`"));
   if (source.cache_directory.empty())
     return discover(source.root);
   std::optional<Machine> machine;

@@ -1,4 +1,5 @@
-// Questions to NVIDIA's management library. Each runs in a child under a time limit.
+// Questions to NVIDIA's management library, NVML. A helper process asks each of them under a time
+// limit, because NVML hangs when the driver does.
 #pragma once
 
 #include "planner/machine.hpp"
@@ -12,18 +13,19 @@ namespace gpubind {
 constexpr std::chrono::seconds nvml_time_limit{30};
 
 struct NvmlAnswer {
-  std::string lines;      // each starts with the address of a card
-  std::string problem;    // if not empty, why NVML could not tell
-  bool broke_off = false; // it hung or crashed, which it may not do for the next process
+  std::string lines;      // each line starts with the address of a card
+  std::string problem;    // why NVML could not answer; empty if it did
+  bool broke_off = false; // NVML hung or crashed, and may yet answer another process
 };
 
-// A line for each NVLink lane that is up: the card's address, then the other end's or `switch`.
+// The answer has a line for each NVLink lane that is up. A line holds the card's address, and then
+// the address of the card at the other end, or the word `switch`.
 NvmlAnswer nvml_lanes(const std::vector<PciAddress>& cards);
 
-// How many GPUs NVML counts; 0 if it is absent.
+// Returns how many GPUs NVML counts, or 0 if NVML is not installed.
 int nvml_gpu_count();
 
-// The UUIDs of the MIG instances that this process may use; empty without NVML.
+// Returns the UUIDs of the MIG instances that this process may use. There are none without NVML.
 std::multimap<PciAddress, std::string> nvml_mig_instances(const std::vector<PciAddress>& cards);
 
 struct GpuUser {
@@ -35,13 +37,13 @@ struct GpuUser {
 
 struct GpuUsers {
   std::vector<GpuUser> users;
-  std::string problem; // if not empty, why NVML could not tell
+  std::string problem; // why NVML could not answer; empty if it did
   std::map<PciAddress, uint64_t> free_bytes = {};
 };
 
 enum class Uses { compute, all };
 
-// The processes that hold a context on the machine's usable NVIDIA GPUs.
+// Returns the processes that hold a context on the machine's usable NVIDIA GPUs.
 GpuUsers nvml_users(const Machine& machine, std::chrono::seconds limit = nvml_time_limit,
                     Uses uses = Uses::compute);
 

@@ -5,21 +5,6 @@
 namespace gpubind {
 namespace {
 
-unsigned read_hex(const std::string& path) {
-  const std::string text = read_attribute(path);
-  return parse_number<unsigned>(text.starts_with("0x") ? text.substr(2) : text, 16).value_or(0);
-}
-
-// The link reads `../../../devices/pci0000:c0/0000:c0:01.1/0000:c1:00.0`.
-std::string bridges_of(const std::string& directory) {
-  const std::string path = directory_of(read_link(directory));
-  return path.substr(std::min(path.find("pci"), path.size()));
-}
-
-CpuSet read_locality(const std::string& directory) {
-  return CpuSet::parse(read_attribute(directory + "/local_cpulist")).value_or(CpuSet{});
-}
-
 Nic read_port(const Nic& adapter, const std::string& name, const std::string& port,
               const std::string& directory) {
   Nic nic{adapter.pci,
@@ -37,7 +22,7 @@ Nic read_port(const Nic& adapter, const std::string& name, const std::string& po
 }
 
 void add_ports(const Nic& adapter, const std::string& directory, std::vector<Nic>& ports) {
-  constexpr int slingshot_rate = 200; // the least of any Cassini
+  constexpr int slingshot_rate = 200; // in Gb/s; the slowest Slingshot card
   if (adapter.fabric == Fabric::slingshot) {
     const auto interfaces = list_directory(directory + "/net");
     for (const std::string& device : list_directory(directory + "/cxi")) {
@@ -60,37 +45,20 @@ std::string pci_directory(const std::string& root) {
   return root + "/sys/bus/pci/devices/";
 }
 
-void scan_pci(Machine& machine, const std::string& root) {
-  for (const std::string& name : list_directory(pci_directory(root))) {
-    const std::string directory = pci_directory(root) + name;
-    const auto address = PciAddress::parse(name);
-    if (!address)
-      continue;
-    PciDevice device{*address,
-                     read_hex(directory + "/vendor"),
-                     read_hex(directory + "/device"),
-                     read_hex(directory + "/class") >> 8,
-                     {},
-                     {}};
-    if (gpu_vendor(device) == nullptr && !fabric_of(device) && !is_unknown_accelerator(device))
-      continue;
-    device.near = read_locality(directory);
-    device.bridges = bridges_of(directory);
-    if (const Vendor* vendor = gpu_vendor(device))
-      for (int tile = 0; tile < tiles_of(device); ++tile)
-        machine.gpus.push_back({vendor, device, tile});
-    else if (const auto fabric = fabric_of(device))
-      machine.nics.push_back({device, *fabric});
-    else
-      machine.unknown_accelerators.push_back(device);
-  }
-  machine.arrange();
+unsigned read_hex(const std::string& path) {
+  const std::string text = read_attribute(path);
+  return parse_number<unsigned>(text.starts_with("0x") ? text.substr(2) : text, 16).value_or(0);
+}
+
+CpuSet read_locality(const std::string& directory) {
+  return CpuSet::parse(read_attribute(directory + "/local_cpulist")).value_or(CpuSet{});
 }
 
 std::string driver_of(const PciDevice& device, const std::string& root) {
   const std::string directory = cat(pci_directory(root), device.address);
   const std::string link = read_link(directory + "/driver");
-  // With a topology file of another machine, something else may have that address.
+  // The device may come from another machine's topology file. This machine may then have a quite
+  // different device at the same address, so the vendor is compared too.
   return !link.empty() && read_hex(directory + "/vendor") == device.vendor ? cat(base_name(link))
                                                                            : "";
 }

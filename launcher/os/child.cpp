@@ -1,59 +1,80 @@
 #include "os/child.hpp"
 
+#include "common/kernel.hpp"
 #include "os/files.hpp"
 #include "planner/error.hpp"
 
-#include <csignal>
 #include <cstring>
 #include <fcntl.h>
 #include <poll.h>
 #include <spawn.h>
-#include <sys/resource.h>
 #include <sys/wait.h>
 
 namespace gpubind {
-namespace {
 
-// The end of the output says how the work ended. The exit status cannot: it is lost when the
-// caller inherited an ignored SIGCHLD.
-constexpr char error_mark = '\x01';
-constexpr char end_mark = '\x02';
-
-[[noreturn]] void be_child(const std::function<void(const Send&)>& work, int pipe) {
-  pipe = fcntl(pipe, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-  detach_descriptors({pipe});
-  const rlimit no_core{0, 0};
-  setrlimit(RLIMIT_CORE, &no_core);
-  try {
-    work([pipe](std::string_view text) { write_all(pipe, text); });
-  } catch (const std::exception& error) {
-    write_all(pipe, cat(error_mark, error.what()));
+Child::Child(const ChildSetup& setup) : own_group_(setup.own_group) {
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  // If the caller has closed its own stdin or stdout, a source may have the number of another
+  // target. So each source is first copied to a number above the three standard ones.
+  std::vector<Descriptor> sources;
+  for (const int source : {setup.input, setup.output, setup.errors}) {
+    const int target = static_cast<int>(sources.size());
+    if (sources.emplace_back(fcntl(source, F_DUPFD_CLOEXEC, STDERR_FILENO + 1)))
+      posix_spawn_file_actions_adddup2(&actions, sources.back().get(), target);
+    else
+      posix_spawn_file_actions_addopen(&actions, target, "/dev/null", O_RDWR, 0);
   }
-  write_all(pipe, {&end_mark, 1});
-  _exit(0);
+
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  const int flags = (setup.own_group ? POSIX_SPAWN_SETPGROUP : 0) |
+                    (setup.blocked_signals ? POSIX_SPAWN_SETSIGMASK : 0);
+  posix_spawnattr_setflags(&attributes, static_cast<short>(flags));
+  if (setup.blocked_signals)
+    posix_spawnattr_setsigmask(&attributes, &*setup.blocked_signals);
+
+  const std::string& path = setup.path.empty() ? setup.command.at(0) : setup.path;
+  const int error = posix_spawnp(&pid_, path.c_str(), &actions, &attributes,
+                                 argv_of(setup.command).data(), setup.environment.array());
+  posix_spawn_file_actions_destroy(&actions);
+  posix_spawnattr_destroy(&attributes);
+  if (error != 0)
+    fail("cannot run ", path, ": ", std::strerror(error),
+         error == EAGAIN || error == ENOMEM || error == EMFILE
+             ? "; raise the limits on processes, memory and open files"
+             : "; check that it is installed");
 }
 
-// Returns false if time ran out first.
-bool collect(int pipe, std::chrono::milliseconds limit, std::string& output) {
-  using std::chrono::steady_clock;
-  const auto deadline = steady_clock::now() + limit;
-  std::array<char, 4096> block{};
-  while (!output.ends_with(end_mark)) {
-    const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - steady_clock::now());
-    if (left.count() <= 0)
-      return false;
-    pollfd event{pipe, POLLIN, 0};
-    if (poll(&event, 1, static_cast<int>(left.count())) <= 0)
-      continue;
-    const ssize_t count = read(pipe, block.data(), block.size());
-    if (count == 0)
+std::optional<int> Child::reap(int options) {
+  while (!status_) {
+    int status = 0;
+    const pid_t ended = waitpid(pid_, &status, options);
+    if (ended == 0)
       break;
-    output.append(block.data(), std::max<ssize_t>(count, 0));
+    if (ended > 0 || errno != EINTR)
+      status_ = status;
   }
-  return true;
+  return status_;
 }
 
-} // namespace
+int Child::wait() {
+  return reap(0).value_or(0);
+}
+
+std::optional<int> Child::try_wait() {
+  return reap(WNOHANG);
+}
+
+void Child::kill() {
+  if (try_wait())
+    return;
+  ::kill(own_group_ ? -pid_ : pid_, SIGKILL);
+  // SIGKILL ends a process at once, unless it is stuck inside a broken driver. Such a process may
+  // never end, and gpubind must still be able to report the hang.
+  for (const int64_t deadline = now() + 5 * second; !try_wait() && now() < deadline;)
+    poll(nullptr, 0, 1);
+}
 
 void detach_descriptors(const std::vector<int>& keep) {
   const auto kept = [&](int number) { return std::ranges::find(keep, number) != keep.end(); };
@@ -64,63 +85,6 @@ void detach_descriptors(const std::vector<int>& keep) {
   for (const std::string& name : list_directory("/proc/self/fd"))
     if (const int number = parse_number(name).value_or(0); number > STDERR_FILENO && !kept(number))
       close(number);
-}
-
-pid_t spawn(const std::string& path, const std::vector<std::string>& command,
-            const Environment& environment, int input) {
-  // The caller may have closed its own standard descriptors, so that `input` is one of them.
-  const Descriptor copy(fcntl(input, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, copy.get(), STDIN_FILENO);
-  for (const int output : {STDOUT_FILENO, STDERR_FILENO})
-    posix_spawn_file_actions_addopen(&actions, output, "/dev/null", O_WRONLY, 0);
-  pid_t child = 0;
-  const int error = !copy ? errno
-                          : posix_spawn(&child, path.c_str(), &actions, nullptr,
-                                        argv_of(command).data(), environment.array());
-  posix_spawn_file_actions_destroy(&actions);
-  errno = error;
-  return error == 0 ? child : 0;
-}
-
-int wait_for(pid_t child) {
-  int status = 0;
-  while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
-  }
-  return status;
-}
-
-ChildResult run_in_child(const std::function<void(const Send&)>& work,
-                         std::chrono::milliseconds limit) {
-  std::array<int, 2> ends{-1, -1};
-  const pid_t child = pipe2(ends.data(), O_CLOEXEC) == 0 ? fork() : -1;
-  if (child < 0)
-    fail("cannot start a helper process: ", std::strerror(errno),
-         "; raise the limits on processes and open files");
-  if (child == 0)
-    be_child(work, ends[1]);
-  close(ends[1]);
-  const Descriptor pipe(ends[0]);
-
-  ChildResult result;
-  if (!collect(pipe.get(), limit, result.output)) {
-    // A process stuck in a driver may never die, so it is not waited for.
-    kill(child, SIGKILL);
-    result.end = ChildResult::End::timed_out;
-    return result;
-  }
-  const int status = wait_for(child);
-  result.signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
-  if (result.output.ends_with(end_mark)) {
-    result.end = ChildResult::End::finished;
-    result.output.pop_back();
-    if (const size_t mark = result.output.find(error_mark); mark != std::string::npos) {
-      result.error = result.output.substr(mark + 1);
-      result.output.resize(mark);
-    }
-  }
-  return result;
 }
 
 } // namespace gpubind

@@ -8,21 +8,24 @@
 #include <cstring>
 #include <dirent.h>
 #include <fcntl.h>
+#include <iconv.h>
 #include <memory>
 #include <sys/stat.h>
 
 namespace gpubind {
 namespace {
 
-// Windows tools save UTF-16. All that gpubind acts on is ASCII, so the rest may be lost.
-std::string narrow_utf16(std::string_view bytes, bool big_endian) {
-  std::string text;
-  for (size_t at = 2; at + 1 < bytes.size(); at += 2) {
-    const char high = bytes[big_endian ? at : at + 1];
-    const char low = bytes[big_endian ? at + 1 : at];
-    text += high == 0 && static_cast<unsigned char>(low) < 0x80 ? low : '?';
-  }
-  return text;
+bool is_utf8(std::string& bytes) {
+  iconv_t converter = iconv_open("UTF-8", "UTF-8");
+  std::string copy(bytes.size(), '\0');
+  char* from = bytes.data();
+  char* to = copy.data();
+  size_t unread = bytes.size();
+  size_t room = copy.size();
+  iconv(converter, &from, &unread, &to, &room);
+  iconv_close(converter);
+  // UTF-16 has a zero byte in every ASCII character, and would otherwise pass for UTF-8.
+  return unread == 0 && bytes.find('\0') == std::string::npos;
 }
 
 } // namespace
@@ -69,8 +72,13 @@ std::string read_text_file(const std::string& path, size_t limit, std::string_vi
     if (std::cmp_less_equal(status.st_size, limit))
       bytes = read_all(file.get(), limit, status.st_size);
   }
+  if (bytes && !is_utf8(*bytes))
+    fail(what, " ", quote(path),
+         " is not UTF-8 text, and may be UTF-16 or Latin-1; save it as UTF-8");
+  constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
   if (bytes)
-    return decode_text(std::move(*bytes));
+    return std::move(
+        bytes->erase(0, bytes->starts_with(byte_order_mark) ? byte_order_mark.size() : 0));
   const int error = errno;
   if (error == EFBIG)
     fail(what, " ", quote(path), " is larger than the limit of ", limit / mebibyte,
@@ -85,17 +93,6 @@ void write_text_file(const std::string& path, std::string_view text) {
     const int error = errno;
     fail("cannot write ", quote(path), ": ", std::strerror(error), "; choose another path");
   }
-}
-
-std::string decode_text(std::string bytes) {
-  if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF"))
-    bytes = narrow_utf16(bytes, bytes[0] == '\xFE');
-  else if (bytes.starts_with("\xEF\xBB\xBF"))
-    bytes.erase(0, 3);
-  if (!contains(bytes, "\r"))
-    return bytes;
-  // A second conversion to CRLF leaves CR CR LF.
-  return replace_all(replace_all(replace_all(bytes, "\r\r\n", "\n"), "\r\n", "\n"), "\r", "\n");
 }
 
 std::vector<std::string> list_directory(const std::string& path) {

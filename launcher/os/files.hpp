@@ -26,38 +26,42 @@ public:
   }
   [[nodiscard]] int get() const { return number_; }
   explicit operator bool() const { return number_ >= 0; }
-  void forget() { number_ = -1; } // without closing it
+  void forget() { number_ = -1; } // lets go of the descriptor without closing it
 
 private:
   int number_;
 };
 
-// Nothing, with errno set, if reading fails or there are more than `limit` bytes (EFBIG).
+// Reads to the end of the file. Returns nothing, with errno set, if that fails. A file of more than
+// `limit` bytes fails with EFBIG.
 std::optional<std::string> read_all(int descriptor, size_t limit, size_t expected = 0);
 bool write_all(int descriptor, std::string_view data);
 
-// For the kernel's files, where absence is an answer: the trimmed text, or an empty one.
+// Reads a file of the kernel's, and trims the text. Such files are often absent, so a file that
+// cannot be read gives an empty text and no error.
 std::string read_attribute(const std::string& path, size_t limit = mebibyte);
 
-// For a user's files: decodes the text, or fails with a message that calls the file `what`.
+// Reads a file of the user's, which must be UTF-8. Lines may still end in CR LF. If the file cannot
+// be used, the error calls it `what`, as in "config file".
 std::string read_text_file(const std::string& path, size_t limit, std::string_view what);
 void write_text_file(const std::string& path, std::string_view text);
 
-// UTF-8 with no byte order mark and with plain newlines, from whatever an editor saved.
-std::string decode_text(std::string bytes);
-
-// Sorted names; empty if the directory cannot be read.
+// Returns the sorted names in a directory, or none if the directory cannot be read.
 std::vector<std::string> list_directory(const std::string& path);
 
 bool exists(const std::string& path);
 bool is_regular_file(const std::string& path);
 std::string read_link(const std::string& path);
 std::string real_path(const std::string& path);
-std::string from_root(std::string_view path); // a relative one starts at the working directory
-bool can_write(const std::string& path);      // the file, or else a new one there
 std::string directory_of(std::string_view path);
 
-// Writes to stdout, and fails if that does.
+// Puts the working directory in front of a relative path. The file need not exist.
+std::string from_root(std::string_view path);
+
+// Whether this process may write the file, or may create it if it does not exist.
+bool can_write(const std::string& path);
+
+// Writes to stdout, and throws an Error if that fails.
 void print(std::string_view text);
 
 } // namespace gpubind

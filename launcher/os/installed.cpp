@@ -2,28 +2,56 @@
 
 #include "common/build_config.hpp"
 #include "os/files.hpp"
-#include "planner/text.hpp"
+#include "planner/error.hpp"
 
 #include <sys/auxv.h>
 
 namespace gpubind {
+namespace {
 
-// Not from /proc/self/exe: /proc may be missing, and an upgrade may have replaced that file.
-std::string own_program() {
+// This does not read /proc/self/exe, because /proc may be missing, and because an upgrade may have
+// replaced the file since the program started.
+std::string own_directory() {
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  return real_path(reinterpret_cast<const char*>(getauxval(AT_EXECFN)));
+  return directory_of(real_path(reinterpret_cast<const char*>(getauxval(AT_EXECFN))));
 }
 
-std::string shim_file() {
-  const std::string directory = directory_of(own_program());
-  for (const char* place : {libdir_from_bindir, "../shim", "."}) // installed, built, or copied
-    if (std::string path = real_path(cat(directory, "/", place, "/", shim_name)); !path.empty())
+// Looks for `name` in each of the places, which are relative to the running program. `bin` and
+// `libexec` lie side by side, so the same places serve both of our programs.
+std::string find_own_file(std::string_view name, std::initializer_list<std::string_view> places) {
+  const std::string directory = own_directory();
+  for (const std::string_view place : places)
+    if (std::string path = real_path(cat(directory, "/", place, "/", name)); !path.empty())
       return path;
   return "";
 }
 
+// In a build directory, or in a folder that somebody has copied them to, the two programs lie
+// beside each other.
+std::string find_own_program(std::string_view name, std::string_view folder) {
+  std::string path = find_own_file(name, {".", cat("../", folder)});
+  if (path.empty())
+    fail(folder, "/", name, " is missing from ", directory_of(own_directory()),
+         "; install the whole of gpubind, or mount the whole of it in a container");
+  return path;
+}
+
+} // namespace
+
+std::string command_file() {
+  return find_own_program("gpubind", bindir_name);
+}
+
+std::string tools_file() {
+  return find_own_program("gpubind-tools", "libexec");
+}
+
+std::string shim_file() {
+  return find_own_file(shim_name, {libdir_from_bindir, "../shim", "."});
+}
+
 std::string private_file(std::string_view name) {
-  return real_path(cat(directory_of(own_program()), "/", libdir_from_bindir, "/gpubind/", name));
+  return find_own_file(name, {cat(libdir_from_bindir, "/gpubind"), "tools"});
 }
 
 } // namespace gpubind

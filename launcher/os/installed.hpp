@@ -1,5 +1,5 @@
-// The files of gpubind itself. They are found from the running program, so a tree can be moved.
-// Each path is empty if this installation has no such file.
+// Finds the files of gpubind itself. They are found relative to the running program, so that an
+// installed tree can be moved.
 #pragma once
 
 #include <string>
@@ -7,10 +7,12 @@
 
 namespace gpubind {
 
-std::string own_program();
-std::string shim_file();
+// The paths of `gpubind` and of `gpubind-tools`. Each throws an Error if the program is missing.
+std::string command_file();
+std::string tools_file();
 
-// A file in lib/gpubind.
+// The paths of the shim, and of a file in lib/gpubind. Each is empty if the file is missing.
+std::string shim_file();
 std::string private_file(std::string_view name);
 
 } // namespace gpubind

@@ -118,7 +118,7 @@ void write_event(const Record& record, bool exits) {
               space.text);
 }
 
-__attribute__((destructor)) void at_exit() {
+__attribute__((destructor)) void report_at_exit() {
   if (opened_in != 0 && opened_in == getpid())
     write_event(*known_record(), true);
 }

@@ -1,18 +1,18 @@
 // libFuzzer target for every parser that gpubind has. FUZZ_TARGET names one; without it, their
 // names are printed. A parser may refuse its input with an Error, and may do nothing else wrong.
 
-#include "tools/inspect/survey.hpp"
 #include "job/program.hpp"
 #include "job/read.hpp"
 #include "job/slurm.hpp"
 #include "job/visible.hpp"
-#include "tools/discovery/hwloc.hpp"
 #include "machine/serial.hpp"
 #include "options/settings.hpp"
 #include "os/files.hpp"
-#include "tools/output/picture.hpp"
 #include "planner/lists.hpp"
 #include "planner/plan.hpp"
+#include "tools/discovery/xml_version.hpp"
+#include "tools/inspect/survey.hpp"
+#include "tools/output/picture.hpp"
 
 #include <cstdlib>
 
@@ -97,10 +97,9 @@ void fuzz_machine(std::string_view text) {
 
 const std::map<std::string_view, void (*)(std::string_view)> targets{
     {"arguments", fuzz_arguments},
-    {"config",
-     [](auto text) { make_request(parse_config(decode_text(cat(text)), "fuzzed", "gpu1")); }},
+    {"config", [](auto text) { make_request(parse_config(text, "fuzzed", "gpu1")); }},
     {"cpu-expression", [](auto text) { parse_cpu_expression(text); }},
-    {"gpu-file", [](auto text) { parse_gpu_file(decode_text(cat(text)), "fuzzed", "n1"); }},
+    {"gpu-file", [](auto text) { parse_gpu_file(text, "fuzzed", "n1"); }},
     {"list", fuzz_list},
     {"machine", fuzz_machine},
     {"numa-maps", [](auto text) { parse_numa_maps(text); }},

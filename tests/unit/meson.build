@@ -1,6 +1,4 @@
 unit_sources = files(
-  '../../launcher/compare/metric.cpp',
-  '../../launcher/compare/statistics.cpp',
   'allowance.cpp',
   'classify.cpp',
   'compare.cpp',

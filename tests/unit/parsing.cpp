@@ -1,9 +1,9 @@
-#include "tools/inspect/survey.hpp"
 #include "job/visible.hpp"
 #include "machine/serial.hpp"
 #include "nodes.hpp"
 #include "options/settings.hpp"
 #include "os/files.hpp"
+#include "tools/inspect/survey.hpp"
 #include "tools/output/emit.hpp"
 
 using namespace gpubind;
@@ -32,15 +32,6 @@ TEST_CASE("a bad list names the item and the cure") {
     CHECK_THROWS_AS(parse_set<CpuSet>(text), Error);
   for (const char* text : {"X0:1", "S:0", "N1:0", "G1:", "0@", "L:"})
     CHECK_THROWS_AS(parse_cpu_expression(text), Error);
-}
-
-TEST_CASE("text is decoded as editors save it") {
-  using namespace std::string_literals;
-  CHECK(decode_text("\xEF\xBB\xBF"
-                    "a\r\nb\r") == "a\nb\n");
-  CHECK(decode_text("\xFF\xFE"
-                    "a\0\r\0\n\0"s) == "a\n");
-  CHECK(decode_text("\xFE\xFF\0a"s) == "a");
 }
 
 TEST_CASE("PBS_GPUFILE gives each host its own lines") {

@@ -10,8 +10,9 @@
 #include "job/adapter.hpp"
 #include "job/slurm.hpp"
 #include "job/visible.hpp"
-#include "machine/load.hpp"
+#include "os/files.hpp"
 #include "planner/plan.hpp"
+#include "tools/discovery/hwloc.hpp"
 
 #include <iostream>
 #include <nlohmann/json.hpp>
@@ -64,8 +65,7 @@ json row_of(const Plan& plan) {
 } // namespace
 
 int main(int /*count*/, char** words) try {
-  const Machine machine =
-      load_machine({.topology = words[1], .cache_directory = "", .root = "", .ask_drivers = false});
+  const Machine machine = import_xml(read_text_file(words[1], 16 * mebibyte, "topology")).value();
   for (std::string line; std::getline(std::cin, line);) {
     const json asked = json::parse(line);
     Policy policy;

@@ -1,8 +1,8 @@
 #include "tools/checks/bandwidth.hpp"
 
 #include "common/kernel.hpp"
-#include "tools/checks/cuda.hpp"
 #include "os/files.hpp"
+#include "tools/checks/cuda.hpp"
 
 #include <cstring>
 
@@ -41,7 +41,7 @@ std::string speed_of(const std::function<void()>& copy) {
 }
 
 Measurements measure(const std::function<void(const Send&)>& work, std::chrono::seconds limit) {
-  const ChildResult result = run_probe(work, limit);
+  const ForkResult result = run_probe(work, limit);
   if (!result.error.empty())
     fail(result.error);
   Measurements rows;

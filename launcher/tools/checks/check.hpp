@@ -2,12 +2,21 @@
 // command, and compares what they saw with what was planned.
 #pragma once
 
-#include "os/child.hpp"
 #include "planner/error.hpp"
+#include "tools/checks/fork.hpp"
 
 namespace gpubind::selftest {
 
 using Words = std::vector<std::string>;
+
+struct Ending {
+  Words lines;
+  std::string complaint;
+  bool timed_out = false;
+};
+
+Ending run_program(const Words& command, const Environment& environment,
+                   std::chrono::seconds limit);
 
 enum class Status { ok, skipped, fail };
 

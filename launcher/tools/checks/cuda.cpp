@@ -1,6 +1,6 @@
 #include "tools/checks/cuda.hpp"
 
-#include "os/library.hpp"
+#include "tools/discovery/library.hpp"
 
 #include <cstdlib>
 #include <cstring>
@@ -104,18 +104,18 @@ std::vector<uint32_t> download(cuda::Pointer buffer, size_t words) {
   return found;
 }
 
-ChildResult run_probe(const std::function<void(const Send&)>& work, std::chrono::seconds limit) {
-  ChildResult result = run_in_child(
+ForkResult run_probe(const std::function<void(const Send&)>& work, std::chrono::seconds limit) {
+  ForkResult result = run_in_child(
       [&](const Send& send) {
         give_up_privileges();
         load_cuda();
         work(send);
       },
       limit);
-  if (result.end == ChildResult::End::timed_out)
+  if (result.end == ForkResult::End::timed_out)
     result.error = cat("the driver hangs: no answer in ", limit.count(),
                        " s; look for Xid lines in dmesg and reboot the node");
-  if (result.end == ChildResult::End::crashed)
+  if (result.end == ForkResult::End::crashed)
     result.error =
         cat("the driver crashes", result.signal > 0 ? cat(" (", strsignal(result.signal), ")") : "",
             "; reinstall it, and look for Xid lines in dmesg");

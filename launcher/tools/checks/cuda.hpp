@@ -2,9 +2,9 @@
 #pragma once
 
 #include "common/cuda_driver.hpp"
-#include "os/child.hpp"
 #include "planner/error.hpp"
 #include "planner/pci.hpp"
+#include "tools/checks/fork.hpp"
 
 namespace gpubind {
 
@@ -35,6 +35,6 @@ cuda::Pointer upload(const std::vector<uint32_t>& words);
 std::vector<uint32_t> download(cuda::Pointer buffer, size_t words);
 
 // Runs `work` in a child that cannot change the node. A crash or a hang is put into `error`.
-ChildResult run_probe(const std::function<void(const Send&)>& work, std::chrono::seconds limit);
+ForkResult run_probe(const std::function<void(const Send&)>& work, std::chrono::seconds limit);
 
 } // namespace gpubind

@@ -1,10 +1,10 @@
 // The checks that call NVIDIA's libraries.
 
-#include "tools/checks/cuda.hpp"
-#include "tools/checks/doctor.hpp"
 #include "machine/nvml.hpp"
 #include "os/files.hpp"
 #include "os/process.hpp"
+#include "tools/checks/cuda.hpp"
+#include "tools/checks/doctor.hpp"
 
 #include <dlfcn.h>
 #include <numeric>
@@ -42,7 +42,7 @@ void send_overview(const Send& send) {
 }
 
 Overview read_overview(std::chrono::seconds limit) {
-  const ChildResult result = run_probe(send_overview, limit);
+  const ForkResult result = run_probe(send_overview, limit);
   std::string_view lines = result.output;
   Overview overview{std::string(take_field(lines, '\n')), {}, result.error};
   for (std::string_view line : split(lines, '\n'))
@@ -111,7 +111,7 @@ Check check_context(size_t ordinal, const CudaDevice& device, bool in_use,
                     std::chrono::seconds limit) {
   if (device.mode == ComputeMode::exclusive && in_use)
     return {"context", Health::skip, cat(device.address, " is exclusive and in use")};
-  const ChildResult result = run_probe([&](const Send&) { copy_and_compare(ordinal); }, limit);
+  const ForkResult result = run_probe([&](const Send&) { copy_and_compare(ordinal); }, limit);
   if (!result.error.empty())
     return {"context", Health::fail, cat(device.address, ": ", result.error)};
   return {"context", Health::ok, cat(device.address, " takes a context and a copy")};

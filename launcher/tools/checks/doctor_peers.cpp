@@ -44,7 +44,7 @@ void send_pairs(const Send& send) {
 } // namespace
 
 std::optional<Check> check_peer_copies(std::chrono::seconds limit) {
-  const ChildResult result = run_probe(send_pairs, limit);
+  const ForkResult result = run_probe(send_pairs, limit);
   std::string_view last;
   std::vector<std::string_view> skipped;
   for (std::string_view line : split(result.output, '\n'))

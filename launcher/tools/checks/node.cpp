@@ -3,7 +3,11 @@
 #include "common/rank.hpp"
 #include "launch/exec.hpp"
 #include "os/files.hpp"
+#include "os/installed.hpp"
+#include "os/tools_helper.hpp"
+
 #include "tools/checks/check.hpp"
+#include <cstring>
 
 namespace gpubind::selftest {
 namespace {
@@ -28,6 +32,24 @@ Environment plain_environment() {
 }
 
 } // namespace
+
+Ending run_program(const Words& command, const Environment& environment, seconds limit) {
+  const ChildResult result = run_child({.command = helper_command(Words{"tied"} + command),
+                                        .environment = environment,
+                                        .own_group = true},
+                                       limit);
+  Ending ending{{}, "", result.timed_out};
+  for (const std::string_view line : split(result.output, '\n'))
+    ending.lines.emplace_back(line);
+  if (result.timed_out)
+    ending.complaint = cat("no answer in ", limit.count(), " s");
+  else if (result.signal != 0)
+    ending.complaint = cat("a crash (", strsignal(result.signal), ")");
+  else if (result.exit_status != 0)
+    ending.complaint =
+        result.last_error().empty() ? cat("exit status ", result.exit_status) : result.last_error();
+  return ending;
+}
 
 void expect(std::string_view what, std::string_view found, std::string_view wanted) {
   if (found != wanted)
@@ -54,7 +76,7 @@ Words Node::last_rank(const Words& more) const {
 }
 
 std::string Node::file(std::string_view name) {
-  return cat(directory_of(read_link("/proc/self/exe")), "/", name);
+  return private_file(name);
 }
 
 seconds Node::time_left() const {
@@ -62,7 +84,7 @@ seconds Node::time_left() const {
 }
 
 Words Node::answers(const Words& prefix, const Words& steps, const Environment& environment) const {
-  Ending ending = run_program(prefix + Words{file("selftest"), "probe"} + steps, environment,
+  Ending ending = run_program(prefix + helper_command({"probe"}) + steps, environment,
                               std::min(limit_, time_left()));
   const size_t done = ending.lines.size();
   if (!ending.complaint.empty() || done != steps.size())

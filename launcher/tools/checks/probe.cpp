@@ -2,13 +2,13 @@
 
 #include "common/move.hpp"
 #include "common/peer_proof.hpp"
-#include "os/child.hpp"
 #include "os/files.hpp"
-#include "os/library.hpp"
 #include "planner/environment.hpp"
 #include "planner/pci.hpp"
 #include "tools/checks/driver.hpp"
+#include "tools/checks/fork.hpp"
 #include "tools/checks/render.hpp"
+#include "tools/discovery/library.hpp"
 
 #include <map>
 #include <set>
@@ -80,8 +80,9 @@ std::string cpus_of_threads() {
 }
 
 std::string cpus_of_child() {
-  const std::vector<std::string> command{read_link("/proc/self/exe"), "probe", "cpus"};
-  return join(run_program(command, Environment(environ), std::chrono::seconds(60)).lines, "");
+  const std::vector<std::string> command{read_link("/proc/self/exe"), "--helper", "probe", "cpus"};
+  return std::string(
+      trim(run_child({command, Environment(environ)}, std::chrono::seconds(60)).output));
 }
 
 // The status, and whether there is a pointer, for hooked, unhooked and unknown names.

@@ -4,8 +4,8 @@
 #include "tools/checks/render.hpp"
 
 #include "os/files.hpp"
-#include "os/library.hpp"
 #include "planner/environment.hpp"
+#include "tools/discovery/library.hpp"
 
 namespace gpubind::selftest {
 namespace {

@@ -1,13 +1,12 @@
-// The program behind `gpubind selftest`. It is apart from the launcher, which every rank must load.
-//
-//   selftest text|json LAUNCHER SECONDS    runs the checks and prints the report
-//   selftest probe STEP...                 is one process of a check
+// `gpubind selftest`.
 
 #include "common/build_config.hpp"
 #include "common/modes.hpp"
 #include "os/files.hpp"
+#include "os/installed.hpp"
 #include "tools/checks/check.hpp"
 #include "tools/checks/probe.hpp"
+#include "tools/cli/commands.hpp"
 
 #include <csignal>
 #include <future>
@@ -95,28 +94,11 @@ int run_checks(Node node, Report report) {
   return report.finish();
 }
 
-int dispatch(std::span<char* const> argv) {
-  const std::string_view mode = argv.size() > 1 ? argv[1] : "";
-  if (mode == "probe") {
-    run_steps(argv.subspan(2));
-    return 0;
-  }
-  if (argv.size() != 4)
-    fail("this program is a part of gpubind; run `gpubind selftest`");
-  return run_checks(Node(argv[2], std::chrono::seconds(parse_number(argv[3]).value_or(1))),
-                    Report(mode == "json"));
-}
-
 } // namespace
 } // namespace gpubind::selftest
 
-int main(int argc, char** argv) {
-  using namespace gpubind;
-  try {
-    return selftest::dispatch({argv, static_cast<size_t>(argc)});
-  } catch (const std::exception& error) {
-    write_all(STDERR_FILENO, error.what());
-    write_all(STDERR_FILENO, "\n");
-  }
-  return exit_failure;
+int gpubind::selftest_command(Invocation& call) {
+  using namespace selftest;
+  return run_checks(Node(command_file(), std::chrono::seconds(call.request.timeout)),
+                    Report(call.request.json));
 }

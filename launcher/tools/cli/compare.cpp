@@ -1,12 +1,12 @@
-// `gpubind compare`: runs a job unbound and bound, in turns. It is a program of its own, so that no
-// launch loads libm or regular expressions. Its arguments are the command's, with the command's
-// path as the 0th.
+// `gpubind compare`: runs a job unbound and bound, in turns.
 
+#include "os/installed.hpp"
+#include "tools/checks/fork.hpp"
+#include "tools/cli/commands.hpp"
 #include "tools/compare/metric.hpp"
 #include "tools/compare/progress.hpp"
 #include "tools/compare/results.hpp"
 #include "tools/compare/runner.hpp"
-#include "os/child.hpp"
 #include "tools/output/emit.hpp"
 
 #include <bit>
@@ -19,11 +19,11 @@ namespace {
 // In a child, since some patterns take for ever.
 double read_figure(const Metric& metric, std::string_view output) {
   constexpr std::chrono::seconds limit{20};
-  const ChildResult found = run_in_child(
+  const ForkResult found = run_in_child(
       [&](const Send& send) { send(cat(std::bit_cast<uint64_t>(metric.read(output)))); }, limit);
   if (!found.error.empty())
     fail(found.error);
-  if (found.end != ChildResult::End::finished)
+  if (found.end != ForkResult::End::finished)
     fail("--metric cannot be matched within ", limit.count(), " s; simplify it, and start it with ",
          "a plain word");
   return std::bit_cast<double>(parse_number<uint64_t>(found.output).value_or(0));
@@ -92,10 +92,11 @@ void print_results(const Comparison& comparison, const Invocation& call, bool in
                     results_svg(comparison, join(call.arguments.operands, " ", shell_word)));
 }
 
-int compare(std::span<char* const> argv) {
-  const Invocation call(parse_arguments(argv), Environment(environ));
+} // namespace
+
+int compare_command(Invocation& call) {
   const Request& request = call.request;
-  Comparison comparison = set_up(call, argv[0]);
+  Comparison comparison = set_up(call, command_file());
   const auto metric = request.metric.empty() ? std::nullopt : std::optional(Metric(request.metric));
   if (!request.svg.empty() && !can_write(request.svg))
     fail("cannot write ", quote(request.svg), "; give --svg a file in a directory of yours");
@@ -117,15 +118,4 @@ int compare(std::span<char* const> argv) {
   return std::ranges::any_of(comparison.sides, has_failed) ? 1 : 0;
 }
 
-} // namespace
 } // namespace gpubind
-
-int main(int argc, char** argv) try {
-  return gpubind::compare({argv, static_cast<size_t>(argc)});
-} catch (const gpubind::Error& error) {
-  gpubind::write_message(-1, "error", error.what());
-  return error.status();
-} catch (const std::exception& error) {
-  gpubind::write_message(-1, "error", error.what());
-  return gpubind::exit_failure;
-}

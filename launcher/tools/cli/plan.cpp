@@ -1,9 +1,10 @@
-// `gpubind plan`.
+// `gpubind plan`, and `gpubind --dry-run`.
 
-#include "tools/cli/commands.hpp"
 #include "job/read.hpp"
+#include "launch/prepare.hpp"
 #include "os/files.hpp"
 #include "os/process.hpp"
+#include "tools/cli/commands.hpp"
 #include "tools/output/emit.hpp"
 #include "tools/output/json.hpp"
 #include "tools/output/picture.hpp"
@@ -22,8 +23,6 @@ std::string emit(EmitFormat format, const Invocation& call, const Machine& machi
                        host_name());
 }
 
-} // namespace
-
 void print_own_placement(const Invocation& call, Plan plan) {
   if (!plan.ranks.empty())
     plan.ranks = {plan.own()};
@@ -32,6 +31,22 @@ void print_own_placement(const Invocation& call, Plan plan) {
   else
     print(draw_ranks(plan, Style::for_stdout(call.environment)) + "\n" +
           draw_variables(plan.ranks[0]));
+}
+
+} // namespace
+
+int dry_run_command(Invocation& call) {
+  const std::vector<const char*>& words = call.arguments.operands;
+  Launch launch{words.empty() ? "" : find_program(words[0], call.environment),
+                {words.begin(), words.end()}};
+  const Target target = examine(call, words, launch.path);
+  prepare_launch(launch, call, target);
+  call.report(launch.remarks);
+  if (launch.decision || call.request.json)
+    print_own_placement(call, launch.decision ? launch.decision->plan : Plan{});
+  else
+    print(cat(name_of(target.program), " starts the ranks, which the shim binds\n"));
+  return 0;
 }
 
 int plan_command(Invocation& call) {

@@ -1,18 +1,17 @@
-// The only seam to hwloc. The library is loaded in a child process: a launch that finds its
-// machine in the cache never pays for it, and a file that crashes it gives an error.
+// Reads a machine with hwloc. These functions clear the environment, and hwloc can crash on a
+// damaged file, so only a helper process calls them.
 #pragma once
 
 #include "planner/machine.hpp"
 
 namespace gpubind {
 
-// This machine's cores and memory, whatever the job is allowed, and no devices.
-Machine discover_cores();
+// Returns all of this machine's cores and memory, including those that the job may not use, and
+// no devices. Returns nothing if hwloc cannot read the machine.
+std::optional<Machine> discover_cores();
 
-// The machine in hwloc XML of version 1, 2 or 3. Messages call the text `name`.
-Machine import_xml(std::string xml, std::string_view name);
-
-// Rewrites XML of version 3 as the version 2 that hwloc 2 reads; other text is kept as it is.
-std::string downgrade_xml(std::string xml);
+// Returns the machine that hwloc XML of version 1, 2 or 3 describes, or nothing if hwloc refuses
+// the text.
+std::optional<Machine> import_xml(std::string xml);
 
 } // namespace gpubind

@@ -1,3 +1,5 @@
+// Reads the links between GPUs, which hwloc keeps as matrices of bandwidths.
+
 #include "tools/discovery/hwloc_objects.hpp"
 
 #include "planner/links.hpp"
@@ -7,15 +9,14 @@
 namespace gpubind {
 namespace {
 
-// The PCI device that the object is or belongs to; null for a CPU, to which links may lead too.
+// Returns the PCI device that the object is, or belongs to. Links may also lead to a CPU, and for
+// that the result is null.
 const hwloc_obj_attr_u::hwloc_pcidev_attr_s* device_of(hwloc_obj_t object) {
   while (object != nullptr && object->type == HWLOC_OBJ_OS_DEVICE)
     object = object->parent;
   return object != nullptr && object->type == HWLOC_OBJ_PCI_DEVICE ? &object->attr->pcidev
                                                                    : nullptr;
 }
-
-} // namespace
 
 void read_link_matrix(Machine& machine, std::string_view name, const hwloc_distances_s& matrix) {
   constexpr uint64_t max_bandwidth = 1 << 20;
@@ -31,7 +32,7 @@ void read_link_matrix(Machine& machine, std::string_view name, const hwloc_dista
                             ? std::optional(PciAddress{pci->domain, pci->bus, pci->dev, pci->func})
                             : std::nullopt);
   }
-  // A card with partitions has a row for each, all alike.
+  // A card with partitions has a row for each of them. Those rows are alike, so any one will do.
   Wires wires;
   for (size_t from = 0; from < addresses.size(); ++from)
     for (size_t to = 0; to < addresses.size(); ++to)
@@ -40,6 +41,20 @@ void read_link_matrix(Machine& machine, std::string_view name, const hwloc_dista
         wires[{*addresses[from], *addresses[to]}] =
             static_cast<int>(std::min(bandwidth, max_bandwidth));
   add_links(machine, wires, kinds.at(name));
+}
+
+} // namespace
+
+void read_links(Machine& machine, hwloc_topology_t topology) {
+  std::array<hwloc_distances_s*, 16> matrices{};
+  unsigned count = matrices.size();
+  hwloc_distances_get(topology, &count, matrices.data(), 0, 0);
+  for (hwloc_distances_s* matrix : matrices)
+    if (matrix != nullptr) {
+      if (const char* name = hwloc_distances_get_name(topology, matrix))
+        read_link_matrix(machine, name, *matrix);
+      hwloc_distances_release(topology, matrix);
+    }
 }
 
 } // namespace gpubind

@@ -12,7 +12,7 @@ std::string_view text_of(const char* text) {
 }
 
 std::string_view info_of(hwloc_obj_t object, std::string_view name) {
-  return info_in({object->infos, object->infos_count}, name);
+  return text_of(hwloc_obj_get_info_by_name(object, std::string(name).c_str()));
 }
 
 int checked_index(long index, int limit, std::string_view what) {
@@ -22,7 +22,8 @@ int checked_index(long index, int limit, std::string_view what) {
   return static_cast<int>(index);
 }
 
-// The first node at or below the object. Those that follow it are HBM, CXL or a GPU's memory.
+// Returns the first NUMA node that is attached to the object, which is its ordinary memory. Any
+// further nodes there are HBM, CXL or a GPU's memory.
 hwloc_obj_t ordinary_memory(hwloc_obj_t object) {
   if (object->type == HWLOC_OBJ_NUMANODE)
     return text_of(object->subtype) == "GPUMemory" ? nullptr : object;
@@ -33,7 +34,8 @@ hwloc_obj_t ordinary_memory(hwloc_obj_t object) {
   return nullptr;
 }
 
-// For cores that have no memory of their own: some node of their nearest relatives.
+// Returns the first ordinary memory anywhere below the object. Cores that have no memory of their
+// own are given that of their nearest neighbours in the tree.
 hwloc_obj_t any_memory_below(hwloc_obj_t object) {
   hwloc_obj_t node = ordinary_memory(object);
   for (hwloc_obj_t child = object->first_child; node == nullptr && child != nullptr;
@@ -50,12 +52,6 @@ hwloc_obj_t memory_of(hwloc_obj_t core) {
   fail("the machine has no memory; check the topology");
 }
 
-int ancestor_index(hwloc_obj_t object, hwloc_obj_type_t type) {
-  while (object != nullptr && object->type != type)
-    object = object->parent;
-  return object != nullptr ? static_cast<int>(object->logical_index) : 0;
-}
-
 std::string bridge_name(hwloc_obj_t bridge) {
   const auto& below = bridge->attr->bridge.downstream.pci;
   return cat(to_hex(below.domain, 4), ":", to_hex(below.secondary_bus, 2));
@@ -63,30 +59,36 @@ std::string bridge_name(hwloc_obj_t bridge) {
 
 class TreeReader {
 public:
-  TreeReader(decltype(hwloc_bitmap_next)* next_bit, const BandwidthOf& bandwidth_of)
-      : next_bit_(next_bit), bandwidth_of_(bandwidth_of) {}
+  explicit TreeReader(hwloc_topology_t topology) : topology_(topology) {}
 
-  Machine read(hwloc_obj_t root, const hwloc_distances_s* distances) {
-    visit(root);
+  Machine read() {
+    visit(hwloc_get_root_obj(topology_));
     with_cores_ = machine_.nodes_of(in_cores_);
     for (const int node : with_cores_)
       machine_.nodes.push_back(describe(memory_.at(node)));
-    if (distances != nullptr)
+    hwloc_distances_s* distances = nullptr;
+    unsigned count = 1;
+    hwloc_distances_get_by_type(topology_, HWLOC_OBJ_NUMANODE, &count, &distances,
+                                HWLOC_DISTANCES_KIND_MEANS_LATENCY, 0);
+    if (distances != nullptr) {
       read_distances(*distances);
+      hwloc_distances_release(topology_, distances);
+    }
     forget_shared_uuids();
     machine_.arrange();
     return std::move(machine_);
   }
 
 private:
-  [[nodiscard]] CpuSet cpus_of(hwloc_obj_t object) const {
-    CpuSet cpus;
-    for (int cpu = next_bit_(object->cpuset, -1); cpu >= 0; cpu = next_bit_(object->cpuset, cpu))
-      cpus.add(checked_index(cpu, CpuSet::capacity, "CPU"));
-    return cpus;
+  static CpuSet cpus_of(hwloc_obj_t object) { return cpus_in(object->cpuset); }
+
+  [[nodiscard]] int ancestor_index(hwloc_obj_t object, hwloc_obj_type_t type) const {
+    hwloc_obj_t ancestor = hwloc_get_ancestor_obj_by_type(topology_, type, object);
+    return ancestor != nullptr ? static_cast<int>(ancestor->logical_index) : 0;
   }
 
-  // Linux tells hwloc that a node is HBM on few machines, but the firmware's bandwidths show it.
+  // Describes a node of ordinary memory, with the other memory that its CPUs have. Linux labels HBM
+  // on few machines, so a node also counts as HBM if it has half as much bandwidth again.
   [[nodiscard]] NumaNode describe(hwloc_obj_t ordinary) const {
     const auto size_of = [](const auto& entry) {
       return entry.second->attr->numanode.local_memory;
@@ -96,14 +98,14 @@ private:
                   {},
                   ordinary->attr->numanode.local_memory > 0 ||
                       std::ranges::none_of(memory_, size_of)};
-    const uint64_t usual = bandwidth_of_(ordinary);
+    const uint64_t usual = bandwidth_of(topology_, ordinary);
     for (const auto& [id, extra] : memory_) {
       if (with_cores_.has(id) || !cpus_of(extra).meets(cpus_of(ordinary)))
         continue;
       const std::string_view subtype = text_of(extra->subtype);
       const bool is_hbm =
           subtype == "HBM" || subtype == "MCDRAM" ||
-          (subtype != "GPUMemory" && usual > 0 && 2 * bandwidth_of_(extra) > 3 * usual);
+          (subtype != "GPUMemory" && usual > 0 && 2 * bandwidth_of(topology_, extra) > 3 * usual);
       (is_hbm ? node.hbm : node.other).push_back(id);
     }
     return node;
@@ -157,7 +159,8 @@ private:
         add_nic(os, {device, *fabric, std::string(text_of(os->name))});
   }
 
-  // A vendor's plugin adds one OS device for each partition, numbered as its runtime counts.
+  // hwloc's plugin for a vendor adds one OS device for each partition of a card, such as `rsmi3`.
+  // The number in that name is the one that the vendor's runtime gives the partition.
   void add_gpus(hwloc_obj_t object, const PciDevice& device, const Vendor& vendor) {
     int partitions = 0;
     for (hwloc_obj_t os = object->io_first_child; os != nullptr; os = os->next_sibling) {
@@ -165,7 +168,8 @@ private:
       if (!number)
         continue;
       std::string uuid(info_of(os, vendor.hwloc_uuid));
-      if (!uuid.empty() && !uuid.starts_with("GPU-")) // ROCm pads what its SMI does not
+      // AMD's SMI prints a UUID as a bare number, and ROCm wants `GPU-` and 16 digits.
+      if (!uuid.empty() && !uuid.starts_with("GPU-"))
         uuid = cat("GPU-", to_hex(parse_number<uint64_t>(uuid, 16).value_or(0), 16));
       const int order = vendor.pci_order_variable.empty() ? *number : -1;
       machine_.gpus.push_back({&vendor, device, partitions++, order, uuid});
@@ -188,7 +192,8 @@ private:
     const size_t before = machine_.nics.size();
     for (int port = 1; port <= max_ports; ++port)
       if (const auto state = info_of(os, cat("Port", port, "State")); !state.empty()) {
-        // An active InfiniBand port has a LID, whatever the class of its adapter.
+        // An active InfiniBand port has a LID other than 0, even if its adapter calls itself an
+        // Ethernet card.
         const std::string_view lid = info_of(os, cat("Port", port, "LID"));
         const bool up = state == port_active;
         machine_.nics.push_back(
@@ -214,7 +219,8 @@ private:
             distances.values[position[from.id] * distances.nbobjs + position[to.id]], 0xffff)));
   }
 
-  // Published files often have their UUIDs blanked to zeros, which then name no GPU.
+  // Files that sites publish often have every UUID replaced by zeros. A UUID that several GPUs
+  // share names none of them, so it is dropped.
   void forget_shared_uuids() {
     std::map<std::string, int> uses;
     for (const Gpu& gpu : machine_.gpus)
@@ -224,8 +230,7 @@ private:
         gpu.uuid.clear();
   }
 
-  decltype(hwloc_bitmap_next)* next_bit_;
-  const BandwidthOf& bandwidth_of_;
+  hwloc_topology_t topology_;
   std::map<int, hwloc_obj_t> memory_; // every NUMA node, by OS index
   Machine machine_;
   CpuSet in_cores_;
@@ -234,22 +239,22 @@ private:
 
 } // namespace
 
-Machine read_objects(hwloc_obj_t root, const hwloc_distances_s* distances,
-                     decltype(hwloc_bitmap_next)* next_bit, const BandwidthOf& bandwidth_of) {
-  return TreeReader(next_bit, bandwidth_of).read(root, distances);
+Machine read_objects(hwloc_topology_t topology) {
+  return TreeReader(topology).read();
 }
 
-std::string_view model_of(hwloc_obj_t root) {
-  for (hwloc_obj_t object = root; object != nullptr; object = object->first_child)
+CpuSet cpus_in(hwloc_const_cpuset_t cpuset) {
+  CpuSet cpus;
+  for (int cpu = hwloc_bitmap_first(cpuset); cpu >= 0; cpu = hwloc_bitmap_next(cpuset, cpu))
+    cpus.add(checked_index(cpu, CpuSet::capacity, "CPU"));
+  return cpus;
+}
+
+std::string_view processor_model(hwloc_topology_t topology) {
+  for (hwloc_obj_t object = hwloc_get_root_obj(topology); object != nullptr;
+       object = object->first_child)
     if (const std::string_view model = info_of(object, "CPUModel"); !model.empty())
       return model;
-  return {};
-}
-
-std::string_view info_in(std::span<const hwloc_info_s> infos, std::string_view name) {
-  for (const hwloc_info_s& info : infos)
-    if (name == info.name)
-      return info.value;
   return {};
 }
 

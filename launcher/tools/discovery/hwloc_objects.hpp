@@ -1,25 +1,28 @@
-// Turns hwloc's tree of objects into a Machine.
+// Turns a topology that hwloc has loaded into our Machine.
 #pragma once
 
-#include "planner/machine.hpp"
+#include "tools/discovery/kinds.hpp"
 
 #include <hwloc.h>
 
 namespace gpubind {
 
-// Of a NUMA node, as its own CPUs see it; 0 if the firmware does not tell.
-using BandwidthOf = std::function<uint64_t(hwloc_obj_t)>;
+// Reads the cores, the NUMA nodes with their distances, and the PCI devices.
+Machine read_objects(hwloc_topology_t topology);
 
-// `distances` may be null. `next_bit` is hwloc_bitmap_next, from the library that made the tree.
-Machine read_objects(hwloc_obj_t root, const hwloc_distances_s* distances,
-                     decltype(hwloc_bitmap_next)* next_bit, const BandwidthOf& bandwidth_of);
+// Adds the NVLink, xGMI and Xe Link connections that hwloc's plugins have recorded.
+void read_links(Machine& machine, hwloc_topology_t topology);
 
-// The name of the first processor; empty if the tree has none.
-std::string_view model_of(hwloc_obj_t root);
+CpuSet cpus_in(hwloc_const_cpuset_t cpuset);
 
-std::string_view info_in(std::span<const hwloc_info_s> infos, std::string_view name);
+// Returns the name of the first processor, or nothing if the topology does not tell.
+std::string_view processor_model(hwloc_topology_t topology);
 
-// Does nothing for a matrix that is not of links. `name` is the matrix's.
-void read_link_matrix(Machine& machine, std::string_view name, const hwloc_distances_s& matrix);
+// Returns the groups of CPUs that hwloc finds alike. There are none before hwloc 2.4.
+std::vector<CoreKind> read_kinds_of_core(hwloc_topology_t topology);
+
+// Returns the bandwidth of a NUMA node as its own CPUs see it. That is 0 if the firmware does not
+// tell, and before hwloc 2.4.
+uint64_t bandwidth_of(hwloc_topology_t topology, hwloc_obj_t node);
 
 } // namespace gpubind

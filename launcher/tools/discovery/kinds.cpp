@@ -5,12 +5,13 @@
 namespace gpubind {
 namespace {
 
-// Only root can ask which cores have priority. As these models are delivered, it is the first two
-// of every `stride`; the figures are those that the vLLM project measured or took from Intel.
+// Only root can ask a Xeon which of its cores have priority. As these models are delivered, it is
+// the first two of every `stride` cores. The vLLM project measured these figures, or took them from
+// Intel.
 struct PriorityModel {
   std::string_view name;
   int stride;
-  int highest_performance; // that ACPI gives CPU 0 while the feature is on
+  int highest_performance; // what ACPI reports for CPU 0 while the feature is on
 };
 constexpr std::array<PriorityModel, 3> priority_models{
     {{"6774P", 16, 46}, {"6776P", 16, 46}, {"6962P", 18, 44}}};
@@ -21,8 +22,9 @@ void mark(Machine& machine, const CpuSet& slow) {
       core.slow = slow.has(core.cpus[0]);
 }
 
-// Cores of one kind differ by a few percent from one to the next, since the best samples may boost
-// further. AMD ranks its cores so, and the steps add up to a third.
+// Sorts the kinds by `measure`, and returns the CPUs below the widest gap of more than 10%. Smaller
+// gaps do not count, because cores of one design differ by a few percent in how far they boost. AMD
+// ranks its cores in that way, and its small steps add up to a third.
 CpuSet slower_by(std::vector<CoreKind> kinds, int CoreKind::*measure) {
   std::ranges::sort(kinds, {}, measure);
   CpuSet below;
@@ -58,7 +60,8 @@ void mark_slow_cores(Machine& machine, const std::vector<CoreKind>& kinds) {
       if (const CpuSet slow = slower_by(kinds, measure); !slow.empty())
         return mark(machine, slow);
     }
-  // Among more than three, the ranks alone do not tell where one kind ends.
+  // With no measure, only hwloc's ranking is left. If that has more than three ranks, it does not
+  // tell where the fast cores end and the slow ones begin.
   if (!measured && kinds.size() <= 3)
     mark(machine, slower_by(kinds, &CoreKind::efficiency));
 }
@@ -71,7 +74,7 @@ void mark_priority_cores(Machine& machine, std::string_view model) {
 }
 
 void read_core_kinds(Machine& machine, const std::string& root) {
-  // A hybrid Intel CPU has a performance counter unit for each kind.
+  // On a hybrid Intel processor, the kernel lists the efficiency cores under `cpu_atom`.
   mark(machine,
        CpuSet::parse(read_attribute(root + "/sys/devices/cpu_atom/cpus")).value_or(CpuSet{}));
   const auto highest =

@@ -5,21 +5,23 @@
 
 namespace gpubind {
 
-// Some CPUs that hwloc finds alike. A number that it does not know is 0.
+// A group of CPUs that hwloc finds alike. A number that hwloc does not know is 0.
 struct CoreKind {
   CpuSet cpus;
   std::string type; // `IntelCore` or `IntelAtom`
   int capacity = 0;
   int megahertz = 0;
-  int efficiency = 0; // its place among the kinds, the most frugal first
+  int efficiency = 0; // its rank among the kinds; 0 is the one that uses least power
 };
 
 void mark_slow_cores(Machine& machine, const std::vector<CoreKind>& kinds);
 
-// For a Xeon with Priority Core Turbo; `model` is the processor's name.
+// Some Xeons let a few cores run faster than the rest, which Intel calls Priority Core Turbo. If
+// `model` names such a processor, this marks the other cores as slow.
 void mark_priority_cores(Machine& machine, std::string_view model);
 
-// What this machine's kernel knows and hwloc does not. `root` is put in front of every path.
+// Marks the slow cores that this machine's kernel knows of and hwloc does not. `root` is put in
+// front of every path.
 void read_core_kinds(Machine& machine, const std::string& root);
 
 } // namespace gpubind

@@ -2,8 +2,8 @@
 
 #include "common/move.hpp"
 #include "os/files.hpp"
-#include "os/library.hpp"
 #include "os/process.hpp"
+#include "tools/discovery/library.hpp"
 
 #include <cstring>
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/index_set.hpp"
-#include "os/memory_map.hpp"
+#include "tools/inspect/memory_map.hpp"
 
 #include <functional>
 

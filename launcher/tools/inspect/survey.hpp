@@ -3,8 +3,8 @@
 
 #include "common/findings.hpp"
 #include "machine/nvml.hpp"
-#include "os/memory_map.hpp"
 #include "planner/job.hpp"
+#include "tools/inspect/memory_map.hpp"
 
 #include <chrono>
 #include <map>

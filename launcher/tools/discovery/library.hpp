@@ -1,5 +1,6 @@
-// A shared library that is loaded only when it is needed. It is never unloaded: each user runs in
-// a short-lived child.
+// Loads a library of the GPU's driver, such as libcuda or NVML. gpubind cannot link those, because
+// it must also run on nodes that lack them. A library is never unloaded, since only short-lived
+// helper processes load one.
 #pragma once
 
 #include "planner/error.hpp"
@@ -16,7 +17,7 @@ public:
       fail("cannot load ", dlerror(), "; ", cure);
   }
 
-  // Null if the library lacks the function.
+  // Returns null if the library lacks the function.
   template <class Function>
   Function* find(const char* symbol) const {
     return reinterpret_cast<Function*>(dlsym(handle_, symbol));

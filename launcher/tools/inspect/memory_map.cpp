@@ -1,4 +1,4 @@
-#include "os/memory_map.hpp"
+#include "tools/inspect/memory_map.hpp"
 
 #include "common/findings.hpp"
 #include "os/files.hpp"

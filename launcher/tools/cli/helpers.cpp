@@ -1,0 +1,79 @@
+// The helpers: work that another gpubind process has this program do in a child, because it may
+// hang or crash. os/tools_helper.hpp starts them. Each prints its answer to stdout.
+//
+//   hardware ROOT         this machine, in the form of machine/serial.hpp
+//   topology FILE         the machine that a file of hwloc XML describes, in the same form
+//   nvml QUESTION CARDS   see tools/discovery/nvml.hpp
+//   probe STEP...         see tools/checks/probe.hpp
+//   tied COMMAND...       executes the command, which then ends if the caller is killed
+
+#include "launch/exec.hpp"
+#include "machine/serial.hpp"
+#include "os/files.hpp"
+#include "tools/checks/probe.hpp"
+#include "tools/cli/commands.hpp"
+#include "tools/discovery/hwloc.hpp"
+#include "tools/discovery/kinds.hpp"
+#include "tools/discovery/nvml.hpp"
+#include "tools/discovery/pci_scan.hpp"
+
+#include <csignal>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+
+namespace gpubind {
+namespace {
+
+// It prints nothing if hwloc cannot read the machine. The caller then says what to do.
+void print_hardware(const std::string& root) {
+  if (std::optional<Machine> machine = discover_cores()) {
+    read_core_kinds(*machine, root);
+    scan_pci(*machine, root);
+    print(serialise(*machine));
+  }
+}
+
+void print_topology(const std::string& path) {
+  constexpr size_t max_topology_size = 16 * mebibyte;
+  if (const auto machine = import_xml(read_text_file(path, max_topology_size, "topology")))
+    print(serialise(*machine));
+}
+
+// A child in a process group of its own would outlive a caller that gets SIGKILL. Linux can send
+// it a signal then, but only the child itself can ask for that. The request outlasts exec.
+[[noreturn]] void execute_tied(std::span<char* const> command) {
+  prctl(PR_SET_PDEATHSIG, SIGTERM);
+  become(command[0], {command.begin(), command.end()}, Environment(environ));
+}
+
+void run_named_helper(std::string_view name, std::span<char* const> operands) {
+  if (name == "tied" && !operands.empty())
+    execute_tied(operands);
+  // A helper must not outlive its caller, nor leave a core file in the job's directory.
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  const rlimit no_core{0, 0};
+  setrlimit(RLIMIT_CORE, &no_core);
+  if (name == "hardware" && operands.size() == 1)
+    print_hardware(operands[0]);
+  else if (name == "topology" && operands.size() == 1)
+    print_topology(operands[0]);
+  else if (name == "nvml" && operands.size() == 2)
+    answer_from_nvml(operands[0], operands[1]);
+  else if (name == "probe")
+    selftest::run_steps(operands);
+  else
+    fail("gpubind and gpubind-tools are of different versions; install gpubind again");
+}
+
+} // namespace
+
+// The caller puts the error into a message of its own, so it is written with no prefix.
+int helper_main(std::span<char* const> words) try {
+  run_named_helper(words[0], words.subspan(1));
+  return 0;
+} catch (const std::exception& error) {
+  write_all(STDERR_FILENO, cat(error.what(), "\n"));
+  return exit_failure;
+}
+
+} // namespace gpubind

@@ -1,0 +1,87 @@
+tools_cli_sources = files(
+  'cli/bandwidth.cpp',
+  'cli/compare.cpp',
+  'cli/doctor.cpp',
+  'cli/fix.cpp',
+  'cli/help.cpp',
+  'cli/helpers.cpp',
+  'cli/library.cpp',
+  'cli/main.cpp',
+  'cli/plan.cpp',
+  'cli/process_table.cpp',
+  'cli/report.cpp',
+  'cli/status.cpp',
+)
+tools_sources = files(
+  'discovery/hwloc.cpp',
+  'discovery/hwloc_attributes.cpp',
+  'discovery/hwloc_links.cpp',
+  'discovery/hwloc_objects.cpp',
+  'discovery/kinds.cpp',
+  'discovery/nvml.cpp',
+  'discovery/pci_scan.cpp',
+  'discovery/xml_version.cpp',
+  'output/emit.cpp',
+  'output/json.cpp',
+  'output/layout.cpp',
+  'output/link_text.cpp',
+  'output/picture.cpp',
+  'output/style.cpp',
+  'output/svg.cpp',
+  'inspect/log_summary.cpp',
+  'inspect/memory_map.cpp',
+  'inspect/pages.cpp',
+  'inspect/repair.cpp',
+  'inspect/survey.cpp',
+  'inspect/verdicts.cpp',
+  'compare/comparison.cpp',
+  'compare/metric.cpp',
+  'compare/progress.cpp',
+  'compare/results.cpp',
+  'compare/runner.cpp',
+  'compare/statistics.cpp',
+  'checks/bandwidth.cpp',
+  'checks/checks.cpp',
+  'checks/cuda.cpp',
+  'checks/doctor_cuda.cpp',
+  'checks/doctor_node.cpp',
+  'checks/doctor_peers.cpp',
+  'checks/driver.cpp',
+  'checks/fork.cpp',
+  'checks/node.cpp',
+  'checks/probe.cpp',
+  'checks/render.cpp',
+  'checks/selftest.cpp',
+)
+
+tools_libraries = [
+  libraries['hwloc'],
+  libraries['numa'],
+  libraries['libpcre2-8'],
+  dl,
+  dependency('threads'),
+]
+tools_library = static_library('tools', tools_sources, dependencies: [launcher_headers, tools_libraries])
+tools_code = declare_dependency(link_with: tools_library, dependencies: [launcher_code, tools_libraries])
+
+# A portable package brings its own copies of those libraries, in lib/gpubind.
+tools_rpath = []
+if get_option('bundle').length() > 0
+  prefix = get_option('prefix')
+  bundle_dir = run_command(python, '-c', relative, prefix / private_dir, prefix / libexec_dir, check: true)
+  tools_rpath += '-Wl,--disable-new-dtags,-rpath,$ORIGIN/' + bundle_dir.stdout()
+endif
+
+# `selftest` loads this library to check steering, and runs this script to check the frameworks.
+selftest_files = [
+  shared_module(
+    'selftest_engine',
+    'checks/engine.cpp',
+    cpp_args: libc_only + ['-fno-optimize-sibling-calls'],
+    dependencies: dl,
+    link_language: 'c',
+    install: true,
+    install_dir: private_dir,
+  ),
+  import('fs').copyfile('checks/frameworks.py', install: true, install_dir: private_dir),
+]
