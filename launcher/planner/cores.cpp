@@ -1,21 +1,29 @@
-// Divides a pool of cores among ranks. Every core has one owner at a time, and the passes below
-// run in this order; each takes only what it says.
+// Divides a pool of cores among ranks. At any time a core belongs to one rank, to another job, or
+// to nobody, in which case we call it idle. The following passes run in order, and each touches
+// only the cores that its description names.
 //
-//  1. Whole domains. On a socket whose GPUs are all the job's, and where some NUMA domain has none
-//     of them, each GPU gets whole domains if those divide evenly: its own first.
-//  2. Slices. The cores next to the same GPUs are cut into one even slice for each, other jobs'
-//     GPUs included, unless the demand has settled their slices already. The slices of the
-//     job's spare GPUs go to their neighbours. Ranks that share a GPU split what it got.
-//  3. The rest. What is left of those sockets, or of a pool that is the job's own, goes to the
-//     ranks with the fewest cores, each taking the nearest.
-//  4. Top-up. A rank whose GPU had no core next to it, or that has under half of an even share of
-//     the job's own pool, takes cores from the idle ones or from the richest ranks. Ranks with no
-//     GPU then split what is idle. With --cpus-per-rank, 3 and 4 become one pass, which trims or
+//  1. Whole domains. This applies to a socket whose GPUs all belong to the job, and on which some
+//     NUMA domain has no GPU next to it. If the domains divide evenly among the GPUs, each GPU gets
+//     whole domains, beginning with its own if that is still free.
+//  2. Slices. The cores that are next to the same GPUs are cut into even slices, one for each of
+//     those GPUs, unless the caller has fixed the slices in advance. The GPUs of other jobs get
+//     slices too, and we leave those alone. The slice of a GPU that the job has but does not use
+//     goes to its neighbours. Ranks that share a GPU split its slice.
+//  3. The rest. Cores may still be idle on a socket whose GPUs all belong to the job, or anywhere
+//     in a pool that the job has to itself. The ranks that have the fewest cores get them, and each
+//     takes the nearest.
+//  4. Top-up. A rank is brought up to an even share if its GPU had no core next to it, or if it has
+//     less than half of an even share of a pool that the job has to itself. It takes idle cores, or
+//     cores from the ranks that have the most. Ranks with no GPU then split the cores that are
+//     still idle. With --cpus-per-rank, passes 3 and 4 are replaced by one pass, which trims or
 //     tops up each rank to that number.
-//  5. Sharing. Ranks that still have no core join the nearest and least crowded one.
+//  5. Sharing. A rank that still has no core shares the nearest one with other ranks. Of equally
+//     near cores it takes the least crowded.
 //
-// Whenever a rank takes one more core, it prefers in turn: one that is not another job's, a near
-// one, an idle one, one of the richest rank, and a fast one if it is idle but a slow one if not.
+// For example, take one socket with 16 cores and two GPUs, both next to all the cores. A job that
+// has only the first GPU, and runs two ranks on it, shares the node with other jobs. Pass 2 cuts
+// two slices of 8 cores, leaves the second for whoever has the other GPU, and gives each rank 4
+// cores of the first. The other passes find nothing to do.
 
 #include "planner/cores.hpp"
 
@@ -43,8 +51,8 @@ public:
   CoreDivision divide() {
     for (const CpuSet& socket : demand_.sockets)
       give_whole_domains(socket);
-    for (const Domain& domain : domains())
-      slice(domain);
+    for (const NearGroup& group : near_groups())
+      slice(group);
     if (demand_.per_rank > 0)
       give_exact_counts();
     else
@@ -58,27 +66,30 @@ private:
   static constexpr int unowned = -1;
   static constexpr int other_job = -2;
 
-  struct Domain {
+  // GPUs that are next to exactly the same CPUs, which are `near`.
+  struct NearGroup {
     const CpuSet* near;
     std::vector<const Gpu*> gpus; // in PCI order
   };
 
-  // The smallest first, so that a GPU with no known locality takes only what the others leave.
-  [[nodiscard]] std::vector<Domain> domains() const {
+  // Groups all the GPUs, those of other jobs included, by the CPUs next to them. The groups with
+  // the fewest CPUs come first. A GPU whose place is not known counts as next to every CPU, so it
+  // comes last, and takes only the cores that the others leave.
+  [[nodiscard]] std::vector<NearGroup> near_groups() const {
     std::vector<const Gpu*> gpus = demand_.spare;
-    gpus.insert(gpus.end(), demand_.foreign.begin(), demand_.foreign.end());
+    gpus.insert(gpus.end(), demand_.other_jobs_gpus.begin(), demand_.other_jobs_gpus.end());
     for (const auto& [gpu, ranks] : ranks_on_)
       gpus.push_back(gpu);
     std::ranges::sort(gpus, {}, &Gpu::index);
-    std::vector<Domain> found;
+    std::vector<NearGroup> found;
     for (const Gpu* gpu : gpus) {
-      auto domain =
-          std::ranges::find_if(found, [&](const Domain& d) { return *d.near == gpu->pci.near; });
-      if (domain == found.end())
-        domain = found.insert(domain, {&gpu->pci.near, {}});
-      domain->gpus.push_back(gpu);
+      auto group =
+          std::ranges::find_if(found, [&](const NearGroup& d) { return *d.near == gpu->pci.near; });
+      if (group == found.end())
+        group = found.insert(group, {&gpu->pci.near, {}});
+      group->gpus.push_back(gpu);
     }
-    std::ranges::stable_sort(found, {}, [](const Domain& d) { return d.near->count(); });
+    std::ranges::stable_sort(found, {}, [](const NearGroup& d) { return d.near->count(); });
     return found;
   }
 
@@ -110,13 +121,15 @@ private:
         give(core, static_cast<int>(ranks[i]));
   }
 
+  // Pass 1, for one socket.
   void give_whole_domains(const CpuSet& socket) {
     GpuList gpus;
     for (const auto& [gpu, ranks] : ranks_on_)
       if (gpu->pci.near.meets(socket))
         gpus.push_back(gpu);
     const auto slices = deal_domains(machine_, demand_.cores, unowned_cores(&socket), gpus);
-    // A rank that asks for less than it would get here is better off next to its GPU.
+    // If --cpus-per-rank asks for fewer cores than a rank would get here, skip this pass. The rank
+    // is better off with a few cores next to its GPU than with a part of some other domain.
     for (size_t i = 0; i < slices.size(); ++i)
       if (demand_.per_rank > 0 && demand_.per_rank < slices[i].size() / ranks_on_[gpus[i]].size())
         return;
@@ -127,35 +140,38 @@ private:
     }
   }
 
-  std::vector<CoreList> settled_slices(const GpuList& gpus) {
+  // Returns the slices that the caller has fixed for these GPUs, less any cores that are taken.
+  std::vector<CoreList> fixed_slices(const GpuList& gpus) {
     std::vector<CoreList> slices;
     for (const Gpu* gpu : gpus) {
-      const CoreShare& settled = demand_.slices.at(gpu);
-      std::erase_if(slices.emplace_back(settled.cores),
+      const CoreShare& fixed = demand_.slices.at(gpu);
+      std::erase_if(slices.emplace_back(fixed.cores),
                     [&](size_t core) { return owner_[core] != unowned; });
       if (const auto users = ranks_on_.find(gpu); users != ranks_on_.end())
         for (const size_t rank : users->second)
-          shares_[rank].spread = settled.spread;
+          shares_[rank].spread = fixed.spread;
     }
     return slices;
   }
 
-  void slice(const Domain& domain) {
+  // Pass 2, for one group of GPUs.
+  void slice(const NearGroup& group) {
     std::vector<const Gpu*> used;
-    std::ranges::copy_if(domain.gpus, std::back_inserter(used),
+    std::ranges::copy_if(group.gpus, std::back_inserter(used),
                          [&](const Gpu* gpu) { return ranks_on_.contains(gpu); });
-    const CoreList near = unowned_cores(domain.near);
-    const bool too_few = near.size() < domain.gpus.size() && !used.empty();
-    const std::vector<const Gpu*>& owners = too_few ? used : domain.gpus;
+    const CoreList near = unowned_cores(group.near);
+    // If there is not even one core for each GPU, only the GPUs that have ranks get a slice.
+    const bool too_few = near.size() < group.gpus.size() && !used.empty();
+    const std::vector<const Gpu*>& owners = too_few ? used : group.gpus;
     std::vector<CoreList> slices;
     CoreList ours;
     size_t next = 0;
-    const bool settled = !too_few && std::ranges::all_of(owners, [&](const Gpu* gpu) {
+    const bool fixed = !too_few && std::ranges::all_of(owners, [&](const Gpu* gpu) {
       return demand_.slices.contains(gpu);
     });
-    for (CoreList& part : settled ? settled_slices(owners) : split(near, owners.size())) {
+    for (CoreList& part : fixed ? fixed_slices(owners) : split(near, owners.size())) {
       const Gpu* gpu = owners[next++];
-      if (std::ranges::count(demand_.foreign, gpu) > 0) {
+      if (std::ranges::count(demand_.other_jobs_gpus, gpu) > 0) {
         for (const size_t core : part)
           give(core, other_job);
         continue;
@@ -163,13 +179,15 @@ private:
       ours.insert(ours.end(), part.begin(), part.end());
       slices.push_back(std::move(part));
     }
-    if (slices.size() != used.size()) // the slices of spare GPUs go to their neighbours
+    // If some of the job's GPUs have no rank, cut the job's cores again, among only the used GPUs.
+    if (slices.size() != used.size())
       slices = split(ours, used.size());
     for (size_t i = 0; i < used.size(); ++i)
       split_among(slices[i], ranks_on_[used[i]]);
   }
 
-  // From the rank's GPUs to each NUMA node, by OS index.
+  // Returns the distance from the rank's GPUs to each NUMA node, indexed by the kernel's number for
+  // the node. For a rank with no GPU, all the distances are 0.
   [[nodiscard]] std::vector<int> distances_from(size_t rank) {
     NodeSet from;
     for (const Gpu* gpu : demand_.ranks[rank]) {
@@ -184,8 +202,10 @@ private:
     return table;
   }
 
-  // Orders cores for a rank: other jobs' last, then by NUMA distance, then those next to its GPUs
-  // first. Not all of a node's cores are, where the BIOS shows two sockets as one.
+  // A key that sorts cores from the best for a rank to the worst. The cores of other jobs come
+  // last. The rest are sorted by NUMA distance, and at the same distance the cores next to the
+  // rank's GPUs come first. That last test matters where the BIOS shows two sockets as one NUMA
+  // node, since only some of that node's cores are then next to a GPU.
   using Remoteness = std::tuple<bool, int, bool>;
   [[nodiscard]] Remoteness remoteness(size_t rank, const std::vector<int>& distance,
                                       size_t core) const {
@@ -195,8 +215,15 @@ private:
             std::ranges::none_of(demand_.ranks[rank], is_near)};
   }
 
-  // Brings the rank up to `target` cores: the nearest, and of those the least missed. No other
-  // rank is left with fewer than `target`.
+  // Gives the rank more cores, one at a time, until it has `target` or there are none to take. It
+  // takes a core from another rank only if that leaves the other rank with at least `target`.
+  //
+  // To choose each core, it applies these preferences in order:
+  //  - a core that is not another job's;
+  //  - a near core;
+  //  - an idle core, or else a core of the rank that has the most;
+  //  - a fast core if the core is idle, but a slow one if another rank has to give it up;
+  //  - the first idle core, or the last core of the other rank.
   void top_up(size_t rank, size_t target, bool from_other_jobs = false) {
     if (held_[rank].size() >= target)
       return;
@@ -205,13 +232,13 @@ private:
       std::optional<std::tuple<Remoteness, bool, long, bool, long, size_t>> best;
       for (size_t core = 0; core < owner_.size(); ++core) {
         const int owner = owner_[core];
-        const size_t wealth = owner >= 0 ? held_[owner].size() : 0;
-        if (owner >= 0 ? wealth <= target : owner == other_job && !from_other_jobs)
+        const size_t owner_count = owner >= 0 ? held_[owner].size() : 0;
+        if (owner >= 0 ? owner_count <= target : owner == other_job && !from_other_jobs)
           continue;
         const auto position = static_cast<long>(core);
-        const std::tuple key(remoteness(rank, distance, core), owner >= 0,
-                             -static_cast<long>(wealth), demand_.cores[core].slow != (owner >= 0),
-                             owner >= 0 ? -position : position, core);
+        const std::tuple key(
+            remoteness(rank, distance, core), owner >= 0, -static_cast<long>(owner_count),
+            demand_.cores[core].slow != (owner >= 0), owner >= 0 ? -position : position, core);
         best = best ? std::min(*best, key) : key;
       }
       if (!best)
@@ -222,7 +249,8 @@ private:
     }
   }
 
-  // The poorest ranks get the most, and each gets them from the nodes nearest to it.
+  // Pass 3. Hands out the idle cores of `socket` to the ranks whose GPUs are on it. If `socket` is
+  // null, hands out all idle cores to all the ranks that have GPUs.
   void hand_out(const CpuSet* socket) {
     std::vector<size_t> ranks = gpu_ranks_;
     const auto is_on_socket = [&](const Gpu* gpu) { return gpu->pci.near.meets(*socket); };
@@ -232,34 +260,39 @@ private:
       });
     if (ranks.empty())
       return;
+    // First count how many cores each rank is due, by counting each idle core for the rank that has
+    // the fewest so far.
     std::map<int, CoreList> by_node;
     std::vector<size_t> due(held_.size());
-    using Wealth = std::pair<size_t, size_t>;
-    std::priority_queue<Wealth, std::vector<Wealth>, std::greater<>> poorest;
+    using CountAndRank = std::pair<size_t, size_t>;
+    std::priority_queue<CountAndRank, std::vector<CountAndRank>, std::greater<>> fewest_first;
     for (const size_t rank : ranks)
-      poorest.emplace(held_[rank].size(), rank);
+      fewest_first.emplace(held_[rank].size(), rank);
     for (const size_t core : unowned_cores(socket)) {
       by_node[demand_.cores[core].node].push_back(core);
-      const auto [count, rank] = poorest.top();
-      poorest.pop();
-      poorest.emplace(count + 1, rank);
+      const auto [count, rank] = fewest_first.top();
+      fewest_first.pop();
+      fewest_first.emplace(count + 1, rank);
       ++due[rank];
     }
-    std::vector<std::tuple<int, size_t, int>> routes;
+    // Then choose the cores. Go through all pairs of a rank and a NUMA node, the nearest pair
+    // first, and let the rank take from that node what it is still due.
+    std::vector<std::tuple<int, size_t, int>> pairs;
     for (const size_t rank : ranks)
       if (due[rank] > 0)
         for (const std::vector<int> distance = distances_from(rank); const auto& node : by_node)
-          routes.emplace_back(distance[node.first], rank, node.first);
-    std::ranges::sort(routes);
+          pairs.emplace_back(distance[node.first], rank, node.first);
+    std::ranges::sort(pairs);
     std::map<int, size_t> taken;
-    for (const auto& [distance, rank, node] : routes)
+    for (const auto& [distance, rank, node] : pairs)
       for (; due[rank] > 0 && taken[node] < by_node[node].size(); --due[rank])
         give(by_node[node][taken[node]++], static_cast<int>(rank));
   }
 
+  // Passes 3 and 4, without --cpus-per-rank.
   void give_the_rest() {
-    std::vector<size_t> stranded;
-    std::ranges::copy_if(gpu_ranks_, std::back_inserter(stranded),
+    std::vector<size_t> without_cores;
+    std::ranges::copy_if(gpu_ranks_, std::back_inserter(without_cores),
                          [&](size_t rank) { return held_[rank].empty(); });
     for (const CpuSet& socket : demand_.sockets)
       hand_out(&socket);
@@ -268,10 +301,11 @@ private:
     const size_t ours = std::ranges::count_if(
         owner_, [&](int owner) { return owner >= 0 || demand_.hand_out_all; });
     const size_t even = std::max<size_t>(1, ours / held_.size());
-    // A lopsided cpuset would starve one rank, and the job runs at the pace of its slowest. Far
-    // cores are the lesser evil once a rank has under half of an even share.
+    // If the job's CPUs are mostly on one socket, a rank on the other may have very few, and a job
+    // runs at the pace of its slowest rank. So once a rank has less than half of an even share, far
+    // cores do less harm than too few cores.
     for (const size_t rank : gpu_ranks_)
-      if (std::ranges::binary_search(stranded, rank) ||
+      if (std::ranges::binary_search(without_cores, rank) ||
           (demand_.hand_out_all && 2 * held_[rank].size() < even))
         top_up(rank, even);
     split_among(unowned_cores(), cpu_ranks_);
@@ -279,6 +313,8 @@ private:
       top_up(rank, 1);
   }
 
+  // Replaces passes 3 and 4 under --cpus-per-rank. A rank may take cores from the slices of other
+  // jobs here, if it cannot reach its count in any other way.
   void give_exact_counts() {
     const auto trim = [&](const std::vector<size_t>& ranks) {
       for (const size_t rank : ranks)
@@ -294,8 +330,8 @@ private:
       top_up(rank, demand_.per_rank, true);
   }
 
-  // Ranks still without a core join the nearest, least crowded one, with hardware threads of
-  // their own while those last. Returns the number of ranks on each core.
+  // Pass 5. Each rank that still has no core joins the nearest one, and of equally near cores the
+  // least crowded. This also fills in every rank's share. Returns the number of ranks on each core.
   std::vector<size_t> share_when_short() {
     std::vector<std::vector<size_t>> users(owner_.size());
     for (size_t core = 0; core < owner_.size(); ++core)
@@ -320,6 +356,8 @@ private:
     return counts;
   }
 
+  // Adds the core to the share of each rank in `users`. If the core has a hardware thread for each
+  // of these ranks, they divide its threads. Otherwise every one of them gets all the threads.
   void record_use(size_t core, const std::vector<size_t>& users) {
     const std::vector<int>& threads = demand_.cores[core].cpus;
     for (size_t user = 0; user < users.size(); ++user) {
@@ -334,12 +372,12 @@ private:
   const Machine& machine_;
   const CoreDemand& demand_;
   Distances distances_;
-  std::vector<size_t> gpu_ranks_;
-  std::vector<size_t> cpu_ranks_;
+  std::vector<size_t> gpu_ranks_; // the ranks that have GPUs
+  std::vector<size_t> cpu_ranks_; // the ranks that have none
   std::map<const Gpu*, std::vector<size_t>> ranks_on_;
-  std::map<const Gpu*, NodeSet> nodes_near_;
-  std::vector<int> owner_;     // of each core: a rank, `unowned` or `other_job`
-  std::vector<CoreList> held_; // by each rank
+  std::map<const Gpu*, NodeSet> nodes_near_; // a cache for `distances_from`
+  std::vector<int> owner_;                   // for each core: a rank, `unowned` or `other_job`
+  std::vector<CoreList> held_;               // for each rank: the cores that it owns
   std::vector<CoreShare> shares_;
 };
 

@@ -5,9 +5,11 @@
 namespace gpubind {
 namespace {
 
-constexpr size_t word_digits = 8; // of a mask, between its commas
+// A long mask is written as words of this many digits, with commas between them.
+constexpr size_t word_digits = 8;
 
-// A list has no `0x`, and no number as long as a word of a mask.
+// Tells a mask from a list. A list never starts with `0x`, and none of its numbers is as long as a
+// word of a mask.
 bool is_mask(std::string_view lowered) {
   return lowered.starts_with("0x") || std::ranges::any_of(split(lowered, ','), [](auto word) {
            return word.size() >= word_digits &&
@@ -18,7 +20,8 @@ bool is_mask(std::string_view lowered) {
 CpuSet parse_mask(std::string_view text) {
   std::string digits;
   const std::string lowered = to_lower(text);
-  const bool from_hwloc = lowered.starts_with("0x"); // which shortens words of zeros
+  // hwloc starts a mask with `0x`, and shortens a word of zeros to `0x0` or to nothing at all.
+  const bool from_hwloc = lowered.starts_with("0x");
   for (std::string_view word : split(lowered, ',')) {
     word = trim(word);
     word.remove_prefix(word.starts_with("0x") ? 2 : 0);
@@ -51,7 +54,8 @@ CpuTerm parse_term(std::string_view text) {
     term.indexes = parse_cpu_list(text);
     return term;
   }
-  if (rest.starts_with("l:")) { // likwid's optional prefix; the domain then defaults to N
+  // likwid allows the prefix `L:`. If no domain follows it, the domain is N, the whole node.
+  if (rest.starts_with("l:")) {
     rest.remove_prefix(2);
     if (!rest.empty() && is_digit(rest[0]))
       return parse_term(cat("N:", rest));
@@ -89,7 +93,8 @@ std::vector<CpuTerm> parse_cpu_expression(std::string_view text) {
   if (std::ranges::count(text, '@') >= max_terms)
     fail("there are more terms than the limit of ", max_terms, "; use a CPU list");
   std::vector<CpuTerm> terms;
-  const std::string terminated = cat(text, "@"); // so that an empty last term is noticed
+  // `split` drops an empty last field. With one more `@`, a value that ends in `@` gets an error.
+  const std::string terminated = cat(text, "@");
   for (const std::string_view term : split(terminated, '@'))
     terms.push_back(parse_term(trim(term)));
   return terms;

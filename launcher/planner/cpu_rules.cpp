@@ -1,5 +1,18 @@
-// Decides which CPUs each process gets: at its start, and later if it opens another GPU.
-// docs/placement.md has the same rules as a table.
+// Decides which CPUs each process gets when it starts, and where it moves later if it opens another
+// GPU. docs/placement.md has the same rules as a table.
+//
+// `CpuRules::apply` sorts out what kind of process this is. The rules for each kind end in one of
+// four outcomes:
+//  - It gets the slices of its GPUs to itself (cpus.cpp). That is the usual outcome for one of
+//    several ranks in `normal`, and for a process whose options name a share, as --gpus does.
+//  - It gets the near CPUs of its GPUs, and shares them with its neighbours (near.hpp). That is
+//    usual for a single process, and for ranks in `safe` whose launcher bound nothing.
+//  - The ranks exchange the CPUs that their launcher gave them (task_exchange.cpp).
+//  - It keeps its CPUs, and `Plan::why_unbound` says why.
+//
+// For example, take four ranks on four GPUs. In `normal`, each gets the slice of its GPU. In
+// `safe`, each gets its GPU's near CPUs under torchrun, which binds nothing. Under srun, which
+// gives each rank CPUs of its own, the ranks exchange those CPUs instead.
 
 #include "planner/near.hpp"
 #include "planner/steps.hpp"
@@ -9,7 +22,9 @@
 namespace gpubind {
 namespace {
 
-// A job with no GPU that gpubind knows may be using an accelerator of an unknown kind instead.
+// A job that has no compute GPU may be using an accelerator of a kind that gpubind does not know.
+// Returns such an accelerator if the node has one, and some of the pool's CPUs are not next to it.
+// Otherwise returns null.
 const PciDevice* accelerator_in_use(const Machine& machine, const CpuSet& pool,
                                     const std::vector<GrantedGpu>& gpus) {
   const auto is_compute_gpu = [](const GrantedGpu& granted) {
@@ -28,7 +43,7 @@ public:
   CpuRules(Plan& plan, const Machine& machine, const Job& job, const Policy& policy,
            const std::vector<GrantedGpu>& gpus)
       : plan_(plan), machine_(machine), job_(job), policy_(policy), gpus_(gpus),
-        safe_(policy.mode == RunMode::safe), bound_apart_(job.has_separate_masks()) {}
+        safe_(policy.mode == RunMode::safe), separate_masks_(job.has_separate_masks()) {}
 
   void apply() {
     const bool several = job_.rank && job_.size != 1;
@@ -43,14 +58,16 @@ public:
   }
 
 private:
-  // Every rank stays on the CPUs that it was started on, less those that the options take away.
+  // Leaves every rank on the CPUs that it was started on, less those that options such as
+  // --reserve-cpus take away. The arguments are joined into the reason that the user is shown.
   template <class... Why>
   void keep(const Why&... why) {
-    const std::vector<CpuSet> masks = bound_apart_ ? job_.masks() : std::vector<CpuSet>{};
-    if (bound_apart_ && masks.empty())
+    const std::vector<CpuSet> masks = separate_masks_ ? job_.masks() : std::vector<CpuSet>{};
+    if (separate_masks_ && masks.empty())
       plan_.keep_own_row_only();
     const int ranks = std::max(job_.size, static_cast<int>(plan_.ranks.size()));
-    const int sharers = bound_apart_ || plan_.team.pinned ? 1 : ranks;
+    // Ranks that all have the same CPUs can each count on only a part of the cores for OpenMP.
+    const int sharers = separate_masks_ || plan_.team.pinned ? 1 : ranks;
     for (Placement& rank : plan_.ranks) {
       rank.cpus = masks.empty() || rank.rank == job_.rank ? job_.cpus : masks[row_in_job(rank)];
       if (plan_.pool != plan_.team.cpus)
@@ -62,8 +79,9 @@ private:
     plan_.why_unbound = cat(why...);
   }
 
-  // A job launcher keeps its CPUs for its ranks. A running program that only has the preload keeps
-  // them until it opens a GPU.
+  // Handles a process that must not be bound at this point. A job launcher keeps its CPUs so that
+  // its ranks can have them. A running program that has only the preloaded shim keeps its CPUs
+  // until it opens a GPU, so the plan lists where it goes then.
   void keep_for_now() {
     keep("");
     plan_.ranks[plan_.own_row].cpus = job_.cpus;
@@ -74,6 +92,7 @@ private:
       list_moves(plan_.pool, counted_gpus());
   }
 
+  // Handles a process whose options say what it gets, such as --gpus or --cpus-per-rank.
   void place_by_options(bool several) {
     assign_cpus(plan_, machine_, job_, policy_, gpus_);
     if (several)
@@ -82,24 +101,29 @@ private:
       list_moves(plan_.own().cpus, compute_gpus(parts_of(machine_, job_, gpus_)));
   }
 
-  // Why a process that is not one of several ranks is never moved. Empty if it may be.
+  // For a process that is not one of several ranks, returns the reason why it must never be moved.
+  // Returns an empty string if it may be moved. In these texts, "they" are the process's CPUs.
   [[nodiscard]] std::string reason_to_stay() const {
     if (gpus_.empty())
       return "it has no GPU";
     if (plan_.team.pinned || !policy_.cpus.empty() || policy_.cpu_scope == CpuScope::all)
       return "they were chosen for it";
-    if (const std::string_view tie = tie_to_cpus(); !tie.empty())
-      return std::string(tie);
+    if (const std::string_view setting = conflicting_setting(); !setting.empty())
+      return std::string(setting);
     if (safe_ && !job_.daemon_cpus.empty())
       return cat(job_.launcher, " has chosen them; --mode normal gives it those near its GPUs");
     return "";
   }
 
-  // A process that is no rank, or the node's only rank.
+  // Handles a process that is not a rank, or that is the only rank on its node. It gets the near
+  // CPUs of all the GPUs that it sees. It gets the whole pool instead under a scheduler, or if it
+  // has more OpenMP threads than there are near CPUs.
   void place_single_process() {
     if (const std::string why = reason_to_stay(); !why.empty()) {
       keep(why);
-      if (!safe_) // it gets back what Open MPI has taken from it
+      // Open MPI binds even a single rank by default. In `normal`, the rank gets back all the CPUs
+      // that Open MPI took from it.
+      if (!safe_)
         give(plan_.pool);
       return;
     }
@@ -120,6 +144,7 @@ private:
       plan_.why_unbound = why_it_has_all(visible);
   }
 
+  // Tells the user why a single process was left with every CPU of the pool.
   [[nodiscard]] std::string why_it_has_all(const GpuList& visible) const {
     const auto is_next_to_all = [&](const Gpu* gpu) { return plan_.pool.within(gpu->pci.near); };
     if (std::ranges::all_of(visible, is_next_to_all))
@@ -135,16 +160,17 @@ private:
                    : "; ask for cores next to its GPU");
   }
 
-  // One of several ranks, or a rank with no GPU, with default options.
+  // Handles one of several ranks, or a rank with no GPU, when no option names its share.
   void place_ranks() {
+    // A rank knows nothing of the others' GPUs if it is alone in its team and has no neighbours.
     const bool knows_others = plan_.team.ranks.size() != 1 || !plan_.team.neighbours.empty();
     if (plan_.team.pinned) {
       if (safe_)
         return keep("they were chosen for it");
       return assign_cpus(plan_, machine_, job_, policy_, gpus_);
     }
-    if (const std::string_view tie = tie_to_cpus(); !tie.empty())
-      return keep(tie);
+    if (const std::string_view setting = conflicting_setting(); !setting.empty())
+      return keep(setting);
     if (const PciDevice* device = accelerator_in_use(machine_, plan_.pool, gpus_)) {
       plan_.remarks.add(Severity::note, Code{"unknown-accelerator"}, "the accelerator at ",
                         device->address, " is of a kind that gpubind does not know, so the ranks ",
@@ -153,22 +179,26 @@ private:
     }
     if (safe_ && cpus_next_to(gpus_).empty())
       return keep("it has no GPU whose place is known");
-    // A rank that moves takes CPUs from another, so all must be sure to move, and to agree.
-    if (bound_apart_ && job_.mixed_programs && policy_.cpu_only_ranks.empty())
+    // Where each rank has CPUs of its own, a rank that moves takes CPUs from another. That is safe
+    // only if all the ranks are sure to move, and to follow the same plan. A rank that runs a
+    // different program may never load gpubind.
+    if (separate_masks_ && job_.mixed_programs && policy_.cpu_only_ranks.empty())
       return keep("the ranks run different programs, and one of them may not load gpubind; ",
                   how_to_unbind());
-    // A wrapper may act in only some of the ranks, and those would then go back to their first
-    // CPUs.
-    if (bound_apart_ && job_.program.may_place)
+    // A wrapper may place only some of the ranks. Those would go back to the CPUs that their
+    // launcher gave them, which other ranks may have taken by then.
+    if (separate_masks_ && job_.program.may_place)
       return keep("its wrapper may choose GPUs or CPUs by itself; leave that out to have it bound");
-    if (bound_apart_ && safe_ && policy_.cpus.empty())
+    if (separate_masks_ && safe_ && policy_.cpus.empty())
       return exchange();
-    if (bound_apart_ && !knows_others && !has_slice_for_each_gpu())
+    if (separate_masks_ && !knows_others && !has_slice_for_each_gpu())
       return keep("the GPUs of the other ranks are not known; ", how_to_unbind());
     divide_unless_harmful();
   }
 
-  // Whether a rank that takes the slice of its GPU is sure to have it to itself.
+  // Returns whether a rank that takes the slice of its GPU is sure to have that slice to itself,
+  // even though it does not know the GPUs of the other ranks. That needs a pool that is divided
+  // among all the node's GPUs, with at least one core next to each GPU for that GPU alone.
   [[nodiscard]] bool has_slice_for_each_gpu() const {
     const GpuList gpus = counted_gpus();
     const auto has_core = [&](const Gpu* gpu) {
@@ -179,6 +209,8 @@ private:
            std::ranges::all_of(gpus, has_core);
   }
 
+  // Tries the division on a copy of the plan, and adopts it if it leaves the job no worse off.
+  // Otherwise the ranks only exchange their CPUs, or keep them.
   void divide_unless_harmful() {
     Plan divided = plan_;
     if (safe_)
@@ -192,13 +224,14 @@ private:
     }
     plan_.remarks.add(Severity::reason, Code{"division-harms"},
                       "the CPUs are not divided anew, since ", harm);
-    if (bound_apart_)
+    if (separate_masks_)
       exchange();
     else
       keep(harm);
   }
 
-  // Each rank gets the near CPUs of its GPU. Those that are near no rank's GPU stay open to all.
+  // Gives each rank the near CPUs of its GPU. The CPUs that are near no rank's GPU stay open to all
+  // the ranks, so that the job loses none.
   void share_near_cpus(Plan& plan) const {
     const NearCpus near(machine_, counted_gpus(), plan.pool);
     CpuSet unclaimed = plan.pool;
@@ -229,8 +262,9 @@ private:
     }
   }
 
-  // Ranks that their launcher leaves unbound need not exchange anything. In `safe`, srun's
-  // --cpu-bind=none counts as a wish for no binding at all.
+  // Tells the user how to turn off the launcher's own binding. That helps because ranks that their
+  // launcher leaves unbound need not exchange anything. A user of srun also has to leave `safe`,
+  // which reads --cpu-bind=none as a wish for no binding at all.
   [[nodiscard]] std::string how_to_unbind() const {
     if (job_.launcher != "srun")
       return cat("to have the ranks bound, turn off the binding of ", job_.launcher);
@@ -238,10 +272,12 @@ private:
                safe_ ? " and gpubind --mode normal" : "");
   }
 
-  // A rank may open another GPU than the planned one. If its launcher had given the ranks different
-  // CPUs, it has nowhere to go, since its former CPUs may be another rank's by now.
+  // Lists where a rank goes if it opens another GPU than the planned one: to that GPU's near CPUs.
+  // If its launcher gave the ranks different CPUs, it gets no moves and stays where it is, because
+  // even its former CPUs may belong to another rank by then.
   void list_moves_of_rank() {
-    if (bound_apart_ || plan_.team.pinned || !policy_.cpus.empty() || !tie_to_cpus().empty())
+    if (separate_masks_ || plan_.team.pinned || !policy_.cpus.empty() ||
+        !conflicting_setting().empty())
       return;
     const GpuList counted = counted_gpus();
     const NearCpus near(machine_, counted, plan_.pool);
@@ -251,6 +287,8 @@ private:
     }
   }
 
+  // Lists the moves for a single process and the workers that it starts. For each GPU, the move
+  // leads to its near CPUs, and allows as many OpenMP threads as the GPU's slice has CPUs.
   void list_moves(const CpuSet& pool, const GpuList& gpus) {
     if (gpus.empty())
       return;
@@ -261,8 +299,9 @@ private:
     plan_.only_workers_move = job_.scheduled;
   }
 
-  // The GPUs among which the CPUs are shared out. Those of other jobs count too, unless the CPUs
-  // are this job's own.
+  // Returns the GPUs among which the pool is shared out. These are the job's GPUs on this node, as
+  // far as this process knows them. The GPUs of other jobs count too, unless the pool belongs to
+  // this job alone.
   [[nodiscard]] GpuList counted_gpus() const {
     GpuList gpus = parts_of(machine_, job_, gpus_);
     gpus.insert(gpus.end(), plan_.team.neighbours.begin(), plan_.team.neighbours.end());
@@ -274,7 +313,7 @@ private:
     return compute_gpus(std::move(gpus));
   }
 
-  // Each once, in PCI order, and without the unknown ones and those that only drive a display.
+  // Returns the GPUs in PCI order, each only once, without unknown GPUs and display GPUs.
   static GpuList compute_gpus(GpuList gpus) {
     std::erase_if(gpus, [](const Gpu* gpu) { return gpu == nullptr || gpu->auxiliary; });
     std::ranges::sort(gpus, {}, &Gpu::index);
@@ -282,7 +321,8 @@ private:
     return gpus;
   }
 
-  // A rank that is alone with its list, and sees all of it, may use any GPU in it.
+  // Returns the GPUs that the rank may use. Those are the ones planned for it, unless it is the
+  // only rank with its visible list and sees all of that list. Then it may use any GPU in the list.
   [[nodiscard]] GpuList used_by(const Placement& rank) const {
     return devices_in(plan_.ranks.size() == 1 && plan_.view == View::all ? gpus_ : rank.gpus);
   }
@@ -293,8 +333,9 @@ private:
     own.cores = count_cores(cpus);
   }
 
-  // What the user has set that counts on the CPUs which the process has. Empty if there is nothing.
-  [[nodiscard]] std::string_view tie_to_cpus() const {
+  // Looks for a setting of the user's that relies on the process staying on its present CPUs.
+  // Returns a description of it for the user, or an empty string if there is none.
+  [[nodiscard]] std::string_view conflicting_setting() const {
     if (job_.memory.bound && !policy_.memory)
       return "its memory is bound to some NUMA nodes; leave that binding out to have both placed";
     if (job_.program.names_cpus)
@@ -315,7 +356,7 @@ private:
   const Policy& policy_;
   const std::vector<GrantedGpu>& gpus_;
   bool safe_;
-  bool bound_apart_; // the job launcher has given the ranks different CPUs
+  bool separate_masks_; // true if the job launcher has given the ranks different CPUs
 };
 
 } // namespace

@@ -1,3 +1,10 @@
+// Gives each rank the slices of its GPUs. This file turns the job and its options into a
+// CoreDemand, has `divide_cores` divide the pool, and copies the result into the plan.
+//
+// A "claim" here is one entry of `CoreDemand::ranks`, named by its position. Usually each rank of
+// the plan makes one claim. A rank that does not know how the other GPUs are grouped into ranks
+// makes one claim for each of its GPUs.
+
 #include "planner/steps.hpp"
 
 #include "planner/cores.hpp"
@@ -8,7 +15,9 @@
 namespace gpubind {
 namespace {
 
-// isolcpus or a container keeps a few CPUs from every job alike.
+// Returns whether `cpus` are nearly the whole node. They may lack an eighth of its CPUs, or one
+// core if it has four or more. isolcpus or a container often keeps a few CPUs from every job alike,
+// so such a set is no sign that these CPUs were set aside for this job.
 bool is_nearly_whole(const Machine& machine, const CpuSet& cpus) {
   const CpuSet all = machine.cpus();
   const CpuSet missing = all - cpus;
@@ -24,8 +33,9 @@ std::vector<const Gpu*> devices_of(const std::vector<GrantedGpu>& gpus) {
   return devices;
 }
 
-// Ranks with different visible lists can agree only on a division by GPU, in PCI order. Returns
-// the claims that are this rank's.
+// Ranks with different visible lists do not know which rank has which of the other GPUs. The only
+// division that they can all agree on has one claim for each GPU, in PCI order. This adds those
+// claims to `demand`, and returns the ones that belong to this rank.
 std::vector<size_t> claim_by_gpu(CoreDemand& demand, const Team& team, const Placement& rank) {
   const std::vector<const Gpu*> mine = devices_of(rank.gpus);
   std::vector<const Gpu*> all = team.neighbours;
@@ -40,24 +50,28 @@ std::vector<size_t> claim_by_gpu(CoreDemand& demand, const Team& team, const Pla
   return claims;
 }
 
-// Returns the claims of each row of the plan.
-std::vector<std::vector<size_t>> state_claims(CoreDemand& demand, const Plan& plan, const Job& job,
-                                              const std::vector<GrantedGpu>& gpus) {
+// Adds the ranks' claims to `demand`, and returns the claims that belong to each row of the plan.
+// If any of the job's GPUs is unknown, no claim names a GPU, and so the ranks split the cores
+// evenly.
+std::vector<std::vector<size_t>> add_claims(CoreDemand& demand, const Plan& plan, const Job& job,
+                                            const std::vector<GrantedGpu>& gpus) {
   const bool located = std::ranges::all_of(gpus, &GrantedGpu::gpu);
   if (located && !plan.team.neighbours.empty() && plan.ranks.size() == 1 &&
       !plan.own().gpus.empty())
     return {claim_by_gpu(demand, plan.team, plan.own())};
-  // A lone rank that sees every GPU may well drive them all.
-  const bool lone = job.size == 1 && plan.view == View::all && !plan.own().gpus.empty();
+  // If a node's only rank sees all the job's GPUs, it may well use them all, so it claims them all.
+  const bool may_use_all = job.size == 1 && plan.view == View::all && !plan.own().gpus.empty();
   std::vector<std::vector<size_t>> claims;
   for (const Placement& rank : plan.ranks) {
     claims.push_back({demand.ranks.size()});
-    demand.ranks.push_back(located ? devices_of(lone ? gpus : rank.gpus)
+    demand.ranks.push_back(located ? devices_of(may_use_all ? gpus : rank.gpus)
                                    : std::vector<const Gpu*>{});
   }
   return claims;
 }
 
+// Adds the node's GPUs that no rank has claimed to `demand`, either as the job's spare GPUs or as
+// GPUs of other jobs.
 void add_unclaimed_gpus(CoreDemand& demand, const Machine& machine, const Job& job,
                         const std::vector<GrantedGpu>& gpus) {
   std::set<const Gpu*> claimed;
@@ -68,23 +82,24 @@ void add_unclaimed_gpus(CoreDemand& demand, const Machine& machine, const Job& j
   const GpuList ours = parts_of(machine, job, gpus);
   for (const Gpu* gpu : machine.gpus_of(job.gpus.vendor))
     if (!claimed.contains(gpu) && !gpu->auxiliary)
-      (std::ranges::count(ours, gpu) > 0 ? demand.spare : demand.foreign).push_back(gpu);
+      (std::ranges::count(ours, gpu) > 0 ? demand.spare : demand.other_jobs_gpus).push_back(gpu);
 }
 
-// The sockets that no other job has a reason to use.
+// Returns the CPUs of each socket that no other job has a reason to use, because none of the
+// compute GPUs on it is outside this job.
 std::vector<CpuSet> held_sockets(const Machine& machine, const Job& job, const CoreDemand& demand) {
-  CpuSet contested;
+  CpuSet near_other_jobs;
   for (const Gpu& gpu : machine.gpus)
     if (!gpu.auxiliary &&
-        (gpu.vendor != job.gpus.vendor || std::ranges::count(demand.foreign, &gpu) > 0))
-      contested |= gpu.pci.near;
+        (gpu.vendor != job.gpus.vendor || std::ranges::count(demand.other_jobs_gpus, &gpu) > 0))
+      near_other_jobs |= gpu.pci.near;
   std::map<int, CpuSet> packages;
   for (const Core& core : machine.cores)
     for (const int cpu : core.cpus)
       packages[core.package].add(cpu);
   std::vector<CpuSet> sockets;
   for (const auto& [package, cpus] : packages)
-    if (!cpus.meets(contested))
+    if (!cpus.meets(near_other_jobs))
       sockets.push_back(cpus);
   return sockets;
 }
@@ -96,7 +111,8 @@ std::vector<Core> cores_of(const Machine& machine, const Policy& policy, const C
   return cores;
 }
 
-// The division for a job that has all of `gpus`, and one rank on each.
+// Returns the share that each of `gpus` would get in a job that had all of them, with one rank on
+// each.
 std::vector<CoreShare> divide_among(const GpuList& gpus, const Machine& machine, const Job& job,
                                     std::vector<Core> cores) {
   CoreDemand demand{std::move(cores), {}};
@@ -107,8 +123,10 @@ std::vector<CoreShare> divide_among(const GpuList& gpus, const Machine& machine,
   return divide_cores(machine, demand).shares;
 }
 
-// Jobs that share a socket know nothing of each other. They stay apart because each takes the
-// slices that its GPUs would have in one job on the whole node.
+// Jobs that share a socket know nothing of each other. To keep them on different cores, each job
+// works out the slices that one job on the whole node would get, and takes those of its own GPUs.
+// This stores those slices in `demand`, for every GPU that is not on a socket that the job has to
+// itself.
 void fix_shared_slices(CoreDemand& demand, const Machine& machine, const Job& job) {
   GpuList gpus = machine.gpus_of(job.gpus.vendor);
   std::erase_if(gpus, [](const Gpu* gpu) { return gpu->auxiliary; });
@@ -120,8 +138,10 @@ void fix_shared_slices(CoreDemand& demand, const Machine& machine, const Job& jo
       demand.slices[gpus[position]] = shares[position];
 }
 
+// Gives the rank the cores of all its claims. Adds a remark if it has to share a core with another
+// rank, or has cores from another job's slice.
 void take_shares(Placement& rank, const CoreDivision& division, const std::vector<size_t>& claims) {
-  std::map<size_t, size_t> own_claims; // on each core
+  std::map<size_t, size_t> own_claims; // for each core, how many of the rank's claims use it
   bool borrowed = false;
   for (const size_t claim : claims) {
     const CoreShare& share = division.shares[claim];
@@ -144,12 +164,14 @@ void take_shares(Placement& rank, const CoreDivision& division, const std::vecto
                      "job's; lower --cpus-per-rank if other jobs use those");
 }
 
+// For --cpu-scope numa: gives the rank all the pool's CPUs that are next to its GPUs.
 void widen_to_domain(Placement& rank, const CpuSet& pool) {
   if (const CpuSet domain = cpus_next_to(rank.gpus) & pool; !domain.empty())
     rank.cpus = domain;
 }
 
-// With `G:`, each rank picks from its own domain, starting at its slice.
+// Applies a --cpus that has terms such as `G:0-3`. The ranks have their slices already. Each rank
+// counts those positions among the CPUs next to its own GPU, from the start of its slice.
 void apply_expression(Plan& plan, const Machine& machine, const Job& job, const Policy& policy) {
   const CpuSet common = named_cpus(machine, job, policy, plan);
   CpuSet taken;
@@ -171,21 +193,23 @@ void apply_expression(Plan& plan, const Machine& machine, const Job& job, const 
 void assign_cpus(Plan& plan, const Machine& machine, const Job& job, const Policy& policy,
                  const std::vector<GrantedGpu>& gpus) {
   CoreDemand demand{cores_of(machine, policy, plan.pool), {}};
-  const auto claims = state_claims(demand, plan, job, gpus);
+  const auto claims = add_claims(demand, plan, job, gpus);
   add_unclaimed_gpus(demand, machine, job, gpus);
   const bool per_rank_expression = std::ranges::any_of(policy.cpus, &CpuTerm::is_per_rank);
-  // Ranks with no GPU live on the cores that are next to none.
+  // By default, the ranks get all the cores of a socket whose GPUs all belong to the job. That is
+  // not done if some rank has no GPU, because such ranks need the cores that are next to no GPU.
   const bool by_socket = policy.cpu_scope == CpuScope::automatic && !per_rank_expression &&
                          std::ranges::none_of(demand.ranks, &GpuList::empty);
   if (by_socket)
     demand.sockets = held_sockets(machine, job, demand);
   demand.hand_out_all = policy.cpu_scope == CpuScope::all ||
-                        owns_pool(machine, job, plan.team, policy, !demand.foreign.empty());
+                        owns_pool(machine, job, plan.team, policy, !demand.other_jobs_gpus.empty());
   if (demand.hand_out_all)
-    demand.spare = demand.foreign = {};
+    demand.spare = demand.other_jobs_gpus = {};
   const size_t per_rank = policy.cpus_per_rank;
-  if (by_socket && per_rank == 0 && !demand.foreign.empty())
+  if (by_socket && per_rank == 0 && !demand.other_jobs_gpus.empty())
     fix_shared_slices(demand, machine, job);
+  // A rank that makes several claims spreads its --cpus-per-rank over them, rounded up.
   demand.per_rank = (per_rank + claims[0].size() - 1) / claims[0].size();
   if (demand.per_rank * demand.ranks.size() > demand.cores.size())
     fail("--cpus-per-rank ", per_rank, " for ", count_of(demand.ranks.size(), "rank"),
@@ -221,8 +245,8 @@ std::vector<CpuSet> slices_of(const Machine& machine, const Job& job, const Poli
 
 bool owns_pool(const Machine& machine, const Job& job, const Team& team, const Policy& policy,
                bool other_jobs) {
-  // A whole node that a scheduler has granted is divided as any whole node is, unless that would
-  // leave a socket idle for having no GPU.
+  // If a scheduler has granted the job a whole node, we divide that node as we do any whole node.
+  // The exception is a node with a socket that has no GPU, because that socket would stay idle.
   const auto has_gpus_on_all_sockets = [&] {
     return team.cpus.within(machine.socket_cpus(cpus_next_to(machine.gpus_of(job.gpus.vendor))));
   };

@@ -1,8 +1,14 @@
-// Ranks take runs of the job's list, as even as they can be. Where a rank has several GPUs, three
-// things can then make them better connected:
-//  - If the GPUs do not divide evenly, the list is cut where its neighbours are least bonded.
-//  - If some GPUs are left over, those are the ones that spoil the runs.
-//  - If nobody chose the order of the list, any GPUs may form a hand.
+// Divides the job's GPUs among its ranks. To begin with, each rank gets a run of consecutive GPUs
+// from the job's list, and the runs are as even as they can be. Where a rank has several GPUs, we
+// then try to make them better connected, in three ways:
+//  - If the GPUs do not divide evenly, the list is cut where the connection between two neighbours
+//    is weakest. For example, four MI250X cards show eight dies. Three ranks would get 2, 3 and 3
+//    of them, which splits a card, so they get 2, 2 and 4 instead.
+//  - If --gpus-per-rank leaves some GPUs over, we leave out those that would spoil the runs. For
+//    example, if the list has the second die of one card and then both dies of the next, a rank
+//    that wants two GPUs gets the last two.
+//  - If the user did not choose the order of the list, a rank's GPUs need not be consecutive. For
+//    example, if NVLink bridges join GPUs 0 and 2, and 1 and 3, two ranks get those pairs.
 
 #include "planner/steps.hpp"
 
@@ -15,58 +21,71 @@
 namespace gpubind {
 namespace {
 
-Hand run_of(size_t first, size_t count) {
-  Hand hand(count);
-  std::iota(hand.begin(), hand.end(), first);
-  return hand;
+GpuGroup run_of(size_t first, size_t count) {
+  GpuGroup group(count);
+  std::iota(group.begin(), group.end(), first);
+  return group;
 }
 
-Hand plain_hand(size_t gpus, size_t seats, size_t seat, size_t per_rank, View view) {
+// Returns the GPUs that a rank gets if links are ignored. Four ranks on two GPUs get 0,0,1,1. If
+// they see all the GPUs they get 0,1,0,1, because scripts pick the rank modulo the number of GPUs.
+GpuGroup plain_group(size_t gpus, size_t ranks, size_t rank, size_t per_rank, View view) {
   if (gpus == 0)
     return {};
-  if (per_rank > 0 && per_rank * seats <= gpus)
-    return run_of(seat * per_rank, per_rank);
+  if (per_rank > 0 && per_rank * ranks <= gpus)
+    return run_of(rank * per_rank, per_rank);
   if (view == View::all)
-    return {seat % gpus};
-  const size_t first = seat * gpus / seats;
-  return run_of(first, std::max<size_t>(1, (seat + 1) * gpus / seats - first));
+    return {rank % gpus};
+  const size_t first = rank * gpus / ranks;
+  return run_of(first, std::max<size_t>(1, (rank + 1) * gpus / ranks - first));
 }
 
-// The best way to serve some ranks from the start of the list, and the last rank's run in it.
+// The two searches below use dynamic programming, and place one rank's run after another. A Step is
+// the cheapest way found so far to place the first few ranks so that the last of their runs ends at
+// a certain position in the list.
 struct Step {
-  std::pair<int64_t, size_t> cost; // bonds lost, then the distance from the plain hands
-  size_t first = 0;
-  size_t before = 0; // where the rank before it ended
+  // Lower is better. The first number measures the connections that are lost. The second breaks
+  // ties in favour of the runs that are closest to the plain ones.
+  std::pair<int64_t, size_t> cost;
+  size_t first = 0;  // where the last rank's run starts
+  size_t before = 0; // where the run of the rank before it ends
 };
-using Steps = std::map<size_t, Step>; // by where the last run ends
+// The best Step for each position at which the last run may end.
+using Steps = std::map<size_t, Step>;
 
+// Records the step, unless one that ends at the same position is already as cheap.
 void offer(Steps& steps, size_t end, const Step& step) {
   if (const auto [known, added] = steps.try_emplace(end, step); step.cost < known->second.cost)
     known->second = step;
 }
 
-std::vector<Hand> trace_back(const std::vector<Steps>& steps, size_t end) {
-  std::vector<Hand> hands(steps.size() - 1);
-  for (size_t seat = hands.size(); seat > 0; --seat) {
-    const Step& step = steps[seat].at(end);
-    hands[seat - 1] = run_of(step.first, end - step.first);
+// Reads the runs off a finished search, from the last rank back to the first. `steps[n]` holds the
+// ways to place the first n ranks, and `end` is where the last rank's run ends.
+std::vector<GpuGroup> trace_back(const std::vector<Steps>& steps, size_t end) {
+  std::vector<GpuGroup> groups(steps.size() - 1);
+  for (size_t rank = groups.size(); rank > 0; --rank) {
+    const Step& step = steps[rank].at(end);
+    groups[rank - 1] = run_of(step.first, end - step.first);
     end = step.before;
   }
-  return hands;
+  return groups;
 }
 
-// No rank gets fewer GPUs than the poorest had, so the slowest rank is no slower.
-std::vector<Hand> cut_at_weak_bonds(const Bonds& bonds, size_t gpus, size_t seats) {
-  const size_t least = gpus / seats;
+// Cuts the whole list into one run for each rank, so that the connections across the cuts are as
+// weak as possible. Every run has at least as many GPUs as the shortest plain run, so the slowest
+// rank is no slower than before. No run has more than twice that many.
+std::vector<GpuGroup> cut_at_weak_connections(const ConnectionTable& connections, size_t gpus,
+                                              size_t ranks) {
+  const size_t least = gpus / ranks;
   std::vector<Steps> steps{{{0, {}}}};
-  for (size_t seat = 1; seat <= seats; ++seat) {
-    const size_t plain = seat * gpus / seats;
+  for (size_t rank = 1; rank <= ranks; ++rank) {
+    const size_t plain = rank * gpus / ranks;
     Steps next;
     for (const auto& [first, step] : steps.back())
       for (size_t end = first + least;
-           end <= std::min(first + 2 * least, gpus - (seats - seat) * least); ++end)
+           end <= std::min(first + 2 * least, gpus - (ranks - rank) * least); ++end)
         offer(next, end,
-              {{step.cost.first + (end < gpus ? bonds.direct(end - 1, end) : 0),
+              {{step.cost.first + (end < gpus ? connections.direct(end - 1, end) : 0),
                 step.cost.second + std::max(end, plain) - std::min(end, plain)},
                first,
                first});
@@ -75,44 +94,51 @@ std::vector<Hand> cut_at_weak_bonds(const Bonds& bonds, size_t gpus, size_t seat
   return trace_back(steps, gpus);
 }
 
-std::vector<Hand> skip_to_strong_runs(const Bonds& bonds, size_t gpus, size_t seats, size_t size) {
+// Picks a run of exactly `size` GPUs for each rank, so that the connections within the runs are as
+// strong as possible. GPUs between the runs may be skipped.
+std::vector<GpuGroup> skip_to_strong_runs(const ConnectionTable& connections, size_t gpus,
+                                          size_t ranks, size_t size) {
   const auto cost = [](const auto& step) { return step.second.cost; };
   std::vector<Steps> steps{{{0, {}}}};
-  for (size_t seat = 0; seat < seats; ++seat) {
+  for (size_t rank = 0; rank < ranks; ++rank) {
     Steps next;
-    for (size_t first = seat * size; first + (seats - seat) * size <= gpus; ++first) {
+    for (size_t first = rank * size; first + (ranks - rank) * size <= gpus; ++first) {
       const auto& [end, step] = *std::ranges::min_element(
           steps.back().begin(), steps.back().upper_bound(first), {}, cost);
-      next[first + size] = {
-          {step.cost.first - bonds.direct_within(run_of(first, size)), step.cost.second + first},
-          first,
-          end};
+      next[first + size] = {{step.cost.first - connections.direct_within(run_of(first, size)),
+                             step.cost.second + first},
+                            first,
+                            end};
     }
     steps.push_back(std::move(next));
   }
   return trace_back(steps, std::ranges::min_element(steps.back(), {}, cost)->first);
 }
 
-// Hands of the same sizes, the largest chosen first.
-std::vector<Hand> regroup(const Bonds& bonds, size_t gpus, std::vector<Hand> hands) {
-  std::ranges::stable_sort(hands, std::greater(), &Hand::size);
-  Hand left = run_of(0, gpus);
-  for (Hand& hand : hands) {
-    hand = bonds.best(left, hand.size());
-    std::erase_if(left, [&](size_t gpu) { return std::ranges::binary_search(hand, gpu); });
+// Forms new groups of the same sizes from any of the GPUs, consecutive or not. The largest group
+// chooses first, and each takes the best-connected of the GPUs that are left.
+std::vector<GpuGroup> regroup(const ConnectionTable& connections, size_t gpus,
+                              std::vector<GpuGroup> groups) {
+  std::ranges::stable_sort(groups, std::greater(), &GpuGroup::size);
+  GpuGroup left = run_of(0, gpus);
+  for (GpuGroup& group : groups) {
+    group = connections.best(left, group.size());
+    std::erase_if(left, [&](size_t gpu) { return std::ranges::binary_search(group, gpu); });
   }
-  std::ranges::sort(hands);
-  return hands;
+  std::ranges::sort(groups);
+  return groups;
 }
 
-int64_t strength_of(const Bonds& bonds, const std::vector<Hand>& hands) {
+int64_t strength_of(const ConnectionTable& connections, const std::vector<GpuGroup>& groups) {
   int64_t total = 0;
-  for (const Hand& hand : hands)
-    total += bonds.direct_within(hand);
+  for (const GpuGroup& group : groups)
+    total += connections.direct_within(group);
   return total;
 }
 
-// A GPU of the job that the table of tasks shows to be no rank's.
+// Returns one of the job's GPUs that no rank uses, going by the table of tasks. Returns null if
+// there is none, or if the GPUs of some task are not known. With `one_for_each_rank`, n ranks that
+// have the same list use only its first n GPUs. Otherwise they use all of it.
 const Gpu* idle_gpu(const Job& job, bool one_for_each_rank) {
   std::map<GpuList, size_t> teams;
   for (const Task& task : job.tasks) {
@@ -136,34 +162,37 @@ const Gpu* idle_gpu(const Job& job, bool one_for_each_rank) {
 
 } // namespace
 
-std::vector<Hand> deal_gpus(const Machine& machine, const Job& job, const Policy& policy,
-                            const std::vector<GrantedGpu>& gpus, size_t seats, View view) {
+std::vector<GpuGroup> deal_gpus(const Machine& machine, const Job& job, const Policy& policy,
+                                const std::vector<GrantedGpu>& gpus, size_t ranks, View view) {
   const size_t count = gpus.size();
   const size_t per_rank = policy.gpus_per_rank;
-  if (seats > 0 && (per_rank > count || (per_rank > 1 && per_rank * seats > count)))
-    fail("--gpus-per-rank ", per_rank, " for ", count_of(seats, "rank"), " needs more than the ",
+  if (ranks > 0 && (per_rank > count || (per_rank > 1 && per_rank * ranks > count)))
+    fail("--gpus-per-rank ", per_rank, " for ", count_of(ranks, "rank"), " needs more than the ",
          count_of(count, "GPU"), " that the job has; ask for fewer");
-  std::vector<Hand> hands;
-  for (size_t seat = 0; seat < seats; ++seat)
-    // Ranks that share a list are neighbours, so they must not all take its first GPU.
-    if (job.gpus_may_be_own && seats > count && count > 0)
-      hands.push_back({seat % count});
+  std::vector<GpuGroup> groups;
+  for (size_t rank = 0; rank < ranks; ++rank)
+    // Perhaps only a few of the ranks have this list, and those would have consecutive numbers.
+    // Plain runs would put them all on the same GPU, so they go round the list instead.
+    if (job.gpus_may_be_own && ranks > count && count > 0)
+      groups.push_back({rank % count});
     else
-      hands.push_back(plain_hand(count, seats, seat, per_rank, view));
-  // A program that sees every GPU picks its own by their places in the list.
-  if (seats == 0 || hands.back().size() < 2 || hands.back().size() == count || view == View::all ||
-      policy.cpu_scope == CpuScope::slice)
-    return hands;
+      groups.push_back(plain_group(count, ranks, rank, per_rank, view));
+  // Links matter only if a rank gets several GPUs, but not all. They are also ignored for a program
+  // that sees every GPU, because it picks its own by their positions in the list.
+  if (ranks == 0 || groups.back().size() < 2 || groups.back().size() == count ||
+      view == View::all || policy.cpu_scope == CpuScope::slice)
+    return groups;
 
-  const Bonds bonds(machine, devices_in(gpus));
-  if (per_rank == 0 && count % seats != 0)
-    hands = cut_at_weak_bonds(bonds, count, seats);
+  const ConnectionTable connections(machine, devices_in(gpus));
+  if (per_rank == 0 && count % ranks != 0)
+    groups = cut_at_weak_connections(connections, count, ranks);
   else if (per_rank > 0)
-    hands = skip_to_strong_runs(bonds, count, seats, per_rank);
+    groups = skip_to_strong_runs(connections, count, ranks, per_rank);
   if (job.gpus.listed || !policy.gpus.empty())
-    return hands;
-  std::vector<Hand> regrouped = regroup(bonds, count, hands);
-  return strength_of(bonds, regrouped) > strength_of(bonds, hands) ? regrouped : hands;
+    return groups;
+  std::vector<GpuGroup> regrouped = regroup(connections, count, groups);
+  return strength_of(connections, regrouped) > strength_of(connections, groups) ? regrouped
+                                                                                : groups;
 }
 
 void check_crowding(Plan& plan, const Job& job, const Policy& policy) {

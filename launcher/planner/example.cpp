@@ -1,5 +1,5 @@
-// A made-up node with the usual traps: CPU numbers alternate between the sockets, and the first
-// GPUs hang off the second socket.
+// The made-up node of `--topology example`. It has two traps that real nodes often have: the CPU
+// numbers alternate between the sockets, and the first GPUs are attached to the second socket.
 
 #include "planner/machine.hpp"
 

@@ -5,19 +5,26 @@
 namespace gpubind {
 namespace {
 
-// Something that ranks exchange. A rank gives one up only for another of the same kind.
+// Something that ranks exchange, such as a core or a group of GPUs. A rank gives up an item only in
+// return for another of the same kind.
 struct Item {
   std::optional<size_t> holder;
   size_t kind = 0;
 };
 
-// Returns the new holder of each item. `fits(level, rank, item)` says whether the item is that good
-// for the rank, where level 0 is the best. At each level the ranks first keep the items that they
-// hold already, so that nothing changes hands without a gain.
+// Hands the items out again, so that each rank ends up with as many of each kind as it had. Returns
+// the new holder of each item.
+//
+// `fits(level, rank, item)` says whether the item meets the rank's preference number `level`, where
+// 0 is the best. For cores, level 0 is "next to the rank's GPU". The levels are tried in order. At
+// each level, the ranks first keep the fitting items that they hold already, so that no item
+// changes hands without a gain. Then each rank in turn takes fitting items that are still free.
+// After the last level there is one more round, in which every item fits.
 template <class Fits>
 std::vector<std::optional<size_t>> redistribute(const std::vector<Item>& items, size_t ranks,
                                                 size_t levels, Fits fits) {
-  std::vector<std::map<size_t, int>> wanted(ranks); // by each rank, of each kind
+  // For each rank and each kind, this counts the items that the rank still has to get.
+  std::vector<std::map<size_t, int>> wanted(ranks);
   for (const Item& item : items)
     if (item.holder)
       ++wanted[*item.holder][item.kind];
@@ -42,17 +49,20 @@ std::vector<std::optional<size_t>> redistribute(const std::vector<Item>& items, 
   return holders;
 }
 
-// The CPUs that change hands together: one core of a rank that has its mask to itself, or else the
-// whole mask, since the ranks that share it must stay together on it.
-struct Lots {
+// The CPUs of all the ranks, cut into bundles that change hands as a whole. `cpus[i]` are the CPUs
+// of `items[i]`.
+struct CpuBundles {
   std::vector<Item> items;
   std::vector<std::vector<int>> cpus;
 };
 
-Lots cut_into_lots(const Machine& machine, const std::vector<Sharers>& groups) {
-  Lots lots;
+// If a rank has its mask to itself, each of its cores is one bundle. A mask that several ranks
+// share must stay in one piece, so it is listed whole, once for each of those ranks. Two bundles
+// are of the same kind if they have the same numbers of CPUs, cores, slow cores and ranks.
+CpuBundles cut_into_bundles(const Machine& machine, const std::vector<MaskGroup>& groups) {
+  CpuBundles bundles;
   std::map<std::array<size_t, 4>, size_t> kinds;
-  const auto add = [&](const Sharers& group, std::span<const Core> cores) {
+  const auto add = [&](const MaskGroup& group, std::span<const Core> cores) {
     std::vector<int> cpus;
     size_t slow = 0;
     for (const Core& core : cores) {
@@ -62,11 +72,11 @@ Lots cut_into_lots(const Machine& machine, const std::vector<Sharers>& groups) {
     const std::array shape{cpus.size(), cores.size(), slow, group.members.size()};
     const size_t kind = kinds.try_emplace(shape, kinds.size()).first->second;
     for (const size_t rank : group.members) {
-      lots.items.push_back({rank, kind});
-      lots.cpus.push_back(cpus);
+      bundles.items.push_back({rank, kind});
+      bundles.cpus.push_back(cpus);
     }
   };
-  for (const Sharers& group : groups) {
+  for (const MaskGroup& group : groups) {
     const std::vector<Core> cores = cores_within(machine, group.cpus);
     if (group.members.size() > 1)
       add(group, cores);
@@ -74,7 +84,7 @@ Lots cut_into_lots(const Machine& machine, const std::vector<Sharers>& groups) {
       for (const Core& core : cores)
         add(group, {&core, 1});
   }
-  return lots;
+  return bundles;
 }
 
 } // namespace
@@ -90,29 +100,31 @@ bool moves_away(const NearCpus& near, const GpuList& gpus, const CpuSet& before,
 std::vector<CpuSet> exchange_cpus(const Machine& machine, const NearCpus& near,
                                   const std::vector<CpuSet>& masks,
                                   const std::vector<GpuList>& gpus) {
-  const std::vector<Sharers> groups = group_by_mask(masks);
+  const std::vector<MaskGroup> groups = group_by_mask(masks);
   const CpuSet known = machine.cpus();
   if (!are_disjoint(groups) ||
       std::ranges::any_of(masks, [&](const CpuSet& mask) { return !mask.within(known); }))
     return masks;
+  // From the best to the worst, a rank would like: CPUs next to its GPUs, near CPUs on their
+  // socket, any of their near CPUs, and any CPUs on their socket.
   constexpr size_t levels = 4;
-  std::vector<std::array<CpuSet, levels>> wishes;
+  std::vector<std::array<CpuSet, levels>> preferences;
   for (const GpuList& own : gpus) {
     const CpuSet next_to = cpus_next_to(own);
     const CpuSet socket = machine.socket_cpus(next_to);
     const CpuSet close = near.of(own);
-    wishes.push_back({next_to, close & socket, close, socket});
+    preferences.push_back({next_to, close & socket, close, socket});
   }
-  const Lots lots = cut_into_lots(machine, groups);
-  const auto holders =
-      redistribute(lots.items, masks.size(), levels, [&](size_t level, size_t rank, size_t lot) {
-        return std::ranges::all_of(lots.cpus[lot],
-                                   [&](int cpu) { return wishes[rank][level].has(cpu); });
+  const CpuBundles bundles = cut_into_bundles(machine, groups);
+  const auto holders = redistribute(
+      bundles.items, masks.size(), levels, [&](size_t level, size_t rank, size_t bundle) {
+        return std::ranges::all_of(bundles.cpus[bundle],
+                                   [&](int cpu) { return preferences[rank][level].has(cpu); });
       });
   std::vector<CpuSet> exchanged(masks.size());
-  for (size_t lot = 0; lot < holders.size(); ++lot)
-    for (const int cpu : lots.cpus[lot])
-      exchanged[holders[lot].value_or(0)].add(cpu);
+  for (size_t bundle = 0; bundle < holders.size(); ++bundle)
+    for (const int cpu : bundles.cpus[bundle])
+      exchanged[holders[bundle].value_or(0)].add(cpu);
   return exchanged;
 }
 
@@ -125,8 +137,8 @@ std::vector<size_t> exchange_gpus(const Machine& machine, const std::vector<CpuS
     const CpuSet next_to = cpus_next_to(gpus);
     places.push_back({next_to, machine.socket_cpus(next_to)});
   }
-  // From the best: all of the mask is next to the GPUs; some of it is; all of it is on their
-  // socket; some of it is.
+  // There are four levels, from the best to the worst: all of the rank's CPUs are next to the GPUs,
+  // some of them are, all of them are on the GPUs' socket, and some of them are.
   const auto holders =
       redistribute(items, masks.size(), 4, [&](size_t level, size_t rank, size_t choice) {
         const CpuSet& place = places[choice][level / 2];

@@ -1,3 +1,6 @@
+// Finds the GPUs that --gpus and --map name, sets display GPUs aside, and chooses which GPUs a rank
+// sees. deal.cpp then divides the GPUs among the ranks.
+
 #include "planner/steps.hpp"
 
 #include <set>
@@ -5,9 +8,12 @@
 namespace gpubind {
 namespace {
 
+// What an index means. In --gpus it is a position among the job's visible GPUs. In --map it counts
+// all the node's GPUs in PCI order, whichever of them the job sees.
 enum class Counting { visible, physical };
 
-// Intel's `card.tile`, whichever way the runtime counts. Cards are counted among the job's.
+// Finds the Intel tile that the user has named as `card.tile`, such as `0.1`. This works whether
+// the runtime shows cards or tiles as its devices. `card` counts only the job's cards.
 std::vector<GrantedGpu> find_tile(const Machine& machine, const Job& job, size_t card, int tile) {
   std::vector<GrantedGpu> tiles = job.gpus.allowed;
   split_cards(tiles, machine, job);
@@ -21,7 +27,8 @@ std::vector<GrantedGpu> find_tile(const Machine& machine, const Job& job, size_t
   return tiles;
 }
 
-// A PCI address names all the partitions of its card; anything else, one device.
+// Returns the job's GPUs that `name` stands for. A PCI address stands for all the partitions of its
+// card. Any other name, such as an index or a UUID, stands for one device.
 std::vector<GrantedGpu> find_gpus(const Machine& machine, const Job& job, const std::string& name,
                                   Counting counting) {
   std::string_view rest = name;
@@ -49,6 +56,7 @@ std::vector<GrantedGpu> find_gpus(const Machine& machine, const Job& job, const 
   return found;
 }
 
+// Tells the user which names --gpus would have accepted.
 std::string describe_choice(const GpuAllowance& allowance) {
   if (allowance.allowed.empty())
     return "the job has no GPU here, so leave --gpus out or run `gpubind doctor`";
@@ -119,7 +127,9 @@ void set_auxiliary_aside(std::vector<GrantedGpu>& gpus, const Job& job, const Po
     return;
   const std::string what = cat("GPU ", identify(*first), " is integrated or drives a display");
   const bool short_of_gpus = job.size - policy.cpu_only_ranks.count() > others;
-  // A program that opens device LOCAL_RANK would fail without the device that it counted on.
+  // Keep the display GPU if the job's visible list or grant includes it. Also keep it if the ranks
+  // see all the GPUs and outnumber the compute GPUs, because a program that opens device LOCAL_RANK
+  // would then fail without it.
   if (job.gpus.listed || job.gpus.unenforced || (short_of_gpus && view == View::all)) {
     remarks.add(Severity::note, Code{"auxiliary-gpu-used"}, what,
                 ", but the job counts on it; pick the others with --gpus");

@@ -6,7 +6,7 @@
 namespace gpubind {
 namespace {
 
-// The CPUs that are in more than one of the masks.
+// Returns the CPUs that are in more than one of the masks.
 CpuSet shared_cpus(const std::vector<CpuSet>& masks) {
   CpuSet taken;
   CpuSet shared;
@@ -22,8 +22,9 @@ std::string too_many_threads(int cpus) {
              " that a rank would have; lower it to have the ranks bound");
 }
 
-// Each rank knows only its own GPU, but all the ranks must come to the same decision. So every rank
-// checks the smallest of all the slices, and not its own.
+// This is the check for a rank that knows only its own GPU, and so has no rows for the other ranks.
+// All the ranks must still come to the same decision. So every rank checks whether the smallest of
+// all the slices has room for the OpenMP threads, and does not look at its own slice.
 std::string harm_of_slices(const Plan& plan, const Machine& machine, const Job& job,
                            const Policy& policy, const GpuList& counted) {
   const std::vector<CpuSet> before = job.masks();
@@ -39,7 +40,8 @@ std::string harm_of_slices(const Plan& plan, const Machine& machine, const Job& 
 std::string find_harm(const Plan& plan, const Machine& machine, const Job& job,
                       const Policy& policy, const GpuList& counted) {
   const bool had_own_masks = job.has_separate_masks();
-  if (plan.pool != plan.team.cpus || !policy.cpu_only_ranks.empty()) // an option asks for fewer
+  // With an option such as --reserve-cpus or --cpu-only-ranks, the user has asked for the change.
+  if (plan.pool != plan.team.cpus || !policy.cpu_only_ranks.empty())
     return "";
   if (had_own_masks && !plan.team.ranks.empty())
     return plan.ranks.size() == 1 && plan.pool != job.cpus
@@ -53,6 +55,8 @@ std::string find_harm(const Plan& plan, const Machine& machine, const Job& job,
   for (const Placement& rank : plan.ranks)
     after.push_back(rank.cpus);
 
+  // No rank may end up with fewer CPUs than before and also fewer than it has OpenMP threads. If
+  // the launcher bound nothing, each rank is taken to have had an even share of the pool.
   const int even_share = plan.pool.count() / std::max(job.size, static_cast<int>(after.size()));
   const std::vector<int> had =
       before.empty() ? std::vector(after.size(), even_share) : cpus_each(before);

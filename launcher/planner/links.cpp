@@ -10,8 +10,9 @@ namespace {
 constexpr int64_t weakest_direct = 1 << 10;
 constexpr int64_t max_bandwidth = 1 << 22;
 
-// The dies of an MI250 or MI250X are PCI devices of their own, which follow each other on the bus.
-// Nothing else that a user can read pairs them: some drivers give all xGMI links one bandwidth.
+// Returns whether the GPU is one of the two dies of an MI250 or MI250X. Each die is a PCI device of
+// its own, and the two dies of a card follow each other on the bus. That order is the only sign of
+// a pair that a user can read, because some drivers report the same bandwidth for all xGMI links.
 bool has_two_dies(const Gpu& gpu) {
   return gpu.pci.vendor == 0x1002 && (gpu.pci.model == 0x7408 || gpu.pci.model == 0x740c);
 }
@@ -54,13 +55,16 @@ bool on_one_card(const Machine& machine, const Gpu& a, const Gpu& b) {
 }
 
 bool on_one_switch(const Gpu& a, const Gpu& b) {
-  constexpr int down_to_a_switch = 2; // the host bridge, and a root port: only a switch forks one
+  // The first two bridges are the host bridge and a root port. Two devices can be under the same
+  // root port only if there is a switch beneath it.
+  constexpr int down_to_a_switch = 2;
   return shared_bridges(a.pci, b.pci) >= down_to_a_switch;
 }
 
-Bonds::Bonds(const Machine& machine, const GpuList& gpus)
+ConnectionTable::ConnectionTable(const Machine& machine, const GpuList& gpus)
     : size_(gpus.size()), strengths_(size_ * size_) {
-  // Each step is wide enough that no sum of weaker bonds in a real machine reaches the next.
+  // The strengths of the different kinds of connection are far apart. In a real machine, no sum of
+  // weaker connections reaches a single connection of the next stronger kind.
   constexpr int64_t one_card = int64_t{1} << 42;
   constexpr int64_t for_each_megabyte = 1 << 16;
   constexpr int one_domain = 8;
@@ -87,11 +91,11 @@ Bonds::Bonds(const Machine& machine, const GpuList& gpus)
   }
 }
 
-int64_t Bonds::direct(size_t a, size_t b) const {
+int64_t ConnectionTable::direct(size_t a, size_t b) const {
   return between(a, b) < weakest_direct ? 0 : between(a, b);
 }
 
-int64_t Bonds::direct_within(const std::vector<size_t>& group) const {
+int64_t ConnectionTable::direct_within(const std::vector<size_t>& group) const {
   int64_t total = 0;
   for (size_t i = 0; i < group.size(); ++i)
     for (size_t j = 0; j < i; ++j)
@@ -99,24 +103,26 @@ int64_t Bonds::direct_within(const std::vector<size_t>& group) const {
   return total;
 }
 
-// From each GPU in turn a set grows by the one that is best connected to it so far. Trying every
-// set would take too long past a dozen GPUs.
-std::vector<size_t> Bonds::best(const std::vector<size_t>& among, size_t count) const {
+// Trying every set would take too long with more than a dozen GPUs, so the search is greedy. It
+// starts a set from each GPU in turn, and keeps adding the GPU that is best connected to the set so
+// far. The strongest of those sets wins.
+std::vector<size_t> ConnectionTable::best(const std::vector<size_t>& among, size_t count) const {
   constexpr size_t max_seeds = 64;
   if (count >= among.size())
     return among;
   std::vector<size_t> best;
   int64_t best_total = -1;
   for (size_t seed = 0; seed < std::min(among.size(), max_seeds); ++seed) {
-    std::vector<int64_t> pull(among.size()); // negative once it is in the set
+    // How strongly each GPU is connected to the set so far, or -1 once the GPU is in the set.
+    std::vector<int64_t> strength(among.size());
     std::vector<size_t> group;
     int64_t total = 0;
     for (size_t next = seed; group.size() < count;
-         next = std::ranges::max_element(pull) - pull.begin()) {
-      total += std::exchange(pull[next], -1);
+         next = std::ranges::max_element(strength) - strength.begin()) {
+      total += std::exchange(strength[next], -1);
       group.push_back(among[next]);
       for (size_t i = 0; i < among.size(); ++i)
-        pull[i] += pull[i] < 0 ? 0 : between(among[next], among[i]);
+        strength[i] += strength[i] < 0 ? 0 : between(among[next], among[i]);
     }
     if (total > best_total) {
       best_total = total;
@@ -131,7 +137,7 @@ GpuList best_connected(const Machine& machine, const GpuList& gpus, size_t count
   std::vector<size_t> all(gpus.size());
   std::iota(all.begin(), all.end(), 0);
   GpuList chosen;
-  for (const size_t position : Bonds(machine, gpus).best(all, count))
+  for (const size_t position : ConnectionTable(machine, gpus).best(all, count))
     chosen.push_back(gpus[position]);
   return chosen;
 }

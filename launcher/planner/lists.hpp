@@ -1,4 +1,5 @@
-// Lists as people type or paste them: `0-3, 8`, `[0, 1]`, one a line, with a dash from a document.
+// Parses lists in the forms that people type or paste: `0-3, 8`, `[0, 1]`, one item on each line,
+// or a range with an en dash that was copied from a document.
 #pragma once
 
 #include "planner/error.hpp"
@@ -7,10 +8,12 @@ namespace gpubind {
 
 constexpr size_t max_list_size = size_t{64} * 1024;
 
-// The items of the list, none of them empty.
+// Splits a list into its items, and drops the empty ones. White space separates items too, except
+// around a `-` or `:`, so `0 - 3 8` has the two items `0-3` and `8`.
 std::vector<std::string> list_items(std::string_view text);
 
-// The numbers of an item such as `5`, `0-7` or `0-7:2`, each below `limit`.
+// Returns the numbers that an item stands for. An item is a number such as `5`, a range such as
+// `0-7`, or a range with a step such as `0-7:2`. It fails unless every number is below `limit`.
 std::vector<int> expand_range(std::string_view item, int limit);
 
 template <class Set>

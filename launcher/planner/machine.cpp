@@ -9,8 +9,12 @@
 namespace gpubind {
 namespace {
 
-// A card with display outputs is of the VGA class, and one without is not. Big cards have outputs
-// too, so the class tells only where one such card stands beside several without.
+// Marks the GPUs that are there to drive a display, and not to compute. A small chip is marked if
+// the machine has a large one too.
+//
+// A large card is harder to judge. A card with display outputs has the PCI class VGA, and a card
+// without them does not, but many cards that people compute on have outputs too. So a large card is
+// marked only if it is its vendor's only one with outputs, and two or more have none.
 void mark_auxiliary(std::vector<Gpu>& gpus) {
   constexpr unsigned vga = 0x0300;
   const bool any_large =
@@ -116,7 +120,8 @@ Distances::Distances(const Machine& machine)
 }
 
 int Distances::between(const NodeSet& from, int to) const {
-  // The scale of ACPI's SLIT, where a node is at 10 from itself.
+  // These estimates are on the scale of the firmware's table of distances (ACPI's SLIT), in which
+  // the distance from a node to itself is 10.
   constexpr int same_package = 12;
   constexpr int other_package = 32;
   if (from.has(to))
@@ -131,7 +136,7 @@ int Distances::between(const NodeSet& from, int to) const {
 }
 
 bool names_by_uuid(std::string_view name, std::string_view uuid) {
-  constexpr size_t prefix = 4; // `GPU-` or `MIG-`
+  constexpr size_t prefix = 4; // the length of `GPU-` or `MIG-`
   const auto starts = [&](std::string_view text) {
     return equal_ignoring_case(text.substr(0, name.size()), name);
   };
@@ -152,12 +157,16 @@ std::optional<Fabric> fabric_of(const PciDevice& device) {
 
 bool is_small_gpu(const PciDevice& device) {
   const unsigned model = device.model;
-  if (device.vendor == 0x8086) // a virtual machine may put an Arc, Flex or Max card there too
+  // Intel's integrated graphics are at address 00:02.0. A virtual machine may put an Arc, Flex or
+  // Max card at that address too, so the model numbers of those cards are excluded.
+  if (device.vendor == 0x8086)
     return device.address == PciAddress{0, 0, 2, 0} && model >> 8 != 0x56 && model >> 8 != 0xe2 &&
            model >> 8 != 0x0b;
-  if (device.vendor == 0x1002) // its APUs; cards are numbered from 0x6600 to 0x75ff
+  // These are the model numbers of AMD's APUs. Its cards are numbered from 0x6600 to 0x75ff.
+  if (device.vendor == 0x1002)
     return (model >= 0x1100 && model < 0x2000) || model >> 8 == 0x98;
-  // The smallest chips from Fermi to Turing: GK107, GF119, GK208, GM107, GP107 and GP108, TU117.
+  // These are the ranges of model numbers of NVIDIA's smallest chips from Fermi to Turing: GK107,
+  // GF119, GK208, GM107, GP107 with GP108, and TU117.
   constexpr std::array<std::pair<unsigned, unsigned>, 6> chips{{{0x0fc0, 0x0fff},
                                                                 {0x1040, 0x107f},
                                                                 {0x1280, 0x12bf},
@@ -170,7 +179,7 @@ bool is_small_gpu(const PciDevice& device) {
 }
 
 int tiles_of(const PciDevice& device) {
-  // The two-tile models of Intel's Data Center GPU Max, as pci.ids lists them.
+  // These are the models of Intel's Data Center GPU Max that pci.ids lists with two tiles.
   const bool two = device.model == 0x0bd0 || (device.model >= 0x0bd5 && device.model <= 0x0bd8);
   return device.vendor == 0x8086 && two ? 2 : 1;
 }

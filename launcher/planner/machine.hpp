@@ -1,4 +1,5 @@
-// A node's hardware as plain values.
+// Describes the hardware of a node: its cores, NUMA nodes, GPUs and network ports. These are plain
+// values, so a test can build a Machine by hand.
 #pragma once
 
 #include "planner/vendors.hpp"
@@ -7,26 +8,31 @@ namespace gpubind {
 
 constexpr int max_gpus = 1024;
 
-// The N of /dev/nvidiaN, which follows neither PCI order nor the visible list.
+// The N in /dev/nvidiaN. It follows neither the PCI order of the GPUs nor the visible list.
 enum class DeviceMinor : int {};
 
 struct Core {
-  std::vector<int> cpus; // its hardware threads, by OS index
-  int package = 0;
-  int cache = 0;     // cores with the same number share an L3
-  int node = 0;      // the OS index of its nearest ordinary memory
-  bool slow = false; // the machine has cores of a much faster kind
+  std::vector<int> cpus; // the kernel's numbers for its hardware threads
+  int package = 0;       // the number of its socket
+  int cache = 0;         // cores with the same number share an L3 cache
+  int node = 0;          // the kernel's number for the nearest NUMA node of ordinary memory
+  bool slow = false;     // true if the machine also has cores of a much faster kind
 
   bool operator==(const Core&) const = default;
 };
 
-// Only nodes that are some core's ordinary memory; a GPU's memory is never among them.
+// A NUMA node that is the ordinary memory of some cores. Nodes of other kinds, such as a GPU's
+// memory, get no NumaNode of their own, and are only listed in `hbm` or `other`.
 struct NumaNode {
   int id = 0;
-  std::vector<int> distances; // to each of `Machine::nodes`; empty if the firmware gives none
+  // The distance to each entry of `Machine::nodes`. The list is empty if the firmware gives no
+  // distances.
+  std::vector<int> distances;
   bool has_memory = true;
-  std::vector<int> hbm = {};   // nodes of high-bandwidth memory next to its cores
-  std::vector<int> other = {}; // any other nodes next to them: CXL, or a GPU's memory
+  // The nodes of high-bandwidth memory that are next to this node's cores.
+  std::vector<int> hbm = {};
+  // Any other nodes that are next to those cores, such as CXL memory or a GPU's memory.
+  std::vector<int> other = {};
 
   bool operator==(const NumaNode&) const = default;
 };
@@ -35,19 +41,25 @@ struct NumaNode {
 struct Gpu {
   const Vendor* vendor = nullptr;
   PciDevice pci = {};
+  // Which part of its card the device is, counted from 0.
   int partition = 0;
-  int runtime_order = -1; // its place in the runtime's own count, where that is known
+  // Sorting by this number gives the order in which the vendor's runtime counts the devices. It is
+  // -1 if that order is not known.
+  int runtime_order = -1;
   std::string uuid = {};
-  int index = 0;          // among the vendor's devices, in PCI order
-  bool auxiliary = false; // integrated or for a display, on a machine that has compute GPUs too
+  // The device's position among all the devices of its vendor, in PCI order.
+  int index = 0;
+  // The GPU is integrated graphics or is meant for a display, and the machine has compute GPUs too.
+  bool auxiliary = false;
 
-  // From the running driver; never cached.
-  std::string card_uuid = {}; // of the card, for a MIG instance
+  // The fields from here on are read from the running driver, and are never cached.
+  std::string card_uuid = {}; // for a MIG instance, the UUID of its card
   std::string device_node = {};
   std::optional<DeviceMinor> minor = {};
-  bool usable = true; // false: a cgroup or a container hides it
+  bool usable = true; // false if a cgroup or a container hides the device
   bool mig = false;
-  bool order_hidden = false; // the driver has an order of its own, and this user may not read it
+  // The driver numbers the cards in an order of its own, and this user may not read that order.
+  bool order_hidden = false;
 
   bool operator==(const Gpu&) const = default;
 };
@@ -56,15 +68,17 @@ constexpr unsigned ethernet_class = 0x0200;
 
 enum class Fabric { verbs, efa, slingshot };
 
+// One port of an RDMA or Slingshot network adapter.
 struct Nic {
   PciDevice pci;
   Fabric fabric = Fabric::verbs;
   std::string name = {};
-  std::string fabric_name = {}; // a Slingshot NIC is `hsn0` to Linux and `cxi0` to libfabric
+  // libfabric's name for a Slingshot NIC. The NIC that Linux calls `hsn0` is `cxi0` to libfabric.
+  std::string fabric_name = {};
   int port = 1;
   bool up = true;
-  bool ethernet = false; // a verbs port that runs RoCE or iWARP
-  int rate = 0;          // in Gb/s; 0: not known
+  bool ethernet = false; // true for a verbs port that runs RoCE or iWARP
+  int rate = 0;          // in Gb/s, or 0 if it is not known
 
   bool operator==(const Nic&) const = default;
 };
@@ -75,20 +89,21 @@ constexpr std::string_view words_of(LinkKind /*unused*/) {
   return "NVLink|NVSwitch|xGMI|Xe Link";
 }
 
-// A path between two cards that avoids PCIe.
+// A connection between two cards that does not go through PCIe.
 struct Link {
-  PciAddress first; // the lower address
+  PciAddress first; // the lower of the two addresses
   PciAddress second;
   LinkKind kind = LinkKind::nvlink;
-  int bandwidth = 0; // in MB/s; it serves only to compare links
+  int bandwidth = 0; // in MB/s; used only to compare one link with another
 
   bool operator==(const Link&) const = default;
 };
 
-// A card that no job can compute on, and that therefore counts as no GPU.
+// A card that does not have its vendor's compute driver. No job can compute on it, so gpubind does
+// not count it as a GPU.
 struct DriverlessCard {
   PciAddress address;
-  std::string driver; // that has it instead, if any
+  std::string driver; // the driver that holds the card instead, such as vfio-pci, if any
 
   bool operator==(const DriverlessCard&) const = default;
 };
@@ -98,54 +113,68 @@ struct Machine {
   std::vector<NumaNode> nodes;
   std::vector<Gpu> gpus;
   std::vector<Nic> nics;
-  std::vector<Link> links = {}; // of this node, only once `load_links` has run
-  int unlocated_gpus =
-      0; // NVIDIA GPUs that work but show no PCI device: a sandbox's, or a Jetson's
+  // The links of a running node are slow to read, so they are missing until `load_links` has run.
+  std::vector<Link> links = {};
+  // The number of NVIDIA GPUs that work but show no PCI device, as in a sandbox or on a Jetson.
+  int unlocated_gpus = 0;
   std::vector<PciDevice> unknown_accelerators = {};
   std::vector<DriverlessCard> driverless = {};
-  std::string nccl_file_problem = {}; // why the file that NCCL_TOPO_FILE names was of no use
+  // A message that says why the file in NCCL_TOPO_FILE could not be used, or else empty.
+  std::string nccl_file_problem = {};
 
   [[nodiscard]] CpuSet cpus() const;
   [[nodiscard]] CpuSet cpus_of_node(int node) const;
   [[nodiscard]] NodeSet nodes_of(const CpuSet& cpus) const;
-  // Those of every socket that has one of `cpus`.
+  // Returns all the CPUs of every socket that holds at least one of `cpus`.
   [[nodiscard]] CpuSet socket_cpus(const CpuSet& cpus) const;
   [[nodiscard]] std::vector<const Gpu*> gpus_of(const Vendor* vendor) const;
 
-  // False if the machine has several sockets or NUMA domains, and the device is tied to none.
+  // Returns whether it is known which CPUs are next to the device. That is false if the machine has
+  // several sockets or NUMA domains, and the firmware ties the device to none of them.
   [[nodiscard]] bool knows_place_of(const PciDevice& device) const;
 
-  // Sorts and numbers the devices. One with no locality is taken to be near every CPU.
+  // Finishes a Machine whose devices have been filled in. It sorts the devices by PCI address,
+  // numbers the GPUs, and marks the auxiliary ones. A device for which the firmware names no CPUs
+  // is taken to be next to every CPU.
   void arrange();
 
   bool operator==(const Machine&) const = default;
 };
 
-// Distances between NUMA nodes: the firmware's, or else by package.
+// Looks up distances between NUMA nodes. Where the firmware gives none, it estimates them by
+// whether the two nodes are on the same socket.
 class Distances {
 public:
   explicit Distances(const Machine& machine);
+  // Returns the distance to node `to` from the nearest of the nodes in `from`. That is 0 if `from`
+  // contains `to`.
   [[nodiscard]] int between(const NodeSet& from, int to) const;
 
 private:
   const Machine& machine_;
-  std::vector<int> position_; // in `Machine::nodes`, by OS index
+  // Both tables are indexed by the kernel's number for a node. They hold the node's position in
+  // `Machine::nodes`, and its socket.
+  std::vector<int> position_;
   std::vector<int> package_;
 };
 
-// Whether `name` is the GPU's UUID or the start of it, in any case, with or without `GPU-`.
+// Returns whether `name` is the UUID or the start of it. Upper and lower case count as the same,
+// and `name` may leave out the leading `GPU-` or `MIG-`.
 bool names_by_uuid(std::string_view name, std::string_view uuid);
 
-// The fabric of a network adapter, or nothing if its PCI identity rules out every one.
+// Returns the kind of fabric that a network adapter would be on, judging by its PCI vendor. Returns
+// nothing if the device's PCI class shows that it is not a network adapter.
 std::optional<Fabric> fabric_of(const PciDevice& device);
 
-// Whether the model is integrated graphics, or a chip too small for anything but a display.
+// Returns whether the device is integrated graphics, or a chip that is too small for anything but
+// driving a display.
 bool is_small_gpu(const PciDevice& device);
 
-// The number of devices that a card shows before its driver partitions it.
+// Returns the number of devices that a card shows before its driver partitions it. That is 1 for
+// all but Intel's cards with two tiles.
 int tiles_of(const PciDevice& device);
 
-// The node behind `--topology example`.
+// Returns the made-up node that `--topology example` stands for.
 Machine example_machine();
 
 } // namespace gpubind

@@ -1,3 +1,6 @@
+// Chooses the NUMA nodes for each rank's memory. By default these are the nodes of the rank's
+// cores.
+
 #include "planner/steps.hpp"
 
 namespace gpubind {
@@ -5,8 +8,8 @@ namespace {
 
 class MemoryChooser {
 public:
-  MemoryChooser(const Machine& machine, const Job& job, bool matters)
-      : machine_(machine), distances_(machine), matters_(matters),
+  MemoryChooser(const Machine& machine, const Job& job, bool warns_if_far)
+      : machine_(machine), distances_(machine), warns_if_far_(warns_if_far),
         node_of_(std::ranges::max(machine.cpus()) + 1) {
     for (const Core& core : machine.cores)
       for (const int cpu : core.cpus)
@@ -21,6 +24,7 @@ public:
     allowed_ = job.memory.nodes.value_or(allowed_ | ordinary_);
   }
 
+  // For a --memory that names nodes: returns those of them that the job may use.
   [[nodiscard]] NodeSet named(const NodeSet& nodes, Remarks& remarks) const {
     if (!nodes.meets(allowed_))
       fail("--memory: the job has no memory on NUMA node ", nodes, "; choose among ", allowed_);
@@ -30,6 +34,8 @@ public:
     return nodes & allowed_;
   }
 
+  // For --memory hbm: returns the high-bandwidth memory next to the rank's cores, or ordinary
+  // memory if the job has none there.
   [[nodiscard]] NodeSet hbm_for(Placement& rank) const {
     const NodeSet local = domains_of(rank);
     NodeSet hbm;
@@ -45,11 +51,14 @@ public:
     return ordinary_for(rank);
   }
 
+  // For --memory host: returns all the ordinary memory that the job may use.
   [[nodiscard]] NodeSet host_for(Placement& rank) const {
     const NodeSet nearest = ordinary_for(rank);
     return nearest | (ordinary_ & allowed_);
   }
 
+  // Returns the nodes of the rank's cores. If the job has no memory on any of those, returns the
+  // nearest node on which it has some, and adds a remark.
   [[nodiscard]] NodeSet ordinary_for(Placement& rank) const {
     const NodeSet local = domains_of(rank);
     if (const NodeSet own = local & ordinary_ & allowed_; !own.empty())
@@ -58,13 +67,14 @@ public:
     if (const NodeSet choice = allowed_ & ordinary_; !choice.empty())
       chosen = {*std::ranges::min_element(
           choice, {}, [&](int node) { return distances_.between(local, node); })};
-    if (chosen.empty()) // a topology file may give no CPU any memory
+    // This can happen with a topology file in which no CPU has any memory.
+    if (chosen.empty())
       return chosen;
     if (!local.meets(ordinary_))
       rank.remarks.add(Severity::reason, Code{"memoryless-domain"}, "NUMA node ", local,
                        " has no memory, so this rank uses the nearest, node ", chosen);
     else
-      rank.remarks.add(matters_ ? Severity::degraded : Severity::reason, Code{"far-memory"},
+      rank.remarks.add(warns_if_far_ ? Severity::degraded : Severity::reason, Code{"far-memory"},
                        "the job has no memory on NUMA node ", local,
                        ", next to this rank, so it uses node ", chosen,
                        "; add that node to the job's cpuset.mems");
@@ -81,10 +91,10 @@ private:
 
   const Machine& machine_;
   Distances distances_;
-  bool matters_;
-  std::vector<int> node_of_; // by CPU
-  NodeSet ordinary_;
-  NodeSet allowed_;
+  bool warns_if_far_;        // if false, far memory is mentioned only under -vv
+  std::vector<int> node_of_; // the NUMA node of each CPU
+  NodeSet ordinary_;         // the nodes that have both cores and memory
+  NodeSet allowed_;          // the nodes of any kind that the job may use
 };
 
 } // namespace

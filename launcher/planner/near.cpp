@@ -3,7 +3,8 @@
 namespace gpubind {
 namespace {
 
-// Gives each CPU to at most one of the processes whose masks contain it.
+// Hands out CPUs to processes one at a time. A process gets only CPUs of its own mask, and no CPU
+// goes to two processes. This is bipartite matching by augmenting paths.
 class CpuMatching {
 public:
   explicit CpuMatching(const std::vector<CpuSet>& masks) : masks_(masks) {
@@ -11,18 +12,20 @@ public:
       untried_.push_back(mask.begin());
   }
 
-  // The process takes a free CPU, or else one whose holder can take another in its place. Those
-  // that have tried to take one are added to `asked`.
-  bool take_one_more(size_t process, std::vector<size_t>& asked) {
+  // Gives the process one more CPU, and returns false if that is impossible. The process takes a
+  // free CPU of its mask if there is one. Otherwise it takes a CPU from another process, provided
+  // that the other process can get a replacement in the same way. Every process that finds no free
+  // CPU during this search is added to `visited`.
+  bool take_one_more(size_t process, std::vector<size_t>& visited) {
     for (CpuSet::Iterator& cpu = untried_[process]; cpu != masks_[process].end(); ++cpu)
       if (!holder(*cpu)) {
         holder(*cpu) = process;
         return true;
       }
-    asked.push_back(process);
+    visited.push_back(process);
     for (const int cpu : masks_[process]) {
       const size_t other = *holder(cpu);
-      if (std::ranges::find(asked, other) == asked.end() && take_one_more(other, asked)) {
+      if (std::ranges::find(visited, other) == visited.end() && take_one_more(other, visited)) {
         holder(cpu) = process;
         return true;
       }
@@ -37,7 +40,9 @@ private:
   }
 
   const std::vector<CpuSet>& masks_;
-  std::vector<CpuSet::Iterator> untried_; // for each process; the CPUs before it are all taken
+  // For each process, where to go on looking for a free CPU. All the earlier CPUs in its mask are
+  // taken.
+  std::vector<CpuSet::Iterator> untried_;
   std::vector<std::optional<size_t>> holders_;
 };
 
@@ -53,6 +58,8 @@ NearCpus::NearCpus(const Machine& machine, const GpuList& gpus, const CpuSet& po
     const CpuSet unclaimed = machine.socket_cpus(gpu->pci.near) - next_to_any;
     masks.push_back(((gpu->pci.near | unclaimed) & pool) | on_empty_sockets);
   }
+  // If some GPU would have less than an even share, leave `near_` empty. Then `of` returns the
+  // whole pool for every GPU.
   if (masks.empty() || std::ranges::any_of(masks, &CpuSet::empty) ||
       std::ranges::min(cpus_each(masks)) < pool.count() / static_cast<int>(masks.size()))
     return;
@@ -77,8 +84,8 @@ CpuSet cpus_around(const Machine& machine, const Gpu& gpu) {
   return gpu.pci.near | unclaimed;
 }
 
-std::vector<Sharers> group_by_mask(const std::vector<CpuSet>& masks) {
-  std::vector<Sharers> groups;
+std::vector<MaskGroup> group_by_mask(const std::vector<CpuSet>& masks) {
+  std::vector<MaskGroup> groups;
   std::map<std::string, size_t> positions;
   for (size_t member = 0; member < masks.size(); ++member) {
     const auto [entry, is_new] = positions.try_emplace(cat(masks[member]), groups.size());
@@ -89,9 +96,9 @@ std::vector<Sharers> group_by_mask(const std::vector<CpuSet>& masks) {
   return groups;
 }
 
-bool are_disjoint(const std::vector<Sharers>& groups) {
+bool are_disjoint(const std::vector<MaskGroup>& groups) {
   CpuSet taken;
-  for (const Sharers& group : groups) {
+  for (const MaskGroup& group : groups) {
     if (group.cpus.meets(taken))
       return false;
     taken |= group.cpus;
@@ -103,14 +110,14 @@ std::vector<int> cpus_each(const std::vector<CpuSet>& masks) {
   constexpr int unknown = CpuSet::capacity;
   std::vector<int> counts(masks.size(), unknown);
   CpuMatching matching(masks);
-  // In each round every process takes one more CPU. If one finds none, then the CPUs that it shares
-  // with the processes that it has asked are used up. Each of those can count on one CPU for every
-  // round that is complete.
+  // In each round, every process takes one more CPU. If a process cannot, then all the CPUs of the
+  // processes that its search visited are used up. Each of those processes can count on one CPU for
+  // every round that was completed, and drops out of the later rounds.
   for (int round = 0; std::ranges::count(counts, unknown) > 0; ++round)
     for (size_t process = 0; process < masks.size(); ++process) {
-      std::vector<size_t> asked;
-      if (counts[process] == unknown && !matching.take_one_more(process, asked))
-        for (const size_t other : asked)
+      std::vector<size_t> visited;
+      if (counts[process] == unknown && !matching.take_one_more(process, visited))
+        for (const size_t other : visited)
           counts[other] = std::min(counts[other], round);
     }
   return counts;

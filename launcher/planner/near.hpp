@@ -1,8 +1,12 @@
-// The near CPUs of a GPU: the job's CPUs that a process on that GPU may share with its neighbours.
+// Works out the near CPUs of each GPU. These are the job's CPUs that a process on that GPU may run
+// on, and that it shares with the processes on neighbouring GPUs.
 //
-// They are the CPUs next to the GPU, together with the CPUs of its socket that are next to no GPU.
-// The CPUs of a socket that has no GPU are near to every GPU. So the near CPUs of all the GPUs
-// cover every CPU of the job.
+// A GPU's near CPUs are the CPUs next to it, together with those CPUs of its socket that are next
+// to no GPU. The CPUs of a socket that has no GPU are near every GPU. So the near CPUs of all the
+// GPUs together cover every CPU of the job.
+//
+// For example, a socket of a DGX A100 has four NUMA domains of 16 cores, and its GPUs are next to
+// domains 1 and 3. The near CPUs of a GPU next to domain 3 are the 48 cores of domains 0, 2 and 3.
 #pragma once
 
 #include "planner/job.hpp"
@@ -17,7 +21,8 @@ public:
   // when a scheduler has granted most CPUs on one socket, every GPU gets the whole pool.
   NearCpus(const Machine& machine, const GpuList& gpus, const CpuSet& pool);
 
-  // The whole pool for a GPU that was not among those given, and for an empty list.
+  // Returns the near CPUs of all the GPUs together. Returns the whole pool if the list is empty, or
+  // if it has a GPU that the constructor was not given.
   [[nodiscard]] CpuSet of(const GpuList& gpus) const;
 
 private:
@@ -25,23 +30,27 @@ private:
   std::map<const Gpu*, CpuSet> near_;
 };
 
-// The CPUs next to the GPU, and those of its socket that are next to none of the node's GPUs.
-// Reports take a process on these to be well placed.
+// Returns the CPUs next to the GPU, together with those CPUs of its socket that are next to none of
+// the node's compute GPUs. Reports take a process on these CPUs to be well placed.
 CpuSet cpus_around(const Machine& machine, const Gpu& gpu);
 
-// Processes that have the same CPUs.
-struct Sharers {
+// A group of processes that all have the same CPUs.
+struct MaskGroup {
   CpuSet cpus;
   std::vector<size_t> members; // positions in the list of masks
 };
 
-std::vector<Sharers> group_by_mask(const std::vector<CpuSet>& masks);
+std::vector<MaskGroup> group_by_mask(const std::vector<CpuSet>& masks);
 
-// Whether no CPU belongs to two of the groups.
-bool are_disjoint(const std::vector<Sharers>& groups);
+// Returns whether no CPU belongs to two of the groups.
+bool are_disjoint(const std::vector<MaskGroup>& groups);
 
-// For one process on each mask, the number of CPUs that it can count on if all are busy, rounded
-// down. That is an even share of the most crowded group of CPUs in which its mask lies.
+// Suppose that one process runs on each mask, and that all of them are busy. Returns the number of
+// CPUs that each can count on, rounded down. That is an even share of the most crowded set of CPUs
+// that contains the process's mask.
+//
+// For example, the masks 0-3, 0-3 and 4-7 give 2, 2 and 4. The masks 0-1 and 0-5 give 2 and 4,
+// because the second process can keep out of the way of the first.
 std::vector<int> cpus_each(const std::vector<CpuSet>& masks);
 
 } // namespace gpubind

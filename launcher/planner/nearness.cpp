@@ -1,4 +1,4 @@
-// Remarks on how near each rank's CPUs are to its GPUs.
+// Adds remarks to a finished plan that tell the user how near each rank's CPUs are to its GPUs.
 
 #include "planner/near.hpp"
 #include "planner/steps.hpp"
@@ -8,8 +8,9 @@
 namespace gpubind {
 namespace {
 
-// The value of --gpus that lists the job's GPUs in the order of the CPUs next to them. It is empty
-// if that order would not give this rank a GPU next to its CPUs.
+// Returns a value for --gpus to suggest to the user. It lists the job's GPUs in the order of the
+// CPUs next to them. Returns an empty string if that order would not give this rank a GPU next to
+// its CPUs.
 std::string order_by_cpus(const Placement& rank, const Plan& plan, const Job& job) {
   const std::vector<GrantedGpu>& gpus = job.gpus.allowed;
   if (!std::ranges::all_of(gpus, &GrantedGpu::gpu) || !plan.team.ranks.empty() || job.size == 0)
@@ -23,7 +24,8 @@ std::string order_by_cpus(const Placement& rank, const Plan& plan, const Job& jo
   return gpus[order[position]].gpu->pci.near.meets(rank.cpus) ? join(order, ",") : "";
 }
 
-// The rank has no CPU next to its GPUs, or elsewhere on their part of the socket.
+// Adds the remark for a rank that has no CPU next to its GPUs, and no other CPU on their socket
+// that counts as near enough. The cure that it names depends on why the rank has those CPUs.
 void remark_on_far_rank(Placement& rank, const Plan& plan, const Job& job) {
   const std::string gpus = join(rank.gpus, ",", identify);
   const CpuSet near = cpus_next_to(rank.gpus);
@@ -55,7 +57,9 @@ void check_rank(Placement& rank, const Plan& plan, const Machine& machine, const
     return;
   const std::string gpus = join(rank.gpus, ",", identify);
   const CpuSet near = cpus_next_to(rank.gpus);
-  // Where the job has no CPU next to the GPU at all, the user can do better than the same socket.
+  // Other CPUs on the GPU's socket are usually near enough. But if the job has no CPU next to the
+  // GPU at all, the user could ask for better ones, and so gets the warning. That does not apply to
+  // a rank whose CPUs were chosen on purpose.
   const auto is_around = [&](const GrantedGpu& granted) {
     return (plan.team.pinned || near.meets(plan.pool)) &&
            rank.cpus.meets(cpus_around(machine, *granted.gpu));
@@ -82,7 +86,8 @@ void check_nearness(Plan& plan, const Machine& machine, const Job& job, const Po
     if (granted.gpu != nullptr && !granted.gpu->auxiliary &&
         !machine.knows_place_of(granted.gpu->pci))
       unplaced.push_back(identify(granted));
-  // It is worth a note only where CPUs were divided, and so had to be guessed.
+  // A GPU whose place is not known deserves a note only if the CPUs were divided, because the
+  // division was then a guess.
   if (!unplaced.empty())
     plan.remarks.add(plan.own().cpus != plan.pool ? Severity::note : Severity::reason,
                      Code{"gpu-place-unknown"},

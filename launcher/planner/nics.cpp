@@ -1,5 +1,6 @@
-// The ports are dealt out to all the machine's GPUs, whoever holds them, so that ranks which see
-// different GPUs, and separate jobs, agree without talking. A rank gets those of its GPUs.
+// Chooses the network ports of each rank. The ports are first divided among all the machine's GPUs,
+// whichever job has them, and a rank then gets the ports of its GPUs. That way, ranks that see
+// different GPUs, and even separate jobs, agree on the division without talking to each other.
 
 #include "planner/steps.hpp"
 
@@ -39,8 +40,10 @@ NicList ports_to_consider(const Machine& machine, const Policy& policy, Remarks&
   return ports;
 }
 
-// Ports of different fabrics cannot reach each other. Where speeds are equal or unknown, Ethernet
-// is taken to be the storage network. So is a port under half as fast, unless it was named.
+// Keeps only the ports of the fastest fabric, because ports of different fabrics cannot reach each
+// other. If the speeds are equal or not known, we take Ethernet to be the storage network, and drop
+// it. We also take a port that is less than half as fast as the best to be for storage, unless the
+// user has named the ports.
 void keep_fastest_fabric(NicList& ports, bool named) {
   const Nic best = *std::ranges::max(
       ports, {}, [](const Nic* nic) { return std::tuple(nic->rate, !nic->ethernet, nic->fabric); });
@@ -56,28 +59,32 @@ public:
       : machine_(machine), distances_(machine), ports_(std::move(ports)) {
     for (const Nic& nic : machine.nics)
       nic_nodes_[&nic] = machine.nodes_of(nic.pci.near);
-    std::map<NicList, GpuList> rivals; // GPUs with the same nearest ports
+    // GPUs that have the same nearest ports share those ports out in turn. A display GPU stays out
+    // of that, and simply gets all its nearest ports.
+    std::map<NicList, GpuList> by_nearest_ports;
     for (const Gpu* gpu : machine.gpus_of(vendor)) {
       const NodeSet nodes = machine.nodes_of(gpu->pci.near);
       const NicList near = nearest(nodes, &gpu->pci);
       if (gpu->auxiliary)
-        dealt_[gpu] = near;
+        ports_of_gpu_[gpu] = near;
       else
-        rivals[near].push_back(gpu);
+        by_nearest_ports[near].push_back(gpu);
       for (const Nic& nic : machine.nics)
         if (!nic.up && remoteness(nic, nodes, &gpu->pci) < remoteness(*near[0], nodes, &gpu->pci))
           nearer_but_down_.try_emplace(gpu, &nic);
     }
-    for (const auto& [near, gpus] : rivals)
+    for (const auto& [near, gpus] : by_nearest_ports)
       for (size_t turn = 0; turn < std::max(near.size(), gpus.size()); ++turn)
-        dealt_[gpus[turn % gpus.size()]].push_back(near[turn % near.size()]);
+        ports_of_gpu_[gpus[turn % gpus.size()]].push_back(near[turn % near.size()]);
   }
 
-  // Ranks with the same ports take turns to have each as their first.
+  // Returns the ports for the next rank, which has these GPUs and CPUs. A rank with no GPU gets one
+  // of the ports nearest to its CPUs. Where several ranks have the same ports, each gets them in a
+  // different rotation, so that they do not all use the same first port.
   NicList take(const GpuList& gpus, const CpuSet& cpus) {
     NicList ports;
     for (const Gpu* gpu : gpus)
-      for (const Nic* nic : dealt_[gpu])
+      for (const Nic* nic : ports_of_gpu_[gpu])
         if (std::ranges::count(ports, nic) == 0)
           ports.push_back(nic);
     const bool has_gpu = !ports.empty();
@@ -90,12 +97,14 @@ public:
     return ports;
   }
 
+  // Returns all the ports that went to some GPU. If there is no GPU, returns all the ports.
   [[nodiscard]] NicList rails() const {
     NicList rails = ports_;
-    if (!dealt_.empty())
+    if (!ports_of_gpu_.empty())
       std::erase_if(rails, [&](const Nic* nic) {
-        return std::ranges::none_of(
-            dealt_, [&](const auto& hand) { return std::ranges::count(hand.second, nic) > 0; });
+        return std::ranges::none_of(ports_of_gpu_, [&](const auto& entry) {
+          return std::ranges::count(entry.second, nic) > 0;
+        });
       });
     return rails;
   }
@@ -105,10 +114,13 @@ public:
   }
 
 private:
-  // Lower is nearer: first by NUMA distance, then by the PCI bridges that the two share.
+  // Returns a key that is lower for a nearer port. It compares the NUMA distance from `nodes`
+  // first, and then the number of PCI bridges that the port shares with the GPU, where more is
+  // nearer.
   [[nodiscard]] std::pair<int, int> remoteness(const Nic& nic, const NodeSet& nodes,
                                                const PciDevice* gpu) const {
-    // A NIC with no locality is near every node, but no nearer than one that is on ours.
+    // A NIC whose place is not known counts as next to every node, so its distance would be 0.
+    // Adding 1 puts it behind a NIC that is known to be on one of `nodes`.
     const NodeSet& own = nic_nodes_.at(&nic);
     int distance = own.within(nodes) ? 0 : std::numeric_limits<int>::max();
     for (const int node : own)
@@ -127,7 +139,7 @@ private:
   Distances distances_;
   NicList ports_;
   std::map<const Nic*, NodeSet> nic_nodes_;
-  std::map<const Gpu*, NicList> dealt_;
+  std::map<const Gpu*, NicList> ports_of_gpu_;
   std::map<const Gpu*, const Nic*> nearer_but_down_;
   std::map<NicList, size_t> turns_;
 };
@@ -147,9 +159,10 @@ void assign_nics(Plan& plan, const Machine& machine, const Job& job, const Polic
   NicChooser chooser(machine, std::move(ports), job.gpus.vendor);
   plan.rails = chooser.rails();
   for (Placement& rank : plan.ranks) {
-    // A lone rank that sees every GPU may well drive them all.
-    const bool lone = job.size == 1 && plan.view == View::all && !rank.gpus.empty();
-    const GpuList gpus = parts_of(machine, job, lone ? plan.gpus : rank.gpus);
+    // If a node's only rank sees all the job's GPUs, it may well use them all, so it gets the ports
+    // of them all.
+    const bool may_use_all = job.size == 1 && plan.view == View::all && !rank.gpus.empty();
+    const GpuList gpus = parts_of(machine, job, may_use_all ? plan.gpus : rank.gpus);
     rank.nics = chooser.take(gpus, rank.cpus);
     rank.nic = rank.nics[0];
     if (const Nic* down = gpus.empty() ? nullptr : chooser.nearer_but_down(gpus[0]);

@@ -8,7 +8,8 @@
 namespace gpubind {
 namespace {
 
-// A fixed map is a default: it gives way to a user who picks GPUs or CPUs.
+// Returns whether to place the ranks by the fixed map of --map. A map is only a default, often from
+// the site's config file, so it gives way if the user picks GPUs or CPUs in some other way.
 bool wants_map(Plan& plan, const Job& job, const Policy& policy) {
   if (policy.map.empty() || !job.rank)
     return false;
@@ -27,8 +28,11 @@ bool wants_map(Plan& plan, const Job& job, const Policy& policy) {
   return true;
 }
 
-// Adds a row for each rank that divides the job's GPUs. If their number is unknown it is taken to
-// be `usual`, and any beyond that start the round again.
+// Adds a row to the plan for each of the ranks that divide the job's GPUs among them.
+//
+// If the launcher does not tell how many ranks there are, we plan for `usual` of them, and any
+// further ranks repeat that plan. For example, if `usual` is 4, rank 5 makes a plan for ranks 4 to
+// 7, and so gets the same place as rank 1.
 void add_rows(Plan& plan, const Job& job, int usual) {
   std::vector<LocalRank> ranks = plan.team.ranks;
   if (!job.rank) {
@@ -57,36 +61,40 @@ void assign_gpus(Plan& plan, const Machine& machine, const Job& job, const Polic
   const auto wants_gpu = [&](const Placement& rank) {
     return !rank.rank || !policy.cpu_only_ranks.has(static_cast<int>(*rank.rank));
   };
-  const size_t seats = std::ranges::count_if(plan.ranks, wants_gpu);
-  const std::vector<Hand> hands = deal_gpus(machine, job, policy, gpus, seats, plan.view);
-  size_t seat = 0;
+  const size_t gpu_ranks = std::ranges::count_if(plan.ranks, wants_gpu);
+  const std::vector<GpuGroup> groups = deal_gpus(machine, job, policy, gpus, gpu_ranks, plan.view);
+  size_t next_group = 0;
   for (Placement& rank : plan.ranks)
     if (wants_gpu(rank))
-      for (const size_t position : hands[seat++])
+      for (const size_t position : groups[next_group++])
         rank.gpus.push_back(gpus[position]);
 }
 
-// Ranks that keep the CPUs which the user has chosen get the GPUs next to those CPUs. Every rank
-// must come to the same answer, so that is done only if each knows the CPUs of all.
+// If the user has chosen the ranks' CPUs, the ranks keep them, and we give each rank the GPUs next
+// to its CPUs instead. Every rank must come to the same answer, so this is done only if each rank
+// knows the CPUs of all the others.
 void match_gpus_to_cpus(Plan& plan, const Machine& machine, const Job& job, const Policy& policy,
                         const std::vector<GrantedGpu>& gpus) {
   if (plan.view == View::all || !policy.gpus.empty() || !policy.cpu_only_ranks.empty() ||
       !plan.team.ranks.empty() || job.masks().size() != plan.ranks.size() ||
       !std::ranges::all_of(job.tasks, &Task::pinned))
     return;
-  std::vector<std::vector<GrantedGpu>> hands;
+  std::vector<std::vector<GrantedGpu>> groups;
   for (const Placement& rank : plan.ranks)
-    hands.push_back(rank.gpus);
-  for (size_t spare = hands.size(); policy.gpus_per_rank == 1 && spare < gpus.size(); ++spare)
-    hands.push_back({gpus[spare]});
+    groups.push_back(rank.gpus);
+  // With --gpus-per-rank 1, a GPU that went to no rank may be the nearest, so it is a choice too.
+  for (size_t spare = groups.size(); policy.gpus_per_rank == 1 && spare < gpus.size(); ++spare)
+    groups.push_back({gpus[spare]});
   std::vector<GpuList> choices;
-  std::ranges::transform(hands, std::back_inserter(choices), devices_in);
+  std::ranges::transform(groups, std::back_inserter(choices), devices_in);
   const std::vector<size_t> chosen = exchange_gpus(machine, job.masks(), choices);
   for (size_t row = 0; row < chosen.size(); ++row)
-    plan.ranks[row].gpus = hands[chosen[row]];
+    plan.ranks[row].gpus = groups[chosen[row]];
 }
 
-// Returns the GPUs in the order of the map, or none if the map does not fit the job.
+// Gives each rank the GPUs and CPUs of its entry in the fixed map. Returns the job's GPUs, with
+// those of the map first and in the map's order. If the map does not fit the job, this adds no rows
+// and returns an empty list.
 std::vector<GrantedGpu> place_by_map(Plan& plan, const Machine& machine, const Job& job,
                                      const Policy& policy) {
   const size_t ranks = plan.team.ranks.empty() ? job.size : plan.team.ranks.size();
@@ -111,6 +119,7 @@ std::vector<GrantedGpu> place_by_map(Plan& plan, const Machine& machine, const J
   return distinct;
 }
 
+// Gives each rank its GPUs and CPUs where no fixed map applies.
 void place_by_rule(Plan& plan, const Machine& machine, const Job& job, const Policy& policy,
                    const std::vector<GrantedGpu>& gpus) {
   add_rows(plan, job,
@@ -124,7 +133,8 @@ void place_by_rule(Plan& plan, const Machine& machine, const Job& job, const Pol
   choose_cpus(plan, machine, job, policy, gpus);
 }
 
-// Ranks that see every GPU need no list if they take them in the runtime's own order.
+// Returns whether to put the job's GPUs in the order in which the vendor's runtime numbers them,
+// which is not always PCI order. Ranks that see every GPU in that order need no visible list.
 bool keeps_runtime_order(const Plan& plan, const Job& job, const Policy& policy) {
   if (plan.gpu_count == 0)
     return false;
@@ -136,6 +146,7 @@ bool keeps_runtime_order(const Plan& plan, const Job& job, const Policy& policy)
                                 : unchosen && job.size == 1 && policy.gpus_per_rank == 0;
 }
 
+// Returns the plan for the mode `observe`, in which the process keeps all that it has.
 Plan leave_alone(const Job& job) {
   Plan plan;
   plan.ranks.emplace_back().rank = job.rank;
@@ -166,16 +177,18 @@ Plan place(const Machine& machine, const Job& job, const Policy& policy) {
                      "the memory policy that the process came with stays");
 
   std::vector<GrantedGpu> gpus = select_gpus(machine, job, policy);
+  // In `safe` the program picks its own GPU, unless an option says which GPUs a rank is to see.
   const bool leaves_choice = policy.mode != RunMode::normal && policy.view == View::automatic &&
                              policy.gpus_per_rank == 0 && policy.map.empty();
   plan.keeps_view = leaves_choice && policy.gpus.empty() && !policy.free_gpus;
   plan.view = leaves_choice && job.rank ? View::all : choose_view(job, policy, gpus, plan.remarks);
   if (!plan.keeps_view)
     set_auxiliary_aside(gpus, job, policy, plan.view, plan.remarks);
-  const int seats =
+  const int gpu_ranks =
       (plan.team.ranks.empty() ? job.size : static_cast<int>(plan.team.ranks.size())) -
       policy.cpu_only_ranks.count();
-  if (plan.view == View::own && std::cmp_greater(seats, gpus.size()))
+  // If there are more ranks than cards, hand out the cards' tiles instead.
+  if (plan.view == View::own && std::cmp_greater(gpu_ranks, gpus.size()))
     split_cards(gpus, machine, job);
   plan.gpu_count = static_cast<int>(gpus.size());
   if (wants_map(plan, job, policy))
@@ -193,6 +206,7 @@ Plan place(const Machine& machine, const Job& job, const Policy& policy) {
   return plan;
 }
 
+// Links matter only where a rank gets several GPUs but not all, and there is a choice of which.
 bool needs_links(const Job& job, const Policy& policy) {
   const bool sees_all =
       policy.view == View::all || (policy.view == View::automatic &&
@@ -204,8 +218,9 @@ bool needs_links(const Job& job, const Policy& policy) {
     return false;
   if (policy.gpus_per_rank > 1)
     return true;
-  const int seats = job.size - policy.cpu_only_ranks.count();
-  return job.rank && seats > 1 && seats < gpus && (!job.gpus.listed || gpus % seats != 0);
+  const int gpu_ranks = job.size - policy.cpu_only_ranks.count();
+  return job.rank && gpu_ranks > 1 && gpu_ranks < gpus &&
+         (!job.gpus.listed || gpus % gpu_ranks != 0);
 }
 
 CpuSet cpus_next_to(const GpuList& gpus) {

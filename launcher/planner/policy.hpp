@@ -1,4 +1,6 @@
-// How a job is to be placed, whichever front end asks. A count of 0 means "not given".
+// The options that say how a job is to be placed, whether they came from the command, the C library
+// or a plugin. Most fields are named for their option in gpubind(1). A count of 0 means that the
+// option was not given.
 #pragma once
 
 #include "common/modes.hpp"
@@ -20,21 +22,23 @@ constexpr std::string_view words_of(CoreKinds /*unused*/) {
 
 using RankSet = IndexSet<struct RankTag, max_ranks>;
 
+// The GPUs and CPUs that --map gives to one rank.
 struct MapEntry {
   std::vector<std::string> gpus;
   CpuSet cpus;
 };
 
+// One variable that --env exports.
 struct VariableTemplate {
   std::string name;
-  std::string text; // with placeholders such as `{rank}`
+  std::string text; // the value, with placeholders such as `{rank}`
 };
 
 struct Policy {
   RunMode mode = RunMode::normal;
 
   std::vector<std::string> gpus;
-  bool free_gpus = false;
+  bool free_gpus = false; // --gpus free
   int gpus_per_rank = 0;
   const Vendor* vendor = nullptr;
   View view = View::automatic;
@@ -45,21 +49,24 @@ struct Policy {
   int cpus_per_rank = 0;
   CpuScope cpu_scope = CpuScope::automatic;
   CoreKinds cores = CoreKinds::all;
-  CpuSet fast_cpus; // empty: as the machine tells
+  CpuSet fast_cpus; // if this is empty, the machine tells which cores are fast
   CpuSet reserved_cpus;
-  bool reserves_in_each_l3 = false;
+  bool reserves_in_each_l3 = false; // --reserve-cpus l3
   int smt = 0;
   int omp_threads = 0;
-  bool leaves_omp_threads = false;
+  bool leaves_omp_threads = false; // --omp-threads none
   bool omp_bind = false;
 
   std::optional<MemoryMode> memory;
   bool hbm = false;
-  bool host_memory = false; // all the nodes that have CPUs, and so none of a GPU's memory
-  NodeSet memory_nodes;     // empty: those of the rank's cores
+  // --memory host: use all the NUMA nodes that have CPUs, which keeps pages out of a GPU's memory.
+  bool host_memory = false;
+  // The NUMA nodes that --memory names. If it names none, a rank uses the nodes of its cores.
+  NodeSet memory_nodes;
 
   bool nic = false;
-  std::vector<std::string> nic_ports; // names or patterns; empty: the fastest fabric
+  // The names or patterns that --nic lists. If it lists none, the fastest fabric's ports are used.
+  std::vector<std::string> nic_ports;
   std::vector<VariableTemplate> variables;
 };
 

@@ -1,3 +1,10 @@
+// Works out the pool, which is the set of CPUs that the ranks divide. It starts as the job's CPUs.
+// --reserve-cpus, --cores and --smt take some away, and --cpus picks among the rest.
+//
+// For example, `--reserve-cpus 0 --cpus S0:0-3` first removes the core of CPU 0. It then takes the
+// first four hardware threads that are left on socket 0. Positions count in likwid's order, so on a
+// socket with enough cores those are the first threads of the next four cores.
+
 #include "planner/steps.hpp"
 
 #include <set>
@@ -11,7 +18,9 @@ bool has_any(const Core& core, const CpuSet& cpus) {
   return std::ranges::any_of(core.cpus, [&](int cpu) { return cpus.has(cpu); });
 }
 
-// S0 is the first socket that has cores, whatever the firmware calls it; M and C likewise.
+// Returns the CPUs of a domain such as S0, M1 or C2. S0 is the first socket that has cores,
+// whatever number the firmware gives it. NUMA domains (M) and L3 caches (C) are counted in the same
+// way.
 CpuSet numbered_domain(const Machine& machine, const CpuTerm& term, size_t number) {
   int Core::*field = &Core::package;
   if (term.domain != Domain::socket)
@@ -43,7 +52,8 @@ CpuSet domain_of(const Machine& machine, const Job& job, const CpuTerm& term) {
   return job.gpus.allowed[number].gpu->pci.near;
 }
 
-// likwid's order: the first thread of every core, then the second of every core.
+// Lists the cores' hardware threads in likwid's order: the first thread of every core, then the
+// second thread of every core, and so on.
 std::vector<int> thread_order(const std::vector<Core>& cores) {
   std::vector<int> order;
   for (size_t thread = 0, before = 1; before != order.size(); ++thread) {
@@ -55,7 +65,8 @@ std::vector<int> thread_order(const std::vector<Core>& cores) {
   return order;
 }
 
-// What some terms name in one domain.
+// Returns the CPUs at the positions that the terms name. `cores` are the job's cores in the domain
+// that all these terms refer to.
 CpuSet pick(const std::vector<Core>& cores, std::span<const CpuTerm* const> terms) {
   const std::vector<int> order = thread_order(cores);
   CpuSet all;
@@ -75,6 +86,8 @@ CpuSet pick(const std::vector<Core>& cores, std::span<const CpuTerm* const> term
   return cpus;
 }
 
+// Returns the CPUs of a term that is a plain list. It fails if the node lacks one of them, and
+// warns if one of them is not the job's.
 CpuSet listed_cpus(const Machine& machine, const CpuTerm& term, const CpuSet& allowed,
                    Remarks& remarks) {
   if (const CpuSet absent = term.indexes - machine.cpus(); !absent.empty())
@@ -119,12 +132,15 @@ CpuSet usable_cpus(const Machine& machine, const CpuSet& allowed, const Policy& 
   CpuSet fast;
   std::set<std::pair<int, int>> caches;
   for (const Core& core : machine.cores) {
-    // The machine's first, not the job's: a scheduler may have kept that very core back already.
+    // `--reserve-cpus l3` reserves the first core that the machine has in each cache, and not the
+    // first that the job has. A scheduler may have kept that very core back already, and the job
+    // should not lose a second one.
     const bool first_of_cache =
         policy.reserves_in_each_l3 && caches.emplace(core.package, core.cache).second;
     if (first_of_cache || has_any(core, policy.reserved_cpus))
       continue;
-    // --smt counts the threads that a list of --cpus names first.
+    // --smt keeps only some threads of each core. It prefers those that a list in --cpus names, so
+    // that it does not remove the very threads that the user has asked for.
     int threads = 0;
     for (const bool is_listed : {true, false})
       for (const int cpu : core.cpus)

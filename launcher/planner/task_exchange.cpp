@@ -1,5 +1,6 @@
-// Decides whether the tasks of a node exchange the CPUs that their launcher gave them. Each task
-// decides by itself, so it may go only by what all of them know alike.
+// Decides whether the tasks of a node exchange the CPUs that their launcher gave them. Either all
+// of them must move or none, but each task decides by itself. So the decision may rest only on
+// facts that are the same for every task.
 
 #include "planner/exchange.hpp"
 #include "planner/steps.hpp"
@@ -9,8 +10,9 @@ namespace {
 
 constexpr std::string_view others_gpus_unknown = "the GPUs of the other ranks are not known";
 
-// The GPU that the rank at `position` opens, out of `ranks` that see the same `gpus`. Programs
-// count either round the GPUs (0,1,0,1) or in blocks (0,0,1,1).
+// Guesses which GPU a rank opens. The rank is number `position` out of `ranks` ranks that all see
+// the same `gpus`. With four ranks on two GPUs, a program either goes round the GPUs (0,1,0,1) or
+// takes them in blocks (0,0,1,1). A rank that is alone with its GPUs may use them all.
 GpuList likely_gpus(const GpuList& gpus, size_t position, size_t ranks, bool in_blocks) {
   if (ranks == 1 || gpus.empty())
     return gpus;
@@ -18,12 +20,14 @@ GpuList likely_gpus(const GpuList& gpus, size_t position, size_t ranks, bool in_
                                                 : position % gpus.size()]};
 }
 
-// The GPUs that each task of the node is taken to use. `visible` are those of this task's team.
+// Returns the GPUs that we expect each task of the node to use. `visible` are the GPUs that this
+// task's team sees.
 std::vector<GpuList> gpus_of_tasks(const Plan& plan, const Job& job, const GpuList& visible,
                                    bool in_blocks) {
   std::vector<GpuList> gpus;
   const bool one_team = plan.team.ranks.empty();
-  if (one_team && plan.view != View::all) { // gpubind has chosen them
+  // Unless the ranks see all the GPUs, gpubind has chosen theirs, so there is no need to guess.
+  if (one_team && plan.view != View::all) {
     for (const Placement& rank : plan.ranks)
       gpus.push_back(devices_in(rank.gpus));
     return gpus;
@@ -42,8 +46,10 @@ std::vector<GpuList> gpus_of_tasks(const Plan& plan, const Job& job, const GpuLi
   return gpus;
 }
 
-// Slurm has given each task a GPU, and no task knows who has which of the others. They can still
-// agree on the CPUs for each GPU. That harms nobody if every GPU gets CPUs that are next to it.
+// Handles the case in which Slurm has given each task one GPU, and no task knows which of the other
+// GPUs went to which task. The tasks can still agree on a set of CPUs for each GPU, and each then
+// takes the set of its own GPU. No task can check that the others are no worse off, so this is done
+// only if every GPU gets CPUs that are all next to it, and as many as this task had.
 Exchange exchange_by_gpu(const Machine& machine, const Job& job, const NearCpus& near,
                          const std::vector<CpuSet>& before) {
   const GpuList& dealt = job.dealt_gpus;
@@ -78,6 +84,8 @@ Exchange exchange_among_tasks(const Plan& plan, const Machine& machine, const Jo
   const std::vector<CpuSet> after = exchange_cpus(machine, near, before, gpus);
   if (after == before)
     return {{}, "no exchange of CPUs among the ranks brings one nearer to its GPU"};
+  // The exchange was made for programs that go round the GPUs. Accept it only if no rank gets
+  // further from its GPU, whether the program does that or takes the GPUs in blocks.
   for (const std::vector<GpuList>& guess : {gpus, gpus_of_tasks(plan, job, visible, true)})
     for (size_t task = 0; task < before.size(); ++task)
       if (const CpuSet next_to = cpus_next_to(guess[task]);

@@ -1,3 +1,5 @@
+// Parses the templates of --env, such as `LOG=run.{rank}.log`, and fills in their placeholders.
+
 #include "planner/steps.hpp"
 
 #include "planner/lists.hpp"
@@ -12,7 +14,8 @@ struct Placeholder {
 
 using Values = TemplateValues;
 
-std::string told(std::optional<int> number, std::string_view what) {
+// Returns the global rank or size as text, and fails if the job launcher does not tell it.
+std::string global_number(std::optional<int> number, std::string_view what) {
   if (!number)
     fail("--env: the job launcher does not tell the global ", what, "; use {", what,
          "}, which counts on this node");
@@ -23,8 +26,8 @@ std::string told(std::optional<int> number, std::string_view what) {
 constexpr std::array<Placeholder, 14> placeholders{{
   {"rank", [](const Values& v) { return cat(v.rank.rank.value_or(LocalRank{})); }},
   {"size", [](const Values& v) { return cat(v.size); }},
-  {"global_rank", [](const Values& v) { return told(v.global.rank, "rank"); }},
-  {"global_size", [](const Values& v) { return told(v.global.size, "size"); }},
+  {"global_rank", [](const Values& v) { return global_number(v.global.rank, "rank"); }},
+  {"global_size", [](const Values& v) { return global_number(v.global.size, "size"); }},
   {"gpu", [](const Values& v) { return v.rank.gpus.empty() ? "" : v.rank.gpus[0].name; }},
   {"gpus", [](const Values& v) { return join(v.rank.gpus, ",", &GrantedGpu::name); }},
   {"device", [](const Values& v) { return cat(static_cast<int>(v.rank.home)); }},
@@ -42,7 +45,7 @@ bool is_word_character(char c) {
   return is_digit(c) || c == '_' || (lower(c) >= 'a' && lower(c) <= 'z');
 }
 
-// The word of a `{word}` at the start of `text`, or an empty one.
+// If `text` starts with `{word}`, returns that word. Otherwise returns an empty string.
 std::string_view braced_word(std::string_view text) {
   if (text.size() < 3 || text[0] != '{' || is_digit(text[1]))
     return {};
@@ -64,11 +67,13 @@ VariableTemplate parse_template(std::string_view text) {
     fail(quote(text), " names no variable; write NAME=TEMPLATE, as in LOG=run.{rank}.log");
   if (name.starts_with("GPUBIND_"))
     fail(name, " is gpubind's own variable; give the option itself");
+  // Expand the template once with dummy values, so that an unknown placeholder fails right away.
   expand_template(value, {Placement{}});
   return {std::string(name), std::string(value)};
 }
 
-// Other braces, as of JSON or of a shell's `${HOME}`, are plain text. `{{rank}}` gives `{rank}`.
+// Only a word in braces is a placeholder. Other braces, as in JSON or in a shell's `${HOME}`, are
+// plain text. Doubled braces escape a placeholder, so `{{rank}}` gives `{rank}`.
 std::string expand_template(std::string_view text, const TemplateValues& values) {
   std::string out;
   for (size_t at = 0; at < text.size();) {

@@ -1,4 +1,4 @@
-// Building and taking apart strings.
+// Helpers that build strings and take them apart.
 #pragma once
 
 #include "common/index_set.hpp"
@@ -29,7 +29,7 @@ void append(std::string& out, const IndexSet<Tag, Capacity>& set) {
   out += writer.text();
 }
 
-// Concatenates whatever has an `append`.
+// Concatenates its arguments into a string. It takes any type that has an overload of `append`.
 template <class... Parts>
 std::string cat(const Parts&... parts) {
   std::string out;
@@ -49,13 +49,15 @@ std::string join(const Range& items, std::string_view separator, Project project
   return out;
 }
 
-// A user's text, quoted and cut to a length that suits a message.
+// Prepares text from the user for a message: puts it in quotes, escapes control characters, and
+// cuts it short if it is long.
 std::string quote(std::string_view text);
 
-// `1 core`, `2 cores`.
+// Returns the count followed by the noun in the right number, as in `1 core` or `2 cores`.
 std::string count_of(size_t count, std::string_view noun);
 
-// Rounds a number that is not negative. std::lround would make every launch load libm.
+// Rounds a number, which must not be negative. We avoid std::lround because it would make every
+// launch load libm.
 inline long nearest_whole(double number) {
   return (static_cast<long>(2 * number) + 1) / 2;
 }
@@ -65,16 +67,19 @@ std::string to_hex(uint64_t number, size_t width);
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
 std::vector<std::string_view> split(std::string_view text, char separator);
 
-// The value in the first line of `text` that starts with `key`, as in /proc's `Key: value` files.
+// Finds the first line of `text` that starts with `key`, and returns the rest of that line,
+// trimmed. This reads the `Key: value` files in /proc. Returns an empty string if there is no such
+// line.
 std::string_view value_after(std::string_view text, std::string_view key);
 
-// The number in a name such as `renderD128`, if the name is `prefix` and a number.
+// Returns the number in a name that consists of `prefix` and a number, such as the 128 in
+// `renderD128`. Returns nothing for any other name.
 std::optional<int> number_after(std::string_view name, std::string_view prefix);
 
-// The number that `text` starts with, as in `2.1`.
+// Returns the number that `text` starts with, such as the 2 in `2.1`, or nothing if there is none.
 std::optional<size_t> leading_number(std::string_view text);
 
-// How many letters must be added, dropped or changed to turn one text into the other.
+// Returns how many letters must be added, dropped or changed to turn one text into the other.
 size_t edit_distance(std::string_view a, std::string_view b);
 
 } // namespace gpubind

@@ -1,3 +1,6 @@
+// Lists the environment variables that each rank gets: its visible list, OpenMP's settings, the
+// network ports for communication libraries, the GPUBIND_PLACED_* summary, and those of --env.
+
 #include "planner/steps.hpp"
 
 #include <map>
@@ -8,6 +11,7 @@ namespace {
 
 using Names = std::vector<std::string_view>;
 
+// Returns the list of the first `count` indexes, such as `0,1,2`.
 std::string count_up(size_t count) {
   return join(Names(count), ",", [index = 0](auto) mutable { return index++; });
 }
@@ -16,8 +20,10 @@ std::string port_name(const Nic* nic) {
   return cat(nic->name, ":", nic->port);
 }
 
-// Cray MPICH's `0:0-1;1:2-3`: each NIC's number, and its ranks. It must name every rank of the
-// node, and counts NICs as libfabric lists them. Empty where that cannot be had.
+// Returns the value for Cray MPICH's MPICH_OFI_NIC_MAPPING. In `0:0-1;1:2-3`, ranks 0 and 1 use NIC
+// 0, and ranks 2 and 3 use NIC 1. The mapping must name every rank of the node, and it numbers the
+// NICs as libfabric lists them. So this returns an empty string if the plan lacks some ranks, or if
+// libfabric's list may lack some NICs. It also does so if Cray MPICH is not in use.
 std::string cray_nic_mapping(const Plan& plan, const Machine& machine, const Job& job) {
   if (!job.environment.has("CRAY_MPICH_VERSION") || job.environment.has("FI_CXI_DEVICE_NAME") ||
       std::cmp_not_equal(plan.ranks.size(), job.size) ||
@@ -54,31 +60,37 @@ public:
     const Vendor& vendor = *job_.gpus.vendor;
     const GpuList& reachable = job_.gpus.reachable;
     const size_t shown = reachable.empty() ? machine_.unlocated_gpus : reachable.size();
-    // Scripts read the list to learn which GPUs they have leased.
+    // A list that names all the GPUs in their usual order would change nothing, and is left out.
+    // Under --gpus free it is written even so, because scripts read it to learn what they have
+    // leased.
     const bool narrows =
         job_.gpus.listed || policy_.free_gpus || join(names, ",") != count_up(shown);
     const bool keeps_list = job_.gpus.listed && names.size() == job_.gpus.allowed.size();
     if (narrows)
       write_list(vendor, job_.gpus.behind_mps && !keeps_list ? uuids_of(names) : names);
-    // CUDA counts GPUs of one model in PCI order anyway.
+    // CUDA counts GPUs of the same model in PCI order anyway, so it need not be told to.
     const bool in_order = std::ranges::all_of(reachable, [&](const Gpu* gpu) {
       return gpu == reachable[0] ||
              (vendor.fastest_first && gpu->pci.model == reachable[0]->pci.model);
     });
     if (job_.gpus.counts_by_pci && (narrows || !in_order))
       set(vendor.pci_order_variable, std::string(vendor.pci_order_value));
-    // Scripts elect a leader by LOCAL_RANK, so only an explicit request rewrites it.
+    // With only its own GPUs visible, a program that opens device LOCAL_RANK needs that to be 0.
+    // But scripts also use LOCAL_RANK to elect a leader, so it is changed only if the user has
+    // asked for `--view own` explicitly.
     if (policy_.view == View::own && rank_.rank && job_.environment.has("LOCAL_RANK"))
       set("LOCAL_RANK", "0");
     keep_accelerate_from_binding();
   }
 
   void write_openmp() {
-    // Threads past the quota would be stopped in turn, each time for the rest of a period.
+    // A rank gets no more threads than its share of the cgroup's CPU quota. More threads would use
+    // the quota up early, and the kernel would then stop them for the rest of each period.
     const int quota = std::max(1, job_.cpu_quota / static_cast<int>(size_));
     if (policy_.omp_threads > 0)
       set("OMP_NUM_THREADS", cat(policy_.omp_threads));
-    // vLLM and joblib divide the cores among their workers only if the variable is not set.
+    // A single process does not get the variable, unless it is a rank under a quota. vLLM and
+    // joblib divide the cores among their workers only if it is not set.
     else if (rank_.rank && !job_.program.sets_threads && !policy_.leaves_omp_threads &&
              (job_.size != 1 || job_.cpu_quota > 0))
       set_default("OMP_NUM_THREADS",
@@ -89,7 +101,9 @@ public:
     }
   }
 
-  // Only where gpubind has chosen the CPUs. Elsewhere those libraries do as they would without it.
+  // Keeps a vendor's library, such as TensorRT-LLM, from moving its threads off the rank's CPUs.
+  // This is done only where gpubind has chosen the CPUs. Elsewhere the library behaves as it would
+  // without gpubind.
   void write_affinity() {
     const Vendor* vendor = job_.gpus.vendor;
     if (!rank_.gpus.empty() && !vendor->affinity_variable.empty() &&
@@ -100,21 +114,24 @@ public:
   void write_nics(const std::string& cray_mapping) {
     if (rank_.nic == nullptr)
       return;
-    // On these fabrics NCCL goes through libfabric, and its ranks must all see the same ports.
+    // On Slingshot and EFA, NCCL goes through libfabric, and all its ranks must see the same ports.
+    // So a program that may use NCCL, such as Python, gets the ports of all the node's GPUs.
     const auto& for_libfabric = job_.program.counts_devices ? plan_.rails : rank_.nics;
     if (rank_.nic->fabric == Fabric::slingshot)
       return write_slingshot(join(for_libfabric, ",", &Nic::fabric_name), cray_mapping);
     set_default("UCX_NET_DEVICES", join(rank_.nics, ",", port_name));
-    // Without the `=`, NCCL takes mlx5_1 to mean mlx5_10 as well.
+    // The leading `=` asks for exact names. Without it, NCCL takes mlx5_1 to mean mlx5_10 as well.
     set_default("NCCL_IB_HCA", "=" + join(plan_.rails, ",", port_name));
     if (rank_.nic->fabric == Fabric::efa)
       return set_default("FI_EFA_IFACE", join(for_libfabric, ",", &Nic::name));
-    // Older versions of libfabric take one name only, and all take it as a prefix.
+    // Older versions of libfabric accept only one name here, and all versions match it as a prefix.
+    // So the variable is set only if the rank has one port, and no other NIC's name starts that
+    // way.
     const std::string& name = rank_.nic->name;
-    const auto is_mistaken = [&](const Nic& nic) {
+    const auto matches_too = [&](const Nic& nic) {
       return nic.name != name && nic.name.starts_with(name);
     };
-    if (rank_.nics.size() == 1 && std::ranges::none_of(machine_.nics, is_mistaken))
+    if (rank_.nics.size() == 1 && std::ranges::none_of(machine_.nics, matches_too))
       set_default("FI_VERBS_DEVICE_NAME", name);
     else
       rank_.remarks.add(Severity::reason, Code{"verbs-name-inexact"},
@@ -144,16 +161,18 @@ private:
     if (!rank_.rank || rank_.gpus.empty() || rank_.gpus[0].gpu == nullptr ||
         !job_.environment.variables().is_on(name))
       return;
-    const int its_choice = policy_.view == View::own ? 0 : static_cast<int>(*rank_.rank);
-    if (its_choice == rank_.gpus[0].gpu->index)
+    const int accelerate_gpu = policy_.view == View::own ? 0 : static_cast<int>(*rank_.rank);
+    if (accelerate_gpu == rank_.gpus[0].gpu->index)
       return;
     set(name, "0");
     rank_.remarks.add(Severity::reason, Code{"accelerate-affinity"}, name,
                       " is turned off, since Accelerate would bind this rank next to another GPU");
   }
 
-  // A job that no launcher has started has one node. Another rank's number is shown only by
-  // `plan`, which takes the node's ranks to follow each other.
+  // Returns the rank's number and the number of ranks in the whole job. A job that no launcher has
+  // started has only one node, so these are the local numbers. The launcher tells only this
+  // process's number. For the other rows, which only `gpubind plan` shows, we assume that the ranks
+  // of a node have consecutive numbers.
   [[nodiscard]] GlobalRank global_rank() const {
     const int local = static_cast<int>(rank_.rank.value_or(LocalRank{}));
     if (job_.launcher == "none" || (job_.launcher == "manual" && !job_.global.rank))
@@ -164,6 +183,8 @@ private:
     return global;
   }
 
+  // Replaces each name by the GPU's UUID, where that is known. A client of an MPS daemon needs
+  // UUIDs, because its indexes would count within the daemon's list.
   [[nodiscard]] Names uuids_of(Names names) const {
     for (std::string_view& name : names)
       if (const Gpu* gpu = std::ranges::find(plan_.gpus, name, &GrantedGpu::name)->gpu;
@@ -172,6 +193,7 @@ private:
     return names;
   }
 
+  // Returns the names of the GPUs that the rank is to see, in the order in which it sees them.
   [[nodiscard]] Names visible_names() const {
     Names names;
     if (plan_.view != View::all)
@@ -184,14 +206,16 @@ private:
         if (plan_.view == View::all ||
             std::ranges::count(rank_.gpus, granted.name, &GrantedGpu::name) == 0)
           names.push_back(granted.name);
-    // Ascend's runtime refuses any other order.
+    // Some runtimes cannot reorder GPUs, and Ascend's refuses a list that does not ascend.
     if (!job_.gpus.vendor->keeps_order)
       std::ranges::stable_sort(names, {}, leading_number);
     return names;
   }
 
-  // Into the variables that the user chose. Where there are none, a Python program gets HIP's
-  // alone and any other gets ROCr's too, since Ray refuses ROCr's list unless HIP's is set.
+  // Writes the rank's visible list. A vendor may have several variables for it, and the list goes
+  // into those that the user has set. If the user has set none on AMD, a Python program gets only
+  // HIP_VISIBLE_DEVICES, and any other program gets ROCR_VISIBLE_DEVICES too. HIP's variable is set
+  // in both cases, because Ray refuses ROCr's list unless HIP's is set.
   void write_list(const Vendor& vendor, const Names& names) {
     const auto is_set = [&](std::string_view name) {
       return job_.environment.get(name).has_value();
@@ -210,15 +234,19 @@ private:
         (!preferred && (stacked.empty() || !(job_.gpus.listed || job_.program.counts_devices)));
     if (in_base)
       set(vendor.variable, list.empty() && vendor.is_mask ? "-1" : list);
-    // These count within the base list, so they must let all of it through. Older versions of HIP
-    // take an empty list for no list.
+    // The indexes in the stacked and dependent variables count within the list in
+    // `vendor.variable`. If we have written that list, they must let all of it through, so they
+    // become `0,1,...`. Otherwise the stacked variables hold the list itself. An empty list is then
+    // written as `-1`, because older versions of HIP take an empty variable to mean that there is
+    // no list.
     if (in_base && !vendor.dependent_variable.empty() && is_set(vendor.dependent_variable))
       stacked.push_back(vendor.dependent_variable);
     for (const std::string_view name : stacked)
       set(name, in_base ? count_up(names.size()) : list.empty() ? "-1" : list);
   }
 
-  // Cray MPICH numbers the NICs that libfabric leaves it, so only one of the two may be told.
+  // Tells either libfabric or Cray MPICH which NICs to use, but never both. Cray MPICH numbers only
+  // the NICs that libfabric shows it, so limiting libfabric would make the mapping wrong.
   void write_slingshot(std::string devices, const std::string& cray_mapping) {
     if (job_.environment.has("MPICH_OFI_NIC_POLICY")) {
       rank_.remarks.add(Severity::reason, Code{"variable-kept"},
@@ -235,6 +263,7 @@ private:
     rank_.variables.push_back({std::string(name), std::move(value)});
   }
 
+  // Sets the variable only if the user has not set it.
   void set_default(std::string_view name, std::string value) {
     if (job_.environment.has(name))
       rank_.remarks.add(Severity::reason, Code{"variable-kept"}, name, " is set already and stays");

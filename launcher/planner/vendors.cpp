@@ -5,7 +5,8 @@ namespace {
 
 constexpr unsigned huawei = 0x19e5;
 
-// On a mixed node the earlier row wins, so integrated graphics (Intel) come last.
+// On a node with GPUs of several vendors, the earlier row wins. Intel is last, because its GPU is
+// often just integrated graphics.
 constexpr std::array<Vendor, 6> table{{
     {.name = "nvidia",
      .pci_vendor = 0x10de,
@@ -22,7 +23,7 @@ constexpr std::array<Vendor, 6> table{{
      .pci_vendor = 0x1002,
      .variable = "ROCR_VISIBLE_DEVICES",
      .stacked_variables = "HIP_VISIBLE_DEVICES,CUDA_VISIBLE_DEVICES",
-     .dependent_variable = "GPU_DEVICE_ORDINAL", // OpenCL's
+     .dependent_variable = "GPU_DEVICE_ORDINAL", // read by OpenCL
      .control_nodes = "/dev/kfd",
      .affinity_variable = "HSA_OVERRIDE_CPU_AFFINITY_DEBUG",
      .hwloc_prefix = "rsmi",
@@ -63,11 +64,12 @@ const Vendor* gpu_vendor(const PciDevice& device) {
   const auto* row = std::ranges::find(table, device.vendor, &Vendor::pci_vendor);
   if (row == table.end())
     return nullptr;
-  // Huawei's others are console chips, and the compression engines of its processors.
+  // The model numbers of Ascend cards start with 0xd. Huawei's other devices are console chips, and
+  // the compression engines of its processors.
   if (device.vendor == huawei)
     return device.model >> 12 == 0xd ? row : nullptr;
   const bool display = device.class_id >> 8 == 0x03;
-  // Intel uses the accelerator class for its NPUs and FPGAs.
+  // Intel uses the accelerator class for its NPUs and FPGAs, which are not GPUs.
   const bool accelerator = device.class_id == 0x1200 && row->name != "intel";
   // The Rage XL and the ES1000 are the console chips of older server boards.
   const bool console = row->name == "amd" && (device.model == 0x4752 || device.model == 0x515e);
@@ -75,9 +77,10 @@ const Vendor* gpu_vendor(const PciDevice& device) {
 }
 
 bool is_unknown_accelerator(const PciDevice& device) {
-  constexpr unsigned amazon = 0x1d0f; // whose Trainium calls itself a system peripheral
-  constexpr unsigned google = 0x1ae0; // whose TPU has no class
-  // Accelerators, co-processors, and display controllers that are no VGA console.
+  constexpr unsigned amazon = 0x1d0f; // its Trainium has the class of a system peripheral
+  constexpr unsigned google = 0x1ae0; // its TPU has the class "unassigned"
+  // The first four classes are accelerators, co-processors, and the two kinds of display controller
+  // that are not a VGA console.
   const bool computes = device.class_id == 0x1200 || device.class_id == 0x0b40 ||
                         device.class_id == 0x0302 || device.class_id == 0x0380 ||
                         (device.class_id == 0x0880 && device.vendor == amazon) ||
