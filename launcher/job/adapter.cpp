@@ -28,11 +28,15 @@ void note_default_binding(Job& job, const CpuSet& pool, const std::vector<CpuSet
 void keep_gpus(Job& job, const GpuList& all) {
   job.forget_other_gpus();
   const GpuList own = job.gpus.devices();
-  const auto is_dealt = [&](const Gpu* gpu) { return std::ranges::count(all, gpu) == 1; };
-  if (own.size() * job.size == all.size() && std::ranges::all_of(own, is_dealt) &&
+  // If `all` is just large enough to give every task as many GPUs as this one has, we conclude that
+  // the tasks hold those GPUs between them, and that no two tasks share one.
+  const auto is_listed_once = [&](const Gpu* gpu) { return std::ranges::count(all, gpu) == 1; };
+  if (own.size() * job.size == all.size() && std::ranges::all_of(own, is_listed_once) &&
       std::ranges::count(all, nullptr) == 0)
     job.dealt_gpus = all;
-  // Ranks that share a GPU without knowing it would all take the same CPUs.
+  // If there are too few GPUs for every rank to have as many as this one, some ranks share a GPU.
+  // They cannot tell with whom, so they would all move to the same CPUs next to that GPU. It is
+  // better that they stay on the separate CPUs that the launcher gave them.
   if (job.has_separate_masks() &&
       own.size() * job.size > (all.empty() ? job.gpus.reachable.size() : all.size()))
     keep_cpus(job, "other ranks may have the same GPUs");

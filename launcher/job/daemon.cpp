@@ -1,3 +1,6 @@
+// The adapter for launchers that tell a process only its rank and the number of ranks. It learns
+// the rest by comparing the process with the launcher's daemon. See adapter.hpp.
+
 #include "job/adapter.hpp"
 
 #include "common/programs.hpp"
@@ -10,7 +13,8 @@
 namespace gpubind {
 namespace {
 
-// The variables with a list of GPUs whose values are not the ancestor's.
+// Returns the names of the visible-list variables whose values differ between this process and the
+// ancestor.
 std::vector<std::string_view> changed_lists(const Job& job, const Environment& ancestor) {
   std::vector<std::string_view> names = list_variables(*job.gpus.vendor);
   std::erase_if(names, [&](std::string_view name) {
@@ -19,23 +23,27 @@ std::vector<std::string_view> changed_lists(const Job& job, const Environment& a
   return names;
 }
 
-// `mpirun -x NAME=2,3`, `-genv NAME 2,3` and `env NAME=2,3` give all ranks the same list, unless
-// a colon starts the command of other ranks.
-bool gives_it_to_all(const Process& launcher, std::string_view name, std::string_view value) {
+// Returns whether the launcher's command line sets the variable `name` to `value` for all ranks, as
+// `mpirun -x NAME=2,3`, `-genv NAME 2,3` and `env NAME=2,3` do. A line with a colon does not count:
+// the colon starts the command of further ranks, and they may get another value.
+bool sets_list_for_all_ranks(const Process& launcher, std::string_view name,
+                             std::string_view value) {
   const std::string text = join(read_command(launcher.pid), " ") + " ";
   return !contains(text, " : ") && std::ranges::any_of(std::array{"=", " "}, [&](const char* sign) {
     return contains(text, cat(name, sign, value, " "));
   });
 }
 
-// A daemon on another node than mpirun has none of the job's variables to compare with.
+// Returns whether the daemon at `depth` has the variables with which the user started the job. It
+// has them if it is the launcher itself, such as mpirun, or the launcher's child. A daemon on
+// another node does not, so a difference between its list and the rank's proves nothing.
 bool has_job_environment(const Evidence& evidence, size_t depth) {
-  const auto is_front = [&](size_t at) {
+  const auto is_launcher = [&](size_t at) {
     const Ancestor* ancestor = evidence.ancestors.at(at);
     return ancestor != nullptr && ancestor->environment &&
            facts_of_name(ancestor->process.name, {}, "").has(Fact::starts_ranks);
   };
-  return is_front(depth) || is_front(depth + 1);
+  return is_launcher(depth) || is_launcher(depth + 1);
 }
 
 } // namespace
@@ -45,16 +53,21 @@ void read_daemon_cpus(Job& job, const Evidence& evidence) {
     return;
   const bool open_mpi = evidence.rank.launcher->kind == LauncherKind::open_mpi;
   const auto starter = find_starter(evidence.rank, evidence.ancestors);
-  const bool seen = starter && starter->named;
-  const Ancestor* daemon = seen ? evidence.ancestors.at(starter->depth) : nullptr;
-  const CpuSet pool = seen ? evidence.cpus_of(*daemon) : CpuSet{};
+  const bool found_daemon = starter && starter->is_daemon;
+  const Ancestor* daemon = found_daemon ? evidence.ancestors.at(starter->depth) : nullptr;
+  const CpuSet pool = found_daemon ? evidence.cpus_of(*daemon) : CpuSet{};
+  // There is nothing to record if the rank has the same CPUs as the daemon. If we cannot see the
+  // daemon, we assume that their CPUs are the same, unless Open MPI says in a variable that it has
+  // bound the rank.
   if (pool.empty() ? !(open_mpi && job.environment.has("OMPI_MCA_orte_bound_at_launch"))
                    : pool == job.cpus)
     return;
-  bool rebound = false; // by a wrapper between the daemon and us
-  for (size_t depth = 0; seen && depth < starter->depth; ++depth)
+  // Find out whether a wrapper between the daemon and this process has changed the CPUs. If so, the
+  // binding is the user's choice, even if it looks like the launcher's default.
+  bool rebound = false;
+  for (size_t depth = 0; found_daemon && depth < starter->depth; ++depth)
     rebound = rebound || evidence.cpus_of(*evidence.ancestors.at(depth)) != job.cpus;
-  if (seen && !pool.empty() && !rebound &&
+  if (found_daemon && !pool.empty() && !rebound &&
       (open_mpi
            ? has_open_mpi_default_binding(job, evidence.machine, daemon->process.pid, pool)
            : evidence.rank.launcher->kind == LauncherKind::hydra &&
@@ -72,36 +85,42 @@ void read_daemon_gpus(Job& job, const Evidence& evidence) {
     return;
   const auto starter = find_starter(evidence.rank, evidence.ancestors);
   const Ancestor* daemon = starter ? evidence.ancestors.at(starter->depth) : nullptr;
-  const size_t mine = job.gpus.allowed.size();
-  const bool could_be_own = mine * job.size <= job.gpus.reachable.size();
+  const size_t list_size = job.gpus.allowed.size();
+  // The list can be this rank's own only if the node has that many GPUs for every rank.
+  const bool could_be_own = list_size * job.size <= job.gpus.reachable.size();
   if (daemon == nullptr || !daemon->environment) {
-    if (mine == 1 && could_be_own)
+    if (list_size == 1 && could_be_own)
       keep_gpus(job, {});
     return;
   }
   const auto changed = changed_lists(job, *daemon->environment);
-  const auto common = [&](size_t depth) {
+  const auto is_set_for_all = [&](size_t depth) {
     const Ancestor* launcher = evidence.ancestors.at(depth);
     return launcher != nullptr &&
-           gives_it_to_all(launcher->process, changed[0], job.environment.text(changed[0]));
+           sets_list_for_all_ranks(launcher->process, changed[0], job.environment.text(changed[0]));
   };
-  if (changed.empty() || (starter->named && (common(starter->depth) || common(starter->depth + 1))))
+  if (changed.empty() || (starter->is_daemon &&
+                          (is_set_for_all(starter->depth) || is_set_for_all(starter->depth + 1))))
     return;
-  // DeepSpeed writes one list for all its workers; only torchrun deals single GPUs out.
+  // The list differs from the daemon's, but that does not always mean that it was set for this rank
+  // alone. DeepSpeed, for example, writes one list for all its workers. Of the launchers that set
+  // LOCAL_RANK, only `torchrun --virtual-local-rank` gives each worker a single GPU of its own, and
+  // it also sets LOCAL_RANK=0.
   const bool torch = evidence.rank.launcher->kind == LauncherKind::torch;
-  const bool certain = torch ? job.environment.has("TORCHELASTIC_RUN_ID") && mine == 1 &&
-                                   job.environment.text("LOCAL_RANK") == "0"
-                             : starter->named && has_job_environment(evidence, starter->depth);
+  const bool is_set_per_rank =
+      torch ? job.environment.has("TORCHELASTIC_RUN_ID") && list_size == 1 &&
+                  job.environment.text("LOCAL_RANK") == "0"
+            : starter->is_daemon && has_job_environment(evidence, starter->depth);
   if (!torch && evidence.policy.mode == RunMode::safe)
     keep_cpus(job, "a wrapper has chosen its GPUs");
-  if (certain && (mine == 1 || could_be_own)) {
+  if (is_set_per_rank && (list_size == 1 || could_be_own)) {
     Remarks unused;
     keep_gpus(job, read_gpu_allowance(evidence.machine, *daemon->environment, evidence.policy,
                                       job.size, unused)
                        .devices());
-  } else if (mine == 1 && (could_be_own || starter->named)) {
+  } else if (list_size == 1 && (could_be_own || starter->is_daemon)) {
     keep_gpus(job, {});
-  } else if (could_be_own && starter->named && !torch) {
+  } else if (could_be_own && starter->is_daemon && !torch) {
     job.gpus_may_be_own = true;
   }
 }

@@ -8,14 +8,16 @@
 namespace gpubind {
 namespace {
 
-// The script, module or text that a Python command runs; empty for any other command. Lightning
-// gives its copies the script's full path, and `package.__main__` for `package`.
+// Returns the name of the script or module that a Python command runs, or the text after `-c`.
+// Returns an empty string if the command is not Python. The directory and `.__main__` are removed,
+// so that a script and its copies compare equal: Lightning starts the copies with the script's full
+// path, or with `package.__main__` in place of `package`.
 std::string python_script_of(Words command) {
   if (command.empty() || !is_python(command[0]))
     return "";
   for (size_t at = 1; at < command.size(); ++at) {
     const std::string_view word = command[at];
-    if (word == "-W" || word == "-X") // these take the next word
+    if (word == "-W" || word == "-X") // these options take the next word as their value
       ++at;
     else if (!word.starts_with('-'))
       return replace_all(base_name(word), ".__main__", "");
@@ -36,8 +38,8 @@ bool belongs_to_copying_script(const Rank& rank, Words command, Ancestors& ances
     return false;
   const pid_t parent = ancestors.at(starter->depth)->process.pid;
   const std::string script = python_script_of(parent);
-  // A forked child has the script's command too, but it shows the variables that the script
-  // started with.
+  // A child that the script has only forked has the same command as a copy. But /proc shows it with
+  // the variables that the script started with, so it has no LOCAL_RANK there.
   const auto is_copy = [&](pid_t child) {
     return python_script_of(child) == script &&
            read_environment(child).value_or(Environment{}).has(rank.launcher->rank_variable);

@@ -13,7 +13,8 @@ namespace {
 
 using Ranges = std::vector<std::pair<int, int>>;
 
-// Flux's idset, as in `0-3,8`. A job's tasks and nodes can be too many for an IndexSet.
+// Parses a list such as `0-3,8`, which Flux calls an idset. We keep the ranges as pairs, because a
+// job can have more tasks or nodes than an IndexSet holds. A malformed list gives no ranges.
 Ranges parse_ranges(std::string_view list) {
   Ranges ranges;
   for (std::string_view range : split(trim(list), ',')) {
@@ -44,19 +45,22 @@ std::optional<std::vector<int>> ask_flux_for_gpus(const Environment& environment
                : std::nullopt;
 }
 
+// Decides whether the visible list holds this task's own GPUs. If it is as long as the list of GPUs
+// that Flux has given the job on this node, all the tasks have the same list, and will divide it.
+// Otherwise the task keeps its GPUs.
 void read_task_gpus(Job& job) {
-  const size_t mine = job.gpus.allowed.size();
-  if (!job.gpus.listed || mine == 0 || job.size == 1 || mine == job.gpus.reachable.size() ||
-      (job.size > 0 && !job.environment.has("FLUX_URI")))
+  const size_t list_size = job.gpus.allowed.size();
+  if (!job.gpus.listed || list_size == 0 || job.size == 1 ||
+      list_size == job.gpus.reachable.size() || (job.size > 0 && !job.environment.has("FLUX_URI")))
     return;
   const auto indexes = job.size > 0 ? ask_flux_for_gpus(job.environment) : std::nullopt;
-  if (indexes && indexes->size() == mine)
+  if (indexes && indexes->size() == list_size)
     return;
   GpuList all;
   for (const size_t index : indexes.value_or(std::vector<int>{}))
     all.push_back(index < job.gpus.reachable.size() ? job.gpus.reachable[index] : nullptr);
   keep_gpus(job, all);
-  if (!indexes && mine > 1)
+  if (!indexes && list_size > 1)
     job.remarks.add(
         Severity::degraded, Code{"flux-silent"}, "Flux does not tell whether other ",
         "tasks have these GPUs too, so this one keeps them all; put `flux` on the PATH");
@@ -79,7 +83,8 @@ std::optional<FluxShare> parse_task_map(std::string_view text, int task) {
 }
 
 std::optional<std::vector<int>> parse_node_gpus(std::string_view resources, int node) {
-  // The job's nodes are counted in the order of their brokers' ranks.
+  // R names each node by the rank of the Flux broker that runs on it. The job's nodes count in the
+  // order of those ranks, so we sort the entries by rank.
   std::map<std::pair<int, int>, std::string> gpus_of_ranks;
   try {
     const auto document = nlohmann::json::parse(resources);

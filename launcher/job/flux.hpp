@@ -1,24 +1,29 @@
-// The adapter for Flux. Its variables tell neither how many tasks a node has, nor whether a list
-// of GPUs is the node's or one task's, so Flux itself is asked where that matters.
+// The adapter for Flux. Flux's variables do not say how many tasks this node has, or whether the
+// visible list holds the GPUs of one task or of all the node's tasks. Where we need to know, we run
+// the `flux` command and ask.
 #pragma once
 
 #include "job/adapter.hpp"
 
 namespace gpubind {
 
-// What one node has of a Flux job.
+// The part of a Flux job that runs on one node.
 struct FluxShare {
-  int node = 0; // among the job's
+  int node = 0; // the node's position among the job's nodes
   int tasks = 0;
 };
 
-// From the output of `flux job taskmap --to=raw`: the tasks of each node, as in `0-1;2`.
+// Finds the node on which the task with the global rank `task` runs. `text` is the output of
+// `flux job taskmap --to=raw`, which lists the tasks of each node: `0-1;2` means that tasks 0 and 1
+// are on the first node, and task 2 is on the second.
 std::optional<FluxShare> parse_task_map(std::string_view text, int task);
 
-// The GPUs of the job's `node`-th node, from the job's resources as RFC 20 writes them.
+// Returns the indexes of the GPUs that the job has on its `node`-th node. `resources` is the job's
+// resource set "R", in the JSON format of Flux's RFC 20.
 std::optional<std::vector<int>> parse_node_gpus(std::string_view resources, int node);
 
-// Nothing if Flux does not answer.
+// Asks Flux which node this task is on, and how many tasks that node has. Returns nothing if Flux
+// does not answer.
 std::optional<FluxShare> ask_flux_for_share(const Environment& environment);
 
 void read_flux_job(Job& job, const Evidence& evidence);

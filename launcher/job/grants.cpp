@@ -1,3 +1,6 @@
+// Reads a "grant": the job's GPUs as Grid Engine, HTCondor, LSF or a container runtime names them
+// in a variable of its own, without hiding the other GPUs. visible.hpp declares these functions.
+
 #include "job/visible.hpp"
 
 #include "planner/lists.hpp"
@@ -11,7 +14,8 @@ struct Grant {
   std::string_view variable;
   std::string list;
 
-  // Each GPU once: Grid Engine names one for each share of it.
+  // Returns the entries of the list without repeats. Grid Engine repeats a GPU's name if the job
+  // has several shares of that GPU.
   [[nodiscard]] std::vector<std::string> names() const {
     if (list.size() > max_list_size)
       fail(variable, " is past the limit of ", max_list_size / 1024, " KiB; shorten it");
@@ -26,7 +30,8 @@ struct Grant {
 
 constexpr std::string_view container_variable = "NVIDIA_VISIBLE_DEVICES";
 
-// Grid Engine's variables end in whatever the site calls its GPUs.
+// The variables in which Grid Engine and HTCondor name the GPUs. Grid Engine appends the site's own
+// name for the GPU resource to `SGE_HGR_`, so we try the usual names.
 constexpr std::string_view variables = "SGE_HGR_gpu,SGE_HGR_gpus,SGE_HGR_GPU,SGE_HGR_gpu_card,SGE_"
                                        "HGR_cuda,SGE_GPU,_CONDOR_AssignedGPUs";
 
@@ -36,7 +41,8 @@ Grant find_grant(const Environment& environment, const Vendor& vendor) {
       return {name, cat(environment.text(name))};
   if (!vendor.cuda)
     return {};
-  // LSF numbers a list for each task, and may leave the plain one out.
+  // LSF sets one list for each task, as CUDA_VISIBLE_DEVICES1, CUDA_VISIBLE_DEVICES2 and so on. It
+  // does not always set CUDA_VISIBLE_DEVICES itself. The job's GPUs are those of all the lists.
   if (environment.has("LSB_JOBID") && environment.has("CUDA_VISIBLE_DEVICES1")) {
     Grant grant{"CUDA_VISIBLE_DEVICES1", ""};
     for (std::string_view entry : environment.entries())
@@ -44,7 +50,9 @@ Grant find_grant(const Environment& environment, const Vendor& vendor) {
         grant.list += cat(entry, ",");
     return grant;
   }
-  // Under CDI it says `void`, whatever the container has. A path names a folder of mounts.
+  // Some values of NVIDIA_VISIBLE_DEVICES name no particular GPUs. Under the Container Device
+  // Interface (CDI) the value is `void`, whichever GPUs the container has. A value that is a path
+  // names a folder of mounts.
   const std::string_view list = environment.text(container_variable);
   const std::string last = to_lower(list.substr(list.rfind('=') + 1));
   if (has_field("all,none,void", last) || list.starts_with('/'))
@@ -52,14 +60,15 @@ Grant find_grant(const Environment& environment, const Vendor& vendor) {
   return {container_variable, cat(list)};
 }
 
-// The GPU's number as nvidia-smi shows it, where all the MIG instances of a card have the same.
+// Returns the GPU's number as nvidia-smi shows it. Unlike `Gpu::index`, that number counts cards,
+// so all the MIG instances of a card have the same number.
 int number_of(const Gpu& gpu, const GpuList& all) {
   return gpu.index - static_cast<int>(std::ranges::count_if(all, [&](const Gpu* other) {
            return other->mig && other->partition > 0 && other->index <= gpu.index;
          }));
 }
 
-// The number in `2`, `gpu2` or `CUDA2`.
+// Returns the number in a name such as `2`, `gpu2` or `CUDA2`.
 std::optional<int> number_in(std::string_view name) {
   for (const std::string_view prefix : {"", "gpu", "cuda"})
     if (const auto number = number_after(to_lower(name), prefix); number >= 0)
@@ -67,8 +76,9 @@ std::optional<int> number_in(std::string_view name) {
   return std::nullopt;
 }
 
-// `name` is a number, the start of a UUID, or `0:1` for the second MIG instance of card 0. It may
-// follow `nvidia.com/gpu=`. `first` is the number of the first GPU.
+// Returns whether `name`, an entry of a grant, means `gpu`. The entry is a number, the start of a
+// UUID, or a pair such as `0:1` for the second MIG instance of card 0. It may have the prefix
+// `nvidia.com/gpu=`. `first` is the number that the grant gives to the first GPU, 0 or 1.
 bool names_gpu(std::string_view name, const Gpu& gpu, const GpuList& all, int first) {
   name = name.substr(name.rfind('=') + 1);
   std::string_view instance = name;
@@ -78,9 +88,10 @@ bool names_gpu(std::string_view name, const Gpu& gpu, const GpuList& all, int fi
   return names_by_uuid(name, gpu.uuid) || names_by_uuid(name, gpu.card_uuid);
 }
 
-// Each site makes up the ids of Grid Engine's GPUs itself. They may count from 0, as in `gpu0
-// gpu1`, or from 1, as in a published example that has `GPU1 GPU2`. This returns the number of the
-// first GPU. It is surely 1 only if an id lies one past the last GPU.
+// Returns the number that the grant gives to the node's first GPU. Each Grid Engine site makes up
+// the ids of its GPUs itself. They may count from 0, as in `gpu0 gpu1`, or from 1, as in a
+// published example that has `GPU1 GPU2`. We can be sure that they count from 1 only if an id is
+// one past the last GPU, such as `GPU4` on a node with four. Otherwise we count from 0.
 int first_number(std::string_view variable, const std::vector<std::string>& names,
                  const GpuList& all, Remarks& remarks) {
   const auto has_number = [&](int number) {
@@ -118,10 +129,12 @@ void apply_granted_gpus(GpuAllowance& allowance, const GpuList& all, const Envir
     return;
   const Grant grant = find_grant(environment, *allowance.vendor);
   const std::vector<std::string> names = grant.names();
-  // With as many names as GPUs, the rest are hidden already.
+  // If the grant names as many GPUs as the process can see, the others are hidden already.
   if (names.empty() || names.size() >= allowance.allowed.size())
     return;
-  // A container's variable may be left over from its image, so that one is only passed over.
+  // If a scheduler's grant cannot be applied, the job must stop, or it might run on another job's
+  // GPUs. NVIDIA_VISIBLE_DEVICES may just be left over from the container's image, so for that
+  // variable we only add a note and go on.
   const auto give_up = [&](const auto&... cause) {
     const std::string text = cat(grant.variable, cause...);
     const std::string cure = cat("; set ", allowance.vendor->variable, " to the job's GPUs");

@@ -7,7 +7,9 @@
 namespace gpubind {
 namespace {
 
-// A node that is called by an alias is taken for another. Its ranks then see to their own GPUs.
+// Classifies one entry of a host list or host file. If the entry names this node by an alias, we
+// mistake it for another node. The ranks that start here then choose their GPUs themselves, as
+// ranks on other nodes do.
 Hosts host_of(std::string_view entry) {
   if (entry.starts_with("rank ")) // a line of a rankfile, as in `rank 0=node1 slot=0`
     take_field(entry, '=');
@@ -27,12 +29,12 @@ Hosts hosts_among(std::string_view text, char separator) {
   return hosts.value_or(Hosts::any);
 }
 
-// The number of nodes in the scheduler's allocation, if there is one that tells it.
+// Returns the number of nodes in the scheduler's allocation, or nothing if no variable gives it.
 std::optional<int> allocated_nodes(const Environment& environment) {
   for (const char* name : {"SLURM_JOB_NUM_NODES", "PBS_NUM_NODES", "NHOSTS", "FLUX_JOB_NNODES"})
     if (const auto count = parse_number(environment.text(name)); count > 0)
       return count;
-  // LSF lists each host with its number of slots.
+  // LSF lists each host followed by its number of slots, as in `node1 4 node2 4`.
   const size_t words = split(trim(environment.text("LSB_MCPU_HOSTS")), ' ').size();
   return words > 1 ? std::optional(static_cast<int>(words / 2)) : std::nullopt;
 }
@@ -47,7 +49,8 @@ Hosts hosts_in_list(std::string_view list) {
   return hosts_among(list, ',');
 }
 
-// A pipe, as in `--hostfile <(...)`, can be read only once, and that is for the launcher to do.
+// We read only a regular file. A pipe, as in `--hostfile <(...)`, can be read only once, so the
+// launcher would find it empty after us.
 Hosts hosts_in_file(const std::string& path) {
   return is_regular_file(path) ? hosts_among(read_attribute(path), '\n') : Hosts::any;
 }

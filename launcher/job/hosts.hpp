@@ -1,4 +1,5 @@
-// On which nodes a launcher such as mpirun starts its ranks, as far as can be told before it runs.
+// Works out whether a launcher such as mpirun will start its ranks on this node or on others, as
+// far as that can be known before the launcher runs.
 #pragma once
 
 #include "planner/environment.hpp"
@@ -7,20 +8,23 @@ namespace gpubind {
 
 enum class Hosts {
   this_node,
-  any,         // this node and others, or there is no telling
-  other_nodes, // as from a login node
+  any,         // on this node and on others, or we cannot tell
+  other_nodes, // only on other nodes, as when the launcher runs on a login node
 };
 
-// For a launcher that names hosts in several places. `earlier` is nothing at the first.
+// Combines two answers, for a launcher that names its hosts in several places. `earlier` has no
+// value when `more` is the first answer.
 Hosts add_hosts(std::optional<Hosts> earlier, Hosts more);
 
-// From a list such as `node1:4,node2:4`.
+// Classifies the hosts in a list such as `node1:4,node2:4`.
 Hosts hosts_in_list(std::string_view list);
 
-// From a file with one host on each line.
+// Classifies the hosts in a file that has one host on each line.
 Hosts hosts_in_file(const std::string& path);
 
-// Completes what mpirun's command line has `named` with its variables and the scheduler's.
+// Returns where mpirun will start its ranks. `named` is what its command line says, if it names any
+// hosts. This also looks at host files that variables name, and at the size of the scheduler's
+// allocation.
 Hosts hosts_of_mpirun(std::optional<Hosts> named, const Environment& environment);
 
 } // namespace gpubind

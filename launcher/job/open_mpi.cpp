@@ -1,3 +1,7 @@
+// Open MPI binds each rank to a core or a NUMA domain by default, without regard to GPUs. gpubind
+// may replace that binding, but must keep one that the user has asked for. This file tells the two
+// apart, and works out which CPUs the default has given to the node's other ranks.
+
 #include "job/adapter.hpp"
 
 #include "os/files.hpp"
@@ -13,8 +17,9 @@ std::string_view program_of(const Environment& environment) {
   return base_name(environment.text("OMPI_COMMAND"));
 }
 
-// Version 4 hands its options to the ranks as variables.
-bool version_4_chose_freely(const Environment& environment) {
+// Returns whether Open MPI 4 has bound the rank with no binding option from the user. Version 4
+// passes mpirun's options on to the ranks as OMPI_MCA_* variables, so we can look for them there.
+bool version_4_uses_default(const Environment& environment) {
   for (const char* name :
        {"OMPI_MCA_hwloc_base_binding_policy", "OMPI_MCA_hwloc_base_cpu_set",
         "OMPI_MCA_hwloc_base_cpu_list", "OMPI_MCA_hwloc_base_slot_list", "OMPI_MCA_orte_rankfile",
@@ -25,7 +30,9 @@ bool version_4_chose_freely(const Environment& environment) {
          !contains(to_lower(environment.text("OMPI_MCA_rmaps_base_mapping_policy")), "pe=");
 }
 
-// For a flag, or an MCA parameter with its value. A file of further options counts too.
+// Returns whether `option` may ask for particular CPUs. It is a flag of mpirun, or one of Open
+// MPI's settings ("MCA parameters") with its value. A flag that names a file of further options,
+// such as `--app` or `--tune`, also counts, because we do not read that file.
 bool may_choose_cpus(std::string_view option) {
   const std::string lowered = ":" + replace_all(to_lower(option), "=pe", ":pe");
   return contains(lowered, ":pe=") || contains(lowered, ",pe=") || contains(lowered, ":pe-list") ||
@@ -36,14 +43,16 @@ bool may_choose_cpus(std::string_view option) {
              [&](std::string_view part) { return contains(option, part); });
 }
 
-// For a line of mca-params.conf, as in `hwloc_base_binding_policy = core`.
+// Returns whether a line of mca-params.conf may ask for particular CPUs, as
+// `hwloc_base_binding_policy = core` does.
 bool is_binding_parameter(std::string_view line) {
   return std::ranges::any_of(std::array{"hwloc_", "rmaps_", "bind", "map"},
                              [&](const char* start) { return line.starts_with(start); }) &&
          may_choose_cpus(line);
 }
 
-// Version 4 hands on nothing that it has read from there.
+// Returns whether the user's mca-params.conf may ask for particular CPUs. We must read the file
+// ourselves, because version 4 does not pass its settings on to the ranks as variables.
 bool user_file_chooses_cpus(const Environment& environment) {
   const std::string path = cat(environment.text("HOME"), "/.openmpi/mca-params.conf");
   const std::string text = is_regular_file(path) ? read_attribute(path) : "";
@@ -51,9 +60,11 @@ bool user_file_chooses_cpus(const Environment& environment) {
                              [](auto line) { return is_binding_parameter(trim(line)); });
 }
 
-// Version 5 hands on what its mca-params.conf files say, but no flag. So only mpirun's own node
-// can tell, from mpirun's command line.
-bool version_5_chose_freely(const Environment& environment, pid_t daemon) {
+// Returns whether the user has given Open MPI 5 no binding option. Version 5 passes the settings of
+// its mca-params.conf files on to the ranks as variables, but not mpirun's flags. So we must read
+// mpirun's command line. That is possible only on the node where mpirun runs, under the name
+// prterun. On other nodes this returns false.
+bool version_5_uses_default(const Environment& environment, pid_t daemon) {
   const std::vector<std::string> words = read_command(daemon);
   const auto variables = read_environment(daemon);
   if (words.empty() || base_name(words[0]) != "prterun" || !variables)
@@ -66,20 +77,23 @@ bool version_5_chose_freely(const Environment& environment, pid_t daemon) {
     if ((entry.starts_with("PRTE_MCA_") || entry.starts_with("PMIX_MCA_")) &&
         is_binding_parameter(entry.substr(entry.find("MCA_") + 4)))
       return false;
-  bool of_program = false;
+  bool in_program_arguments = false;
   for (size_t i = 1; i < words.size(); ++i) {
     const std::string_view before = words[i - 1];
     const bool is_option = words[i].starts_with("-") || before.ends_with("mca") ||
                            before.ends_with("-by") || before.ends_with("_policy");
-    of_program = words[i] != ":" && (of_program || base_name(words[i]) == program_of(environment));
-    if (!of_program && is_option && may_choose_cpus(words[i]))
+    in_program_arguments =
+        words[i] != ":" && (in_program_arguments || base_name(words[i]) == program_of(environment));
+    if (!in_program_arguments && is_option && may_choose_cpus(words[i]))
       return false;
   }
   return true;
 }
 
-// Whether the mask is the rank's own core, by its number, or else whole NUMA domains.
-bool has_shape(const Job& job, const Machine& machine, const CpuSet& pool, bool by_core) {
+// Returns whether the rank's mask is what one of Open MPI's two defaults would give. With
+// `by_core`, rank N must have the N-th core of `pool`. Otherwise the rank must have whole NUMA
+// domains, as far as they lie in `pool`.
+bool has_default_mask(const Job& job, const Machine& machine, const CpuSet& pool, bool by_core) {
   const CpuSet& mask = job.cpus;
   const NodeSet nodes = machine.nodes_of(mask);
   int position = 0;
@@ -94,17 +108,20 @@ bool has_shape(const Job& job, const Machine& machine, const CpuSet& pool, bool 
   return expected == (mask & machine.cpus());
 }
 
-// The masks that a list of places gives to the node's ranks, who take them in turn.
-std::vector<CpuSet> deal_in_turn(const std::vector<CpuSet>& places, size_t ranks) {
+// Returns a mask for each of the node's ranks. Rank 0 gets the first of `places`, rank 1 the
+// second, and so on, starting again at the first when they run out.
+std::vector<CpuSet> assign_round_robin(const std::vector<CpuSet>& places, size_t ranks) {
   std::vector<CpuSet> masks;
   for (size_t rank = 0; rank < ranks && !places.empty(); ++rank)
     masks.push_back(places[rank % places.size()]);
   return masks;
 }
 
-// Version 4 goes round the NUMA nodes, unless it is told to map or rank in another way. It counts
-// a node of high-bandwidth memory as one more, and version 5 fills each node before the next.
-bool goes_round_domains(const Environment& environment, const Machine& machine) {
+// Returns whether Open MPI has assigned the NUMA domains to the ranks in turn. Version 4 does so
+// unless the user has asked for another mapping or ranking. Version 5 does not: it fills each
+// domain before it goes on to the next. We also answer false on a machine with unusual NUMA nodes,
+// because version 4 counts a node of high-bandwidth memory as one more domain.
+bool maps_domains_round_robin(const Environment& environment, const Machine& machine) {
   const auto maps_otherwise = [](std::string_view entry) {
     return entry.starts_with("OMPI_MCA_rmaps_") && !contains(entry, "oversubscribe") &&
            !contains(entry, "display");
@@ -131,19 +148,23 @@ std::vector<CpuSet> open_mpi_masks(const Job& job, const Machine& machine, const
       cores.back().add(cpu);
     domains.back() |= cores.back();
   }
-  const std::vector<CpuSet> by_core = deal_in_turn(cores, job.size);
-  const std::vector<CpuSet> by_domain = deal_in_turn(domains, job.size);
+  const std::vector<CpuSet> by_core = assign_round_robin(cores, job.size);
+  const std::vector<CpuSet> by_domain = assign_round_robin(domains, job.size);
   const auto rank = static_cast<size_t>(job.rank.value_or(LocalRank{}));
-  const bool few = parse_number(job.environment.text("OMPI_COMM_WORLD_SIZE")) <= 2;
+  const bool at_most_two = parse_number(job.environment.text("OMPI_COMM_WORLD_SIZE")) <= 2;
   if (rank >= by_core.size())
     return {};
-  // If some rank could not tell the two ways apart by its own mask, none may rely on either.
-  if (!few && by_core != by_domain && !std::ranges::equal(by_core, by_domain, std::not_equal_to()))
+  // A rank looks at its own mask to learn whether Open MPI has bound by core or by domain. If the
+  // two layouts differ, but give some rank the same mask, that rank cannot tell which is in use.
+  // All the ranks must reach the same answer, so in that case none of them may rely on either
+  // layout.
+  if (!at_most_two && by_core != by_domain &&
+      !std::ranges::equal(by_core, by_domain, std::not_equal_to()))
     return {};
   const bool has_core = by_core[rank] == job.cpus;
   const std::vector<CpuSet>& masks = has_core ? by_core : by_domain;
   const bool known =
-      has_core || (masks[rank] == job.cpus && goes_round_domains(job.environment, machine));
+      has_core || (masks[rank] == job.cpus && maps_domains_round_robin(job.environment, machine));
   return known && std::ranges::all_of(masks, [&](const CpuSet& mask) { return mask.within(pool); })
              ? masks
              : std::vector<CpuSet>{};
@@ -154,18 +175,23 @@ bool has_open_mpi_default_binding(const Job& job, const Machine& machine, pid_t 
   const Environment& environment = job.environment;
   const bool version_5 = environment.has("PRTE_LAUNCHED");
   if (has_field("taskset,numactl,hwloc-bind,likwid-pin", program_of(environment)) ||
-      !(version_5 ? version_5_chose_freely(environment, daemon)
-                  : version_4_chose_freely(environment) && !user_file_chooses_cpus(environment)))
+      !(version_5 ? version_5_uses_default(environment, daemon)
+                  : version_4_uses_default(environment) && !user_file_chooses_cpus(environment)))
     return false;
+  // Open MPI's default ignores a `taskset` around mpirun, so it may put a rank outside the daemon's
+  // CPUs. Such a mask is not the user's choice: the user asked for the limit that `taskset` set.
   if (!job.cpus.within(pool) || !job.cpus.meets(machine.cpus()))
-    return true; // it ignores a taskset around mpirun, which is the user's limit
-  // One or two ranks get a core each. More get a domain each, or in version 5 a core as well.
-  const bool few = parse_number(environment.text("OMPI_COMM_WORLD_SIZE")) <= 2;
-  // Given no -n, version 4 chooses before it has counted the slots, and so as for few.
-  const bool uncounted =
+    return true;
+  // By default, a job of one or two ranks gets a core for each rank. A larger job gets a NUMA
+  // domain for each rank, though version 5 may bind it by core too.
+  const bool at_most_two = parse_number(environment.text("OMPI_COMM_WORLD_SIZE")) <= 2;
+  // If mpirun is given no -n, version 4 chooses its default before it has counted the slots, and so
+  // binds by core as it does for two ranks. Such a job has as many ranks as there are slots.
+  const bool may_lack_count =
       environment.text("OMPI_UNIVERSE_SIZE") == environment.text("OMPI_COMM_WORLD_SIZE");
-  return ((few || version_5 || uncounted) && has_shape(job, machine, pool, true)) ||
-         (!few && has_shape(job, machine, pool, false));
+  return ((at_most_two || version_5 || may_lack_count) &&
+          has_default_mask(job, machine, pool, true)) ||
+         (!at_most_two && has_default_mask(job, machine, pool, false));
 }
 
 } // namespace gpubind

@@ -1,3 +1,6 @@
+// Reads PBS_GPUFILE, the file in which Torque lists the GPUs that it has granted to a job.
+// visible.hpp declares these functions.
+
 #include "job/visible.hpp"
 
 #include "os/files.hpp"
@@ -34,7 +37,8 @@ void apply_pbs_gpu_file(GpuAllowance& allowance, const Environment& environment,
   const std::string text = exists(path) ? read_text_file(path, mebibyte, "PBS_GPUFILE") : "";
   const std::vector<int> indexes = parse_gpu_file(text, path, host_name());
   if (indexes.empty()) {
-    // Torque sets the variable for jobs with no GPU too, and writes the file on the first node.
+    // This is no error. Torque also sets the variable for jobs that have no GPU, and it writes the
+    // file only on the job's first node.
     if (!allowance.listed) {
       allowance.allowed.clear();
       remarks.add(Severity::degraded, Code{"pbs-file-empty"}, "PBS_GPUFILE ", quote(path),

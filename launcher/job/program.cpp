@@ -22,37 +22,44 @@ std::string cure_for_missing(std::string_view name) {
   return contains(name, "/") ? "check the name" : "check the name and PATH, or give its path";
 }
 
-// A guess may only give, so these are the only facts that are taken from words.
-constexpr Facts giving{Fact::counts_devices, Fact::sets_threads};
+// A word that looks like a program's name may be something else, so what we learn from it is a
+// guess. We guess only these two facts, because they take nothing away from the job if they are
+// wrong: the rank sees more GPUs, or OMP_NUM_THREADS stays unset.
+constexpr Facts safe_to_guess{Fact::counts_devices, Fact::sets_threads};
 
+// A file that ends in `.py` or `.jl` is run by Python or Julia, whose programs expect to see all
+// the job's GPUs.
 Facts facts_of_ending(std::string_view word) {
   return word.ends_with(".py") || word.ends_with(".jl") ? Facts{Fact::counts_devices} : Facts{};
 }
 
-// Whether the words that follow a program's name may name another program that it runs. A native
-// program's arguments are its own: `./solver -api python` starts no Python.
-bool passes_words_on(Words command, const ProgramFile& file, std::string_view added) {
+// Returns whether the command's arguments may name another program that it will run. That is so for
+// scripts, wrappers, containers and tools such as profilers. The arguments of any other native
+// program are only data: `./solver -api python` does not start Python.
+bool may_run_arguments(Words command, const ProgramFile& file, std::string_view added) {
   return !file.is_binary() || behind_wrappers(command).size() < command.size() ||
          !(facts_of_command(command, added) & Facts{Fact::hides_shim, Fact::runs_arguments})
               .empty();
 }
 
-// The words up to the end of the first native program among them, whose arguments are its own. The
-// programs in /bin and /usr/bin do not count, since a word such as `test` or `install` is often no
-// program's name at all.
+// Returns `words` up to and including the first native program whose arguments are only data.
+// Programs in /bin and /usr/bin do not count, since a word such as `test` or `install` is often not
+// meant as a program's name at all.
 Words before_native_arguments(Words words, const Environment& environment, std::string_view added) {
   for (size_t i = 0; i < words.size(); ++i) {
     const std::string path = search_program(words[i], environment);
     const Words rest = words.subspan(i);
     if (is_executable(path) && !has_field("/bin,/usr/bin", directory_of(path)) &&
         facts_of_command(rest, added).empty() &&
-        !passes_words_on(rest, ProgramFile(rest, path.c_str()), added))
+        !may_run_arguments(rest, ProgramFile(rest, path.c_str()), added))
       return words.first(i + 1);
   }
   return words;
 }
 
-// As in `profiler -o out python train.py`. A word after `--option` is taken for its value.
+// Returns the facts of the programs that the command's arguments name, such as Python in
+// `profiler -o out python train.py`. A word that follows a long option such as `--output` is taken
+// for that option's value, and skipped.
 Facts facts_of_arguments(Words command, const Environment& environment, std::string_view added) {
   Facts facts;
   for (size_t i = 1; i + 1 < command.size(); ++i) {
@@ -60,7 +67,7 @@ Facts facts_of_arguments(Words command, const Environment& environment, std::str
     if (command[i][0] == '-' ||
         (before.starts_with("--") && before != "--" && !contains(before, "=")))
       continue;
-    if (const Facts found = facts_of_command(command.subspan(i), added) & giving;
+    if (const Facts found = facts_of_command(command.subspan(i), added) & safe_to_guess;
         !found.empty() &&
         (is_python(command[i]) || is_executable(search_program(command[i], environment))) &&
         before_native_arguments(command.subspan(1, i), environment, added).size() == i)
@@ -71,7 +78,9 @@ Facts facts_of_arguments(Words command, const Environment& environment, std::str
 
 struct ScriptCommand {
   std::vector<std::string> words;
-  std::optional<bool> drops_shim; // nothing: it does not set LD_PRELOAD
+  // Whether the command sets LD_PRELOAD to a value without the shim. This has no value if the
+  // command does not touch LD_PRELOAD.
+  std::optional<bool> drops_shim;
 };
 
 std::vector<ScriptCommand> commands_of(std::string_view script) {
@@ -86,7 +95,9 @@ std::vector<ScriptCommand> commands_of(std::string_view script) {
   return commands;
 }
 
-// Looks for a program that counts devices among words that the shim will never see run.
+// Searches a command's words, and the scripts that they name, for a program that needs to see all
+// the job's GPUs. We use it where the shim will not be loaded, and so cannot notice such a program
+// when it starts. It reads at most four scripts.
 class WordSearch {
 public:
   WordSearch(const Environment& environment, std::string_view added)
@@ -95,14 +106,15 @@ public:
   Facts in_words(Words words) {
     words = before_native_arguments(words, environment_, added_);
     Facts facts;
-    bool after_binary = false; // `./solver input.py` runs no Python
+    // After a native program, a `.py` file is only an input: `./solver input.py` runs no Python.
+    bool after_binary = false;
     for (size_t i = 0; i < words.size(); ++i) {
       const std::string path = search_program(words[i], environment_);
       const bool runs = is_executable(path);
       if (!path.empty() && exists(path + "/"))
         continue; // a folder, such as /opt/python
       const ProgramFile file(words.subspan(i), runs ? path.c_str() : nullptr);
-      facts = facts | (file.facts(added_) & giving) | in_script(file.script());
+      facts = facts | (file.facts(added_) & safe_to_guess) | in_script(file.script());
       if (!after_binary)
         facts = facts | facts_of_ending(words[i]);
       after_binary = after_binary || (file.is_binary() &&
@@ -126,6 +138,9 @@ private:
   int scripts_left_ = 4;
 };
 
+// Returns the name of a launcher that the script starts after it has removed the shim from
+// LD_PRELOAD. Returns an empty string if there is none, or if the script calls gpubind itself
+// before that launcher or on its line.
 std::string find_unbound_launcher(std::string_view script, std::string_view added) {
   bool dropped = false;
   for (const auto& [words, drops_shim] : commands_of(script)) {
@@ -199,7 +214,8 @@ Program read_program(Words command, const std::string& path, const Environment& 
   }
   program.facts = wrapped ? ProgramFile(command, path.c_str()).facts(added) : file.facts(added);
   if (program.target_facts.has(Fact::starts_ranks)) {
-    // As in `env -u LD_PRELOAD mpirun`: the options cannot be left to its ranks.
+    // In `env -u LD_PRELOAD mpirun`, the ranks will not load the shim, so we cannot leave it to
+    // them to apply the options. We treat the whole command as an ordinary program instead.
     if (wrapped && has_shim && program.facts.has(Fact::hides_shim) &&
         std::ranges::none_of(target, is_gpubind)) {
       program.unbound_launcher = target[0];
@@ -209,20 +225,20 @@ Program read_program(Words command, const std::string& path, const Environment& 
     return program;
   }
 
-  const bool runs_words = passes_words_on(target, file, added);
-  Facts foreseen = facts_of_ending(target[0]);
+  const bool runs_words = may_run_arguments(target, file, added);
+  Facts expected = facts_of_ending(target[0]);
   if (runs_words)
-    foreseen = foreseen | facts_of_arguments(target, environment, added);
+    expected = expected | facts_of_arguments(target, environment, added);
   if (wrapped)
-    foreseen = foreseen | file.facts(added);
-  if (!has_shim || (program.facts | foreseen).has(Fact::hides_shim)) {
+    expected = expected | file.facts(added);
+  if (!has_shim || (program.facts | expected).has(Fact::hides_shim)) {
     WordSearch search(environment, added);
-    foreseen = foreseen | search.in_script(file.script()) |
+    expected = expected | search.in_script(file.script()) |
                search.in_words(runs_words ? target.subspan(1) : Words{});
     program.unbound_launcher = has_shim ? find_unbound_launcher(file.script(), added) : "";
   }
   program.facts =
-      program.facts | (foreseen & (giving | Facts{Fact::may_place, Fact::sets_own_list}));
+      program.facts | (expected & (safe_to_guess | Facts{Fact::may_place, Fact::sets_own_list}));
   return program;
 }
 

@@ -12,7 +12,8 @@
 namespace gpubind {
 namespace {
 
-// Whether some CPUs of the node have none of `nodes` next to them.
+// Returns whether the machine has a NUMA domain whose CPUs are next to none of the memory in
+// `nodes`. High-bandwidth memory and other extra nodes count as next to their domain.
 bool leaves_out_a_domain(const NodeSet& nodes, const Machine& machine) {
   const auto is_listed = [&](int node) { return nodes.has(node); };
   return std::ranges::any_of(machine.nodes, [&](const NumaNode& node) {
@@ -32,7 +33,8 @@ MemoryAllowance read_memory(const Machine& machine, const Request& request, cons
   return memory;
 }
 
-// Under own-first an outer rank sees its neighbours' GPUs too, but may not hand them on.
+// Limits a job that runs inside another rank to that rank's own GPUs. With `--view own-first`, the
+// outer rank also sees the GPUs of the other ranks, but the inner job must not use those.
 void keep_outer_share(GpuAllowance& gpus, const Record& outer) {
   if (outer.view != View::own_first || outer.rank < 0)
     return;
@@ -42,10 +44,11 @@ void keep_outer_share(GpuAllowance& gpus, const Record& outer) {
       }) > 0;
 }
 
-// A launcher that does not tell how many tasks it started may have started this one alone.
+// Handles a launcher that does not say how many tasks it started on this node. This task may be the
+// only one, so it keeps all its CPUs and GPUs.
 void keep_what_was_given(Job& job, LauncherKind kind) {
   if (kind == LauncherKind::manual || kind == LauncherKind::torch)
-    return; // whoever sets these by hand means one rank for each GPU
+    return; // a user who sets the rank by hand is assumed to start one rank for each GPU
   job.own_task().pinned = true;
   job.gpus_may_be_own = true;
   job.remarks.add(Severity::note, Code{"size-unknown"}, job.launcher, " does not tell how many ",
@@ -58,6 +61,8 @@ bool runs_several_programs(const JobLauncher& launcher, const Environment& envir
   return launcher.kind == LauncherKind::slurm && environment.has(multi_prog_variable);
 }
 
+// Fills in `job.tasks`. The table from a scheduler's plugin is exact, so we try that first.
+// Otherwise we use the launcher's adapter.
 void read_tasks(Job& job, const Evidence& evidence) {
   const LauncherKind kind = evidence.rank.launcher->kind;
   if (read_task_table(job, evidence.machine))
@@ -68,8 +73,9 @@ void read_tasks(Job& job, const Evidence& evidence) {
     read_flux_job(job, evidence);
   } else {
     read_daemon_cpus(job, evidence);
-    // Where jsrun binds each task, it gives it the GPUs of its resource set. Nothing tells whether
-    // that set has other tasks too.
+    // When jsrun binds its tasks, it gives each one the GPUs of its "resource set", a group of CPUs
+    // and GPUs that one or more tasks share. We cannot tell whether this task's set has other
+    // tasks.
     if (kind != LauncherKind::jsrun || !job.gpus.listed || job.tasks.empty())
       read_daemon_gpus(job, evidence);
     else if (job.gpus.allowed.size() == 1)
@@ -102,7 +108,8 @@ void note_ignored_variables(Job& job) {
                       " is no number, so it is ignored; unset it");
 }
 
-// The rank may lack a size that its launcher can be asked for.
+// Returns the number of ranks on this node, or 0 if it is not known. If the launcher's variables do
+// not give the number, a plugin's table of tasks or the `flux` command may.
 int size_of(const Rank& rank, const Environment& environment) {
   if (rank.size > 0)
     return rank.size;
@@ -115,7 +122,8 @@ int size_of(const Rank& rank, const Environment& environment) {
 } // namespace
 
 CpuSet within_cpuset(const CpuSet& wanted) {
-  // The kernel cuts a mask down to the cpuset, whichever version of cgroups holds it.
+  // The kernel drops the CPUs outside the cpuset from any mask that we set. So we set the mask,
+  // read it back, and restore the old one. That works with both versions of cgroups.
   const CpuSet before = get_affinity();
   if (wanted.within(before))
     return wanted;
@@ -165,13 +173,13 @@ Given read_given_state() {
 Job read_job(const Machine& machine, const Environment& environment, const Request& request,
              const JobSource& source) {
   const Rank& rank = source.rank;
-  const bool here = !source.imagined_ranks || request.topology.empty();
+  const bool uses_own_limits = !source.imagined_ranks || request.topology.empty();
   Job job;
   job.environment = environment;
-  job.cpus = here ? source.given.cpus : machine.cpus();
+  job.cpus = uses_own_limits ? source.given.cpus : machine.cpus();
   job.scheduled = scheduler_values(environment.variables(), &Scheduler::allocation) != 0;
   job.cpus_granted = job.scheduled && !machine.cpus().within(job.cpus);
-  if (here)
+  if (uses_own_limits)
     job.memory = read_memory(machine, request, source.given);
   note_ignored_variables(job);
   if (source.imagined_ranks) {
@@ -225,7 +233,8 @@ bool expects_local_rank(const Job& job, const Rank& rank, Ancestors& ancestors) 
   if (!rank || rank.launcher->kind == LauncherKind::torch ||
       rank.launcher->kind == LauncherKind::manual)
     return true;
-  // Another launcher's rank has it from a wrapper, or else from the shell that started the job.
+  // This launcher does not set LOCAL_RANK itself. So either a wrapper has set it for this rank, or
+  // it comes from the shell that started the job. In the second case the daemon has it too.
   const auto starter = number == rank.local ? find_starter(rank, ancestors) : std::nullopt;
   const Ancestor* daemon = starter ? ancestors.at(starter->depth) : nullptr;
   return number == rank.local &&

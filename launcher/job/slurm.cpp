@@ -32,24 +32,26 @@ std::set<size_t> parse_indexes(std::string_view list) {
   return indexes;
 }
 
-// How the step deals out its GPUs, as in `closest` or `per_task:1`; empty if it does not.
+// Returns how Slurm assigns the step's GPUs to its tasks, such as `closest` or `per_task:1`.
+// Returns an empty string if the step has no such binding.
 std::string gpu_binding(const Environment& environment) {
-  const auto plain = [](std::string_view text) {
+  const auto normalise = [](std::string_view text) {
     return replace_all(to_lower(text), "verbose,", "");
   };
-  // As in `gres/gpu:verbose,closest+gres/nic:closest`.
+  // These variables may bind several resources, as in `gres/gpu:verbose,closest+gres/nic:closest`.
   for (const char* name : {"SLURMD_TRES_BIND", "SLURM_TRES_BIND"})
     for (std::string_view part : split(environment.text(name), '+'))
       if (has_field("gpu,gres/gpu", take_field(part, ':')))
-        return plain(part);
+        return normalise(part);
   if (environment.has("SLURM_GPU_BIND"))
-    return plain(environment.text("SLURM_GPU_BIND"));
+    return normalise(environment.text("SLURM_GPU_BIND"));
   return environment.has("SLURM_GPUS_PER_TASK") ||
                  contains(environment.text("SLURM_TRES_PER_TASK"), "gpu")
              ? "per_task:"
              : "";
 }
 
+// Returns whether this GPU binding is known to give different tasks different GPUs.
 bool gives_distinct_gpus(std::string_view binding, int tasks) {
   const std::string_view kind = take_field(binding, ':');
   if (!has_field("map,mask,map_gpu,mask_gpu", kind))
@@ -59,10 +61,14 @@ bool gives_distinct_gpus(std::string_view binding, int tasks) {
          std::set(entries.begin(), entries.end()).size() == entries.size();
 }
 
-// The CPUs from which `--gpu-bind=closest` leads to the job's visible list. gres.conf usually
-// ties a GPU to its whole socket, which shows when the list spans a socket's NUMA domains or is
-// given to a task that is not next to it.
-CpuSet closest_reach(const Job& job, const Machine& machine, const CpuSet& mask) {
+// Under `--gpu-bind=closest`, Slurm gives each task the GPUs that gres.conf ties to the task's
+// CPUs. This returns the CPUs on which a task would get the same visible list as ours. `mask` holds
+// our own CPUs.
+//
+// gres.conf usually ties a GPU to its whole socket. We can see that it does if our GPUs lie in
+// several NUMA domains, or if they are not next to `mask`, and we then return the CPUs of whole
+// sockets. Otherwise we return only the CPUs next to the GPUs.
+CpuSet cpus_closest_to_list(const Job& job, const Machine& machine, const CpuSet& mask) {
   CpuSet near;
   for (const GrantedGpu& granted : job.gpus.allowed)
     if (granted.gpu != nullptr)
@@ -80,37 +86,42 @@ CpuSet closest_reach(const Job& job, const Machine& machine, const CpuSet& mask)
   return near;
 }
 
-// The tasks whose visible list equals ours. Their masks tell; failing that, they are taken to be
-// our neighbours.
+// Returns the tasks that `--gpu-bind=closest` has given the same visible list as this task, `me`.
+// If we know the tasks' CPU masks, those show which tasks they are. Otherwise we assume that blocks
+// of consecutive ranks share a list.
 std::vector<LocalRank> closest_peers(const Job& job, LocalRank me, const Machine& machine,
                                      const std::optional<TaskMasks>& tasks, size_t step_gpus) {
-  const CpuSet reach = tasks ? closest_reach(job, machine, tasks->of(me)) : CpuSet{};
-  const bool by_masks = tasks && tasks->of(me).within(reach);
+  const CpuSet closest_cpus = tasks ? cpus_closest_to_list(job, machine, tasks->of(me)) : CpuSet{};
+  const bool by_masks = tasks && tasks->of(me).within(closest_cpus);
   const int block = std::max(1, static_cast<int>(job.size * job.gpus.allowed.size() / step_gpus));
   std::vector<LocalRank> peers;
   for (int task = 0; task < job.size; ++task)
-    if (by_masks ? tasks->of(LocalRank{task}).within(reach)
+    if (by_masks ? tasks->of(LocalRank{task}).within(closest_cpus)
                  : task / block == static_cast<int>(me) / block)
       peers.push_back(LocalRank{task});
   return peers;
 }
 
-// Returns false if the tasks' GPUs are such that they cannot agree on a new division of the CPUs.
+// Records which GPUs the node's tasks have. Returns whether the tasks know enough about each
+// other's GPUs to divide their CPUs anew. Each task plans alone, so without that knowledge two of
+// them could take the same CPUs.
 bool read_task_gpus(Job& job, LocalRank me, const Machine& machine,
                     const std::optional<TaskMasks>& tasks) {
   const Environment& environment = job.environment;
   const std::vector<const Gpu*> physical = machine.gpus_of(job.gpus.vendor);
-  const size_t mine = job.gpus.allowed.size();
+  const size_t list_size = job.gpus.allowed.size();
   const std::string binding = gpu_binding(environment);
-  const bool dealt = !binding.empty() && binding != "none";
+  const bool has_gpu_binding = !binding.empty() && binding != "none";
   const size_t step_gpus =
       parse_number<size_t>(environment.text("SLURM_GPUS_ON_NODE"))
           .value_or(std::max(parse_indexes(environment.text("SLURM_STEP_GPUS")).size(),
-                             dealt ? physical.size() : 0));
-  if (job.size < 2 || mine == 0 || mine >= step_gpus)
+                             has_gpu_binding ? physical.size() : 0));
+  // There is nothing to record unless this task sees only a part of the step's GPUs.
+  if (job.size < 2 || list_size == 0 || list_size >= step_gpus)
     return true;
-  // With no binding, a short list of several GPUs is one that the user set for the whole job.
-  if (!dealt && mine > 1 && mine * job.size != step_gpus)
+  // If Slurm has not bound the GPUs, the user has set this list. If it has several GPUs and is not
+  // an even share of the step's, we assume that it is one list for the whole job.
+  if (!has_gpu_binding && list_size > 1 && list_size * job.size != step_gpus)
     return true;
   if (binding == "closest") {
     const std::vector<LocalRank> peers = closest_peers(job, me, machine, tasks, step_gpus);
@@ -123,7 +134,7 @@ bool read_task_gpus(Job& job, LocalRank me, const Machine& machine,
   }
   job.forget_other_gpus();
   job.remarks.add(Severity::reason, Code{"own-gpus"}, "Slurm gave this task its own GPUs");
-  if (!gives_distinct_gpus(binding, job.size) || mine * job.size != physical.size())
+  if (!gives_distinct_gpus(binding, job.size) || list_size * job.size != physical.size())
     return false;
   // The step holds every GPU of the node, so each task knows which ones the others hold.
   job.dealt_gpus = physical;
@@ -143,11 +154,14 @@ std::optional<TaskMasks> read_task_masks(const Environment& environment, const M
   if (list.empty() || contains(type, "ldom") || std::ranges::count(list, ',') >= max_ranks)
     return std::nullopt;
   const bool map = contains(type, "map_cpu");
-  // Slurm writes its own masks with `0x` and a digit for every four CPUs of the node. It strips the
-  // `0x` from those that the user gave, unless cores are set aside with --core-spec.
-  const bool set_aside = environment.has("SLURM_CORE_SPEC") || environment.has("SLURM_THREAD_SPEC");
+  // Only the spelling shows whether the user chose these masks. Slurm writes its own with `0x` and
+  // a hexadecimal digit for every four CPUs of the node. It strips the `0x` from masks that the
+  // user gave, except when cores are set aside with --core-spec. In that case we cannot tell, and
+  // assume that the user chose them.
+  const bool has_core_spec =
+      environment.has("SLURM_CORE_SPEC") || environment.has("SLURM_THREAD_SPEC");
   const size_t width = std::min(list.find(','), list.size());
-  TaskMasks tasks{{}, !map && !set_aside && 4 * width >= 8 + machine.cores.size()};
+  TaskMasks tasks{{}, !map && !has_core_spec && 4 * width >= 8 + machine.cores.size()};
   for (const std::string_view entry : split(list, ',')) {
     tasks.automatic = tasks.automatic && entry.starts_with("0x") && entry.size() == width;
     const auto mask = map ? CpuSet::parse(entry) : parse_hex_mask(entry);
@@ -173,9 +187,10 @@ void read_slurm_step(Job& job, const Machine& machine) {
     job.cpus_granted = true;
     return;
   }
-  // Every task reads the same list, so all agree on whose masks are known and whose are chosen.
+  // Every task reads the same variables, so all of them reach the same answer about each task's
+  // mask, and about whether the user chose it.
   const bool chosen = !tasks->automatic || binds_memory(job.environment);
-  const bool moved = tasks->of(me) != job.cpus; // by a wrapper, since Slurm has bound it
+  const bool moved = tasks->of(me) != job.cpus; // a wrapper has changed the mask that Slurm set
   for (int rank = 0; Task & task : job.list_tasks()) {
     task.cpus = tasks->of(LocalRank{rank++});
     task.pinned = chosen;

@@ -1,3 +1,11 @@
+// Reads GPUBIND_TASKS, the table in which our Slurm and Flux plugins record exactly what each task
+// on this node was given. For example:
+//
+//   srun;0=0-15;1,2=16-31!
+//
+// The launcher's name comes first, and then one row for each local rank. A row holds the indexes of
+// the task's GPUs, `=`, and the task's CPUs. A final `!` means that the user chose those CPUs.
+
 #include "job/adapter.hpp"
 
 #include "common/rank.hpp"
@@ -26,7 +34,8 @@ std::optional<GpuList> parse_gpus(std::string_view list, const GpuList& physical
   return gpus;
 }
 
-// All the tasks' GPUs, if each task has some and no two have the same.
+// Returns the GPUs of all the tasks together, if every task has GPUs that it shares with no other,
+// and has known CPUs that may be changed. Otherwise returns an empty list.
 GpuList dealt_gpus(const std::vector<Task>& tasks) {
   GpuList all;
   for (const Task& task : tasks) {
@@ -58,6 +67,8 @@ bool read_task_table(Job& job, const Machine& machine) {
     task.pinned = row.ends_with('!');
     task.cpus = CpuSet::parse(take_field(row, '!'));
   }
+  // A wrapper may have changed this task's CPUs or GPUs since the plugin wrote the table. The table
+  // is then out of date.
   const Task& own = tasks[static_cast<size_t>(job.rank.value_or(LocalRank{}))];
   if (own.gpus != mine || own.cpus != job.cpus)
     return false;

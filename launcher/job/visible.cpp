@@ -10,20 +10,23 @@
 namespace gpubind {
 namespace {
 
-// Where the vendor's runtime finds its list.
+// Returns the name of the variable from which the vendor's runtime reads its visible list.
 std::string_view list_variable(const Vendor& vendor, const Environment& environment) {
   const bool preferred =
       !vendor.preferred_variable.empty() && environment.get(vendor.preferred_variable);
   return preferred ? vendor.preferred_variable : vendor.variable;
 }
 
-// Nothing if the variable is not set, or is set so that it hides no device.
+// Returns the visible list. Returns nothing if the variable is not set, or has a value that hides
+// no device, as an empty value does for Intel's runtime.
 std::optional<std::string_view> read_list(const Vendor& vendor, const Environment& environment) {
   const auto list = environment.get(list_variable(vendor, environment));
   return vendor.is_mask && (list == "" || list == "default") ? std::nullopt : list;
 }
 
-// A sandbox may hide the PCI devices of GPUs that work. A visible list is then the best evidence.
+// Guesses the vendor on a machine where sysfs shows no GPU. A sandbox such as gVisor may hide the
+// PCI devices of GPUs that work all the same. The best evidence is then a visible list that starts
+// with an index, or with a UUID such as `GPU-...`.
 const Vendor* unlocated_vendor(const Machine& machine, const Environment& environment,
                                const Policy& policy) {
   for (const Vendor& vendor : vendors()) {
@@ -47,17 +50,21 @@ const Vendor* choose_vendor(const Machine& machine, const Environment& environme
     return policy.vendor;
   }
   const std::string_view first = policy.gpus.empty() ? std::string_view() : policy.gpus[0];
+  // On a node with several vendors, we take the vendor of the GPU with the best score. These count,
+  // in order of importance: the GPU is named first in --gpus, it is usable, its vendor's visible
+  // list is set, it is not just for a display, and its vendor comes early in our table.
   const auto score = [&](const Gpu& gpu) {
-    const bool named =
+    const bool is_requested =
         PciAddress::parse(first) == gpu.pci.address || names_by_uuid(first, gpu.uuid);
-    return std::tuple(named, gpu.usable, environment.has(list_variable(*gpu.vendor, environment)),
-                      !gpu.auxiliary, vendors().data() - gpu.vendor);
+    return std::tuple(is_requested, gpu.usable,
+                      environment.has(list_variable(*gpu.vendor, environment)), !gpu.auxiliary,
+                      vendors().data() - gpu.vendor);
   };
   const auto best = std::ranges::max_element(machine.gpus, {}, score);
   return best == machine.gpus.end() ? nullptr : best->vendor;
 }
 
-// Reads one vendor's lists by its runtime's rules.
+// Interprets one vendor's visible lists in the same way as that vendor's runtime will.
 class ListReader {
 public:
   ListReader(const Machine& machine, const Environment& environment, const Vendor& vendor,
@@ -73,7 +80,8 @@ public:
     apply_slurm_cgroup(reachable_, environment, vendor);
   }
 
-  // `may_reorder`: the job does not depend on which GPU the runtime would put first.
+  // `may_reorder` says that the job does not depend on the runtime's default order of the GPUs, so
+  // we may tell the runtime to count in PCI order.
   GpuAllowance read(bool may_reorder) {
     const std::string_view stacked = first_stacked_variable();
     const std::string_view variable = list_variable(vendor_, environment_);
@@ -82,7 +90,9 @@ public:
     std::vector<GrantedGpu> devices = count_devices(allowance, may_reorder);
     if (list)
       devices = filter(devices, variable);
-    // Schedulers write one list into all the variables. Stacked, it would hide the job's GPUs.
+    // A "stacked" list, such as AMD's HIP_VISIBLE_DEVICES, counts within the GPUs that the main
+    // list leaves. But schedulers write the same list into all the variables, and applying `2,3`
+    // twice would leave no GPU. So we skip a stacked list that equals the main one.
     if (!stacked.empty() && environment_.get(stacked) != list)
       devices = filter(devices, stacked);
     if (!allowance.listed && vendor_.keeps_order && std::ranges::all_of(devices, &GrantedGpu::gpu))
@@ -97,7 +107,8 @@ public:
           Severity::degraded, Code{"gpu-order-unknown"},
           "the GPUs are of unlike models, so CUDA's order of them is ",
           "unknown and cores cannot be chosen to match; ",
-          // In PCI order, the same list could name the display GPU.
+          // Do not suggest PCI order on a node that has a display GPU. In that order, the user's
+          // list could name the display GPU.
           std::ranges::any_of(reachable_, &Gpu::auxiliary)
               ? ""
               : cat("export ", vendor_.pci_order_variable, "=", vendor_.pci_order_value, " or "),
@@ -118,17 +129,20 @@ private:
     return std::ranges::any_of(reachable_, &Gpu::order_hidden);
   }
 
-  // Whether the GPUs are of one model, but for those left out.
-  template <class LeftOut>
-  [[nodiscard]] bool are_alike(LeftOut left_out) const {
+  // Returns whether the GPUs are all of one model, apart from those for which `is_ignored` is true.
+  template <class IsIgnored>
+  [[nodiscard]] bool are_alike(IsIgnored is_ignored) const {
     std::set<unsigned> models;
     for (const Gpu* gpu : reachable_)
-      if (!std::invoke(left_out, gpu))
+      if (!std::invoke(is_ignored, gpu))
         models.insert(gpu->pci.model);
     return models.size() <= 1;
   }
 
-  // What the runtime shows when no list is set.
+  // Returns the devices that the runtime shows when no list is set, in the runtime's order. Each
+  // comes with the index or UUID that names it in a list. By default CUDA puts the fastest GPU
+  // first. With different models we cannot know that order, so we ask for PCI order or use UUIDs
+  // where we may. Where we may not, the devices get null pointers.
   std::vector<GrantedGpu> count_devices(GpuAllowance& allowance, bool may_reorder) {
     std::vector<GrantedGpu> devices;
     if (machine_.gpus.empty()) {
@@ -140,20 +154,23 @@ private:
     const std::string_view order = environment_.text(vendor_.pci_order_variable);
     const bool by_speed = vendor_.fastest_first && order != vendor_.pci_order_value;
     const auto is_small = [](const Gpu* gpu) { return gpu->auxiliary && is_small_gpu(gpu->pci); };
-    const bool ours_to_order = !allowance.listed && (may_reorder || are_alike(&Gpu::auxiliary));
-    const bool by_pci = order.empty() && ours_to_order;
-    // A small chip is surely the slowest. Level Zero counts integrated graphics last as well.
+    const bool may_choose_order = !allowance.listed && (may_reorder || are_alike(&Gpu::auxiliary));
+    const bool by_pci = order.empty() && may_choose_order;
+    // Unless the runtime will count in PCI order, small GPUs come last. CUDA sorts by speed, and a
+    // small display chip is certainly the slowest. Level Zero also counts integrated graphics last.
     if (order != vendor_.pci_order_value &&
         (by_speed ? !by_pci : allowance.listed || !order.empty()))
       std::ranges::stable_sort(reachable_, {}, is_small);
     const bool ambiguous = by_speed && !by_pci && !are_alike(is_small);
     const bool have_uuids =
         std::ranges::none_of(reachable_, [](const Gpu* gpu) { return gpu->uuid.empty(); });
-    // A MIG instance has no index, and CUDA takes no mix of indexes and UUIDs.
+    // A MIG instance can only be named by its UUID. CUDA does not accept a list that mixes indexes
+    // and UUIDs, so if there is one such instance, we name every device by its UUID.
     const bool by_uuid =
-        std::ranges::any_of(reachable_, &Gpu::mig) || (ambiguous && ours_to_order && have_uuids);
+        std::ranges::any_of(reachable_, &Gpu::mig) || (ambiguous && may_choose_order && have_uuids);
     order_unknown_ = (ambiguous && !by_uuid) || is_order_hidden();
-    // Under a list of the user's, another order could change which GPUs that names.
+    // Never ask for PCI order if the user has set a list. The indexes in that list could then mean
+    // other GPUs than the user intended.
     allowance.counts_by_pci = !vendor_.pci_order_variable.empty() && order.empty() && !by_uuid &&
                               !order_unknown_ && !allowance.listed;
     for (const Gpu* gpu : reachable_)
@@ -166,13 +183,14 @@ private:
                                                    std::string_view token) const {
     const size_t digits = std::min(token.find_first_not_of("0123456789"), token.size());
     const auto index = leading_number(token);
-    // Slurm counts the MIG instances that it hands out.
+    // In a list that Slurm has written, each MIG instance has an index of its own.
     const bool by_instance =
         environment_.has("SLURM_JOB_GPUS") || environment_.has("SLURM_STEP_GPUS");
     const bool tile = !vendor_.hierarchy_variable.empty() && token.substr(digits).starts_with('.');
     size_t position = 0;
     for (const GrantedGpu& device : devices) {
-      // An index counts cards: it names the first MIG instance of one, and `card.tile` starts so.
+      // Outside Slurm, an index counts cards, and means the first MIG instance of a card that has
+      // several. The first number in Intel's `card.tile` also counts cards.
       const bool counted = device.gpu == nullptr || device.gpu->partition == 0 ||
                            ((!device.gpu->mig || by_instance) && !tile);
       if (counted && position++ == index)
@@ -217,8 +235,10 @@ private:
     return GrantedGpu{nullptr, std::string(token)};
   }
 
-  // Most runtimes keep what comes before the first entry that names no device. Level Zero skips
-  // such an entry. A repeated entry hides every GPU from CUDA, and HIP and Level Zero skip it.
+  // Returns the devices that the list in `variable` selects. The runtimes differ on bad lists. Most
+  // of them stop at the first entry that names no device, and keep the entries before it, while
+  // Level Zero skips that entry. If an entry is repeated, CUDA shows no GPU at all, while HIP and
+  // Level Zero skip the repeat.
   [[nodiscard]] std::vector<GrantedGpu> filter(const std::vector<GrantedGpu>& devices,
                                                std::string_view variable) const {
     const std::string_view list = environment_.text(variable);
@@ -229,7 +249,7 @@ private:
     std::vector<GrantedGpu> kept;
     for (std::string_view token : split(list, ',')) {
       token = trim(token);
-      // The usual ways to say "none"; the last is HTCondor's.
+      // These are the usual ways to say "no GPU", so they get no warning. HTCondor uses `10000`.
       if (token == "-1" || token == "NoDevFiles" || token == "10000") {
         if (vendor_.is_mask)
           continue;
@@ -275,17 +295,19 @@ GpuAllowance read_gpu_allowance(const Machine& machine, const Environment& envir
     remarks.add(Severity::reason, Code{"no-gpu"}, "this node has no GPU");
     return {};
   }
-  const bool asks = !policy.gpus.empty() || policy.free_gpus || !policy.map.empty() ||
-                    environment.has("PBS_GPUFILE");
-  // In the other modes the program picks among all that it sees.
-  const bool chooses = asks || policy.mode == RunMode::normal;
+  const bool has_gpu_request = !policy.gpus.empty() || policy.free_gpus || !policy.map.empty() ||
+                               environment.has("PBS_GPUFILE");
+  // Unless GPUs were requested, gpubind assigns them only in the mode `normal`. In `safe` and
+  // `observe`, the program picks among all the GPUs that it sees.
+  const bool assigns_gpus = has_gpu_request || policy.mode == RunMode::normal;
   const GpuList all = machine.gpus_of(vendor);
-  const bool named = asks || (chooses && grant_leaves_some_out(environment, *vendor, all));
+  const bool gpus_are_named =
+      has_gpu_request || (assigns_gpus && grant_leaves_some_out(environment, *vendor, all));
   const bool all_used = size >= std::ranges::count(all, false, &Gpu::auxiliary);
   GpuAllowance allowance =
-      ListReader(machine, environment, *vendor, remarks).read(named || all_used);
+      ListReader(machine, environment, *vendor, remarks).read(gpus_are_named || all_used);
   apply_pbs_gpu_file(allowance, environment, remarks);
-  if (chooses)
+  if (assigns_gpus)
     apply_granted_gpus(allowance, all, environment, remarks);
   if (machine.gpus.empty()) {
     remarks.add(Severity::reason, Code{"gpus-unlocated"}, "the job may use ",

@@ -18,7 +18,9 @@ void apply_wrappers_list(Job& job, const Machine& machine, const Environment& en
       task.gpus = job.gpus.devices();
   } else {
     keep_gpus(job, had_one_list ? jobs_gpus : GpuList{});
-    // Only where the job has one GPU for each rank is that GPU taken to be the rank's alone.
+    // We assume that no other rank has the same GPU only if the list names a single GPU, and the
+    // job has one GPU for each rank. Otherwise two ranks might move to the same CPUs, so this rank
+    // stays on those that its launcher gave it.
     if (job.has_separate_masks() && (job.dealt_gpus.empty() || job.gpus.allowed.size() != 1))
       keep_cpus(job, "a wrapper has set its GPUs, and other ranks may have the same");
   }

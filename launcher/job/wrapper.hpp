@@ -1,4 +1,5 @@
-// A wrapper that sets the visible list after gpubind has bound its rank.
+// Handles a wrapper script that sets the visible list after gpubind has bound the rank, for example
+// with `export CUDA_VISIBLE_DEVICES=$SLURM_LOCALID`.
 #pragma once
 
 #include "planner/job.hpp"
@@ -6,8 +7,9 @@
 
 namespace gpubind {
 
-// `job` comes in as its launcher started it, and gets the list that `environment` now holds.
-// `same_in_all` says that the wrapper is known to give every rank that very list.
+// Updates `job`, which describes the rank as its launcher started it, with the list that the
+// wrapper has put into `environment`. `same_in_all` says that the wrapper is known to give every
+// rank this same list.
 void apply_wrappers_list(Job& job, const Machine& machine, const Environment& environment,
                          const Policy& policy, bool same_in_all);
 
