@@ -9,7 +9,8 @@
 namespace gpubind {
 namespace {
 
-// Until cuInit has succeeded, the driver refuses this question, and asking starts nothing.
+// cuDeviceGetCount fails until cuInit has succeeded, and calling it does not start CUDA. So it is a
+// safe way to ask.
 bool cuda_has_started() {
   void* driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
   if (driver == nullptr)
@@ -21,8 +22,8 @@ bool cuda_has_started() {
   return started;
 }
 
-// Calls `change(name, value)` for each variable that differs, with no value for one that `to`
-// lacks.
+// Calls `change(name, value)` for each variable that differs between `from` and `to`. `value` is
+// the variable's value in `to`, or nothing if `to` does not have the variable.
 template <class Change>
 void for_each_change(const Environment& from, const Environment& to, Change change) {
   for (const Environment* side : {&from, &to})
@@ -36,7 +37,8 @@ void for_each_change(const Environment& from, const Environment& to, Change chan
 std::string_view started_runtime() {
   if (cuda_has_started())
     return "CUDA";
-  // Every HIP call starts the runtime, so it cannot be asked. It opens this file when it starts.
+  // We cannot ask HIP whether it has started, because every call to it would start it. But it opens
+  // /dev/kfd when it starts, so we look for that among our open files.
   for (const std::string& descriptor : list_directory("/proc/self/fd"))
     if (read_link("/proc/self/fd/" + descriptor) == "/dev/kfd")
       return "HIP";

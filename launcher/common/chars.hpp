@@ -1,4 +1,5 @@
-// Reading and writing text with no allocation and no exceptions, as the shim must.
+// Helpers for reading and writing text. They allocate no memory and throw no exceptions, because
+// the shim uses them and may do neither.
 #pragma once
 
 #include <algorithm>
@@ -28,6 +29,7 @@ constexpr bool equal_ignoring_case(std::string_view a, std::string_view b) {
   return std::ranges::equal(a, b, {}, lower, lower);
 }
 
+// Removes white space from both ends, and a UTF-8 byte order mark from the start.
 constexpr std::string_view trim(std::string_view text) {
   constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
   if (text.starts_with(byte_order_mark))
@@ -51,6 +53,7 @@ constexpr bool contains(std::string_view text, std::string_view part) {
   return text.find(part) != std::string_view::npos;
 }
 
+// Returns whether `field` is one of the entries of `list`, as `b` is in `a,b,c`.
 constexpr bool has_field(std::string_view list, std::string_view field, char separator = ',') {
   while (!list.empty())
     if (take_field(list, separator) == field)
@@ -73,6 +76,7 @@ std::optional<T> parse_number(std::string_view text, int base = 10) {
   return value;
 }
 
+// Parses a word that means on or off. Empty text means off. Returns nothing for any other word.
 inline std::optional<bool> parse_switch(std::string_view text) {
   const auto is = [word = trim(text)](std::string_view known) {
     return equal_ignoring_case(word, known);
@@ -84,14 +88,17 @@ inline std::optional<bool> parse_switch(std::string_view text) {
   return std::nullopt;
 }
 
-// FNV-1a. It detects change and damage, not tampering.
+// Hashes `text` with FNV-1a. Pass an earlier result as `hash` to combine several texts. This is
+// good enough to detect that a text has changed or is damaged, but it is no defence against
+// tampering.
 constexpr uint64_t fingerprint(std::string_view text, uint64_t hash = 0xcbf29ce484222325U) {
   for (const char c : text)
     hash = (hash ^ static_cast<unsigned char>(c)) * 0x100000001b3U;
   return hash * 0x100000001b3U;
 }
 
-// Appends to a caller's buffer and keeps it terminated. What does not fit is dropped.
+// Appends text to a buffer that the caller owns, and keeps a NUL at its end. Text that does not fit
+// is dropped, and `overflowed` then returns true.
 class Writer {
 public:
   explicit Writer(std::span<char> buffer) : buffer_(buffer) { buffer_[0] = '\0'; }
@@ -122,7 +129,8 @@ private:
   bool overflowed_ = false;
 };
 
-// Looks variables up in an array shaped like `environ`. The shim starts before libc has one.
+// Looks up environment variables in an array of `NAME=value` strings, such as `environ`. The shim
+// cannot use getenv, because it starts before libc has set up its environment.
 class Variables {
 public:
   explicit Variables(const char* const* entries) : entries_(entries) {}
@@ -136,10 +144,11 @@ public:
     return std::nullopt;
   }
 
-  // As they were given: the array may be null, and ends with a null.
+  // Returns the array that the constructor was given. It may be null. Otherwise its last entry is a
+  // null pointer.
   [[nodiscard]] const char* const* entries() const { return entries_; }
 
-  // The trimmed value; empty if the variable is not set.
+  // Returns the value without white space around it, or an empty string if the variable is not set.
   [[nodiscard]] std::string_view text(std::string_view name) const {
     return trim(get(name).value_or(""));
   }

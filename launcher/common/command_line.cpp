@@ -3,11 +3,13 @@
 namespace gpubind {
 namespace {
 
+// The syntax of a program that just runs the rest of its command line. Lists have commas between
+// their entries.
 struct Wrapper {
   std::string_view names;
-  std::string_view switches = {}; // its options that take no value
-  size_t operands = 0;            // between the options and the command
-  std::string_view subcommand = {};
+  std::string_view switches = {};   // the options that take no value
+  size_t operands = 0;              // words before the command, such as the 60 in `timeout 60`
+  std::string_view subcommand = {}; // a word that must come first, as in `uv run`
 };
 
 constexpr std::array<Wrapper, 11> wrappers{{
@@ -27,7 +29,8 @@ constexpr std::array<Wrapper, 11> wrappers{{
     {"conda,mamba,micromamba", "-s,-v,--live-stream,--no-capture-output,--verbose", 0, "run"},
 }};
 
-// Empty if the command does not start with a wrapper.
+// Returns the command that the wrapper at the start of `command` will run. Returns no words if
+// `command` does not start with a wrapper.
 Words behind_wrapper(Words command) {
   const std::string_view name = base_name(command[0]);
   const auto* row = std::ranges::find_if(
@@ -50,9 +53,9 @@ size_t skip_options(Words words, std::string_view switches) {
     const std::string_view word = words[at];
     if (!word.starts_with('-') || word == "--")
       return word == "--" ? at + 1 : at;
-    const bool is_whole =
+    const bool takes_no_next_word =
         word.starts_with("--") ? contains(word, "=") : word.size() != 2 || is_digit(word[1]);
-    if (!is_whole && !has_field(switches, word))
+    if (!takes_no_next_word && !has_field(switches, word))
       ++at;
   }
   return words.size();
@@ -73,7 +76,7 @@ ShellCall read_shell_call(Words arguments) {
     } else if (word.starts_with('-') || word.starts_with('+')) {
       call.is_text = call.is_text || contains(word, "c");
       call.interactive = call.interactive || contains(word, "i");
-      at += lower(word.back()) == 'o' ? 1 : 0; // as in `-euo pipefail`
+      at += lower(word.back()) == 'o' ? 1 : 0; // -o takes a value, as in `-euo pipefail`
     } else {
       call.operand = arguments[at];
     }

@@ -5,19 +5,21 @@
 
 namespace gpubind {
 
-// The position of the first word that is neither an option nor an option's value. An option takes
-// the next word unless it has its value attached or is among `switches`.
+// Returns the position of the first word that is neither an option nor an option's value. An option
+// is assumed to take the next word as its value, unless it is listed in `switches` or has its value
+// attached, as in `--signal=9`.
 size_t skip_options(Words words, std::string_view switches);
 
-// What is left of `timeout 60 nice -n 5 mpirun ./a.out` without the wrappers in front, which only
-// run the rest of their line. Scripts are never taken for such wrappers.
+// Returns the command without the wrappers in front of it. A wrapper is a known program that just
+// runs the rest of its line: for `timeout 60 nice -n 5 mpirun ./a.out`, this returns
+// `mpirun ./a.out`. A user's script never counts as such a wrapper.
 Words behind_wrappers(Words command);
 
-// What a shell's arguments ask of it.
+// What the arguments of a shell such as bash tell it to do.
 struct ShellCall {
-  const char* operand = nullptr; // its script
-  bool is_text = false;          // -c: the operand is the script's text, and not its path
-  bool interactive = false;      // -i
+  const char* operand = nullptr; // the script to run, or null if there is none
+  bool is_text = false;          // -c was given, so `operand` is the script's text and not its path
+  bool interactive = false;      // -i was given
 };
 
 ShellCall read_shell_call(Words arguments);

@@ -1,4 +1,5 @@
-// The functions of libcuda that the shim, `doctor`, `bandwidth` and the selftest call.
+// The functions of libcuda that the shim, `doctor`, `bandwidth` and the selftest call. They are
+// looked up at run time, so gpubind does not link against libcuda.
 #pragma once
 
 #include "common/cuda_types.hpp"
@@ -8,7 +9,7 @@
 #include <optional>
 #include <string_view>
 
-// A row is X(member, symbol, parameters...).
+// Each row is X(our name for the function, its symbol in libcuda, its parameter types...).
 // clang-format off
 #define GPUBIND_DRIVER_CALLS(X) \
   X(init, cuInit, unsigned) \
@@ -56,6 +57,8 @@
 
 namespace gpubind::driver {
 
+// A pointer to one function of the driver. If the driver lacks the function, a call returns
+// `cuda::not_found`.
 template <class... Arguments>
 class Function {
 public:
@@ -76,10 +79,12 @@ struct Api {
   GPUBIND_DRIVER_CALLS(GPUBIND_MEMBER)
 };
 
-// Filled in by `resolve`, with what `find` gives for each symbol. A function that is missing fails.
+// `resolve` fills in `api` by calling `find` for each symbol. `find` returns null for a symbol that
+// the driver does not have.
 extern Api api;
 void resolve(void* (*find)(const char* symbol));
 
+// Runs `work` with `context` as the thread's current context, and then restores the previous one.
 template <class Work>
 cuda::Result in_context(cuda::Context context, Work work) {
   if (const cuda::Result error = api.push(context))
@@ -89,15 +94,17 @@ cuda::Result in_context(cuda::Context context, Work work) {
   return result;
 }
 
-// One end of a copy.
+// The source or the target of a copy between GPUs.
 struct End {
   cuda::Context context;
   cuda::Device device;
 };
 
+// Looks up the device of `context`. Returns nothing if the context is null or the driver fails.
 std::optional<End> end_of(cuda::Context context);
 
-// In lower case with a domain of four digits, as the record has it; empty on failure.
+// A device's PCI address, spelled as in GPUBIND_STATE: in lower case and with a domain of four
+// digits, such as `0000:c1:00.0`. The text is empty if the driver does not give the address.
 class BusId {
 public:
   explicit BusId(cuda::Device device);

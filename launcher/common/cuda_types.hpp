@@ -1,5 +1,6 @@
-// The little of the CUDA Driver API that gpubind touches, so that it builds with no toolkit.
-// tests/fixtures/abi_check.cpp holds these against the real cuda.h.
+// Our own declarations of the few types and constants that gpubind needs from the CUDA Driver API,
+// so that it builds without the CUDA toolkit. tests/fixtures/abi_check.cpp checks them against the
+// real cuda.h.
 #pragma once
 
 #include <array>
@@ -58,7 +59,7 @@ struct Side3D {
   const void* host;
   Pointer device;
   void* array;
-  Context context; // of a peer copy; otherwise reserved
+  Context context; // used only in a copy between GPUs, and reserved otherwise
   size_t pitch, height;
 };
 
@@ -69,7 +70,7 @@ struct Copy3D {
 
 struct Operand {
   int type;
-  Pointer pointer; // if `type` is `operand_pointer`
+  Pointer pointer; // valid if `type` is `operand_pointer`
   size_t row_length, layer_height;
   int location_type, location_id;
 };

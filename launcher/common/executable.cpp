@@ -7,14 +7,15 @@
 namespace gpubind {
 namespace {
 
-// The bytes of an ELF file. It may be damaged, so whatever lies past its end reads as empty.
+// Reads an ELF file that is in memory. The file may be damaged, so every read checks its bounds,
+// and anything past the end of the file reads as empty or zero.
 class ElfFile {
 public:
   explicit ElfFile(std::string_view bytes) : bytes_(bytes), header_(read<Elf64_Ehdr>(bytes, 0)) {
     for (size_t at = 0; is_64_bit() && at < header_.e_phnum; ++at)
-      if (const Elf64_Phdr one = segment(at); one.p_type == PT_DYNAMIC)
-        dynamic_ = part(bytes_, one.p_offset, one.p_filesz);
-      else if (one.p_type == PT_INTERP)
+      if (const Elf64_Phdr header = segment(at); header.p_type == PT_DYNAMIC)
+        dynamic_ = part(bytes_, header.p_offset, header.p_filesz);
+      else if (header.p_type == PT_INTERP)
         has_loader_ = true;
   }
 
@@ -28,29 +29,30 @@ public:
         visit(entry.d_un.d_val);
   }
 
-  // The names of the libraries that it links and of the symbols that it imports or exports, each
-  // ended by a NUL. They survive `strip`.
+  // Returns the dynamic string table. It holds the names of the libraries that the program links,
+  // and of the symbols that it imports or exports, each followed by a NUL. `strip` does not remove
+  // this table.
   [[nodiscard]] std::string_view dynamic_strings() const {
     uint64_t address = 0;
     uint64_t size = 0;
     for_each_entry(DT_STRTAB, [&](uint64_t value) { address = value; });
     for_each_entry(DT_STRSZ, [&](uint64_t value) { size = value; });
     for (size_t at = 0; size > 0 && at < header_.e_phnum; ++at)
-      if (const Elf64_Phdr one = segment(at);
-          one.p_type == PT_LOAD && address - one.p_vaddr < one.p_filesz)
-        return part(bytes_, address - one.p_vaddr + one.p_offset, size);
+      if (const Elf64_Phdr header = segment(at);
+          header.p_type == PT_LOAD && address - header.p_vaddr < header.p_filesz)
+        return part(bytes_, address - header.p_vaddr + header.p_offset, size);
     return {};
   }
 
-  // The section that holds its constant strings.
+  // Returns the section .rodata, which holds the program's string constants.
   [[nodiscard]] std::string_view constants() const {
     const auto section = [&](size_t at) {
       return read<Elf64_Shdr>(part(bytes_, header_.e_shoff), at);
     };
     const std::string_view names = part(bytes_, section(header_.e_shstrndx).sh_offset);
     for (size_t at = 0; at < header_.e_shnum; ++at)
-      if (const Elf64_Shdr one = section(at); string_at(names, one.sh_name) == ".rodata")
-        return part(bytes_, one.sh_offset, one.sh_size);
+      if (const Elf64_Shdr header = section(at); string_at(names, header.sh_name) == ".rodata")
+        return part(bytes_, header.sh_offset, header.sh_size);
     return {};
   }
 
@@ -86,8 +88,9 @@ private:
   bool has_loader_ = false;
 };
 
-// Fortran compilers change the case of a name and add to its end, as in `mpi_comm_split_type_f08_`.
-// The linker may also store a name as the end of a longer one, such as `PMPI_Comm_split_type`.
+// Returns whether `symbol` is some spelling of `function`. Fortran compilers change the case of a
+// name and add a suffix, as in `mpi_comm_split_type_f08_`. We also allow a leading P, because the
+// linker may store `MPI_Comm_split_type` only as the tail of `PMPI_Comm_split_type`.
 bool names_function(std::string_view symbol, std::string_view function) {
   if (symbol.starts_with('p') || symbol.starts_with('P'))
     symbol.remove_prefix(1);
@@ -95,7 +98,8 @@ bool names_function(std::string_view symbol, std::string_view function) {
          equal_ignoring_case({symbol.data(), function.size()}, function);
 }
 
-// nvcc and CMake link the runtime statically by default. It then brings the names of its errors.
+// Returns whether CUDA's runtime is linked into the program statically, as nvcc and CMake do by
+// default. The program then contains the names of the runtime's error codes.
 bool has_static_runtime(const ElfFile& file) {
   return contains(file.constants(), "cudaErrorInsufficientDriver");
 }
@@ -109,7 +113,8 @@ Facts facts_of(const ElfFile& file, std::string_view added) {
     facts = facts | facts_of_name(library, {}, added);
     has_shared_runtime = has_shared_runtime || base_name(library).starts_with("libcudart");
   });
-  // With one visible GPU, OpenMP takes device 1 for the host, and OpenACC stops.
+  // A program that picks its GPU by its rank must see all the GPUs. If rank 1 saw only one, OpenMP
+  // would take device 1 to mean the host, and OpenACC would stop with an error.
   bool picks_by_rank = facts.has(Fact::counts_devices);
   bool finds_local_rank = false;
   for (std::string_view rest = strings; !picks_by_rank && !rest.empty();) {
@@ -117,18 +122,22 @@ Facts facts_of(const ElfFile& file, std::string_view added) {
     picks_by_rank = sets_offload_device(symbol);
     finds_local_rank = finds_local_rank || names_function(symbol, "mpi_comm_split_type");
   }
-  // The shim can fold the number that a program gives to a shared runtime, but not to a static one.
+  // A program that imports MPI_Comm_split_type probably finds its local rank that way, and uses the
+  // rank as a device number. If it calls a shared CUDA runtime, the shim can translate that number
+  // to the rank's own GPU. A static runtime rejects the number before the shim sees it, so in that
+  // case the program must see all the GPUs.
   if (picks_by_rank || (finds_local_rank && !has_shared_runtime && has_static_runtime(file)))
     facts = facts | Facts{Fact::counts_devices};
   return facts & Facts{Fact::counts_devices, Fact::sets_threads};
 }
 
-// What `ask` says of the file, or a default value if it cannot be read.
-template <class Ask>
-auto ask_of(int file, size_t size, Ask ask) {
-  decltype(ask(ElfFile(""))) answer{};
+// Maps the file into memory, and returns the result of calling `query` on it. Returns a default
+// value if the file cannot be mapped.
+template <class Query>
+auto query_elf_file(int file, size_t size, Query query) {
+  decltype(query(ElfFile(""))) answer{};
   if (void* bytes = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file, 0); bytes != MAP_FAILED) {
-    answer = ask(ElfFile({static_cast<const char*>(bytes), size}));
+    answer = query(ElfFile({static_cast<const char*>(bytes), size}));
     munmap(bytes, size);
   }
   return answer;
@@ -137,7 +146,7 @@ auto ask_of(int file, size_t size, Ask ask) {
 } // namespace
 
 Facts facts_of_executable(int file, size_t size, std::string_view added) {
-  return ask_of(file, size, [&](const ElfFile& elf) { return facts_of(elf, added); });
+  return query_elf_file(file, size, [&](const ElfFile& elf) { return facts_of(elf, added); });
 }
 
 bool sets_offload_device(std::string_view symbol) {
@@ -146,7 +155,7 @@ bool sets_offload_device(std::string_view symbol) {
 }
 
 bool is_static_executable(int file, size_t size) {
-  return ask_of(file, size, [](const ElfFile& elf) { return elf.is_static(); });
+  return query_elf_file(file, size, [](const ElfFile& elf) { return elf.is_static(); });
 }
 
 } // namespace gpubind

@@ -1,8 +1,9 @@
-// The text of the two records that a process inherits, GPUBIND_STATE and GPUBIND_JOB:
-// `v1;key=value;key=value`. Readers skip keys that they do not know, so keys may be added within a
-// version.
+// Writes and parses the text of GPUBIND_STATE and GPUBIND_JOB, the two records that a bound process
+// passes to its descendants. Both have the form `v1;key=value;key=value`. A reader skips the keys
+// that it does not know, so keys may be added without a new version.
 //
-// `for_each_field(visit)` calls `visit(key, field)` for each field of a record.
+// The caller describes its record with a function `for_each_field(visit)`, which must call
+// `visit(key, field)` for each field.
 #pragma once
 
 #include "common/modes.hpp"
@@ -11,7 +12,8 @@ namespace gpubind {
 
 constexpr std::string_view record_version = "v1";
 
-// This key comes last, and its value may hold semicolons.
+// The value of this key may contain semicolons, so it must come last, and it runs to the end of the
+// text.
 constexpr std::string_view last_key = "undo";
 
 template <class ForEachField>
@@ -28,7 +30,8 @@ void write_fields(Writer& out, ForEachField for_each_field) {
   });
 }
 
-// One copy for each type keeps the shim small.
+// Inlining this function for every field would make the shim larger, so we keep one copy of it for
+// each type.
 template <class T>
 __attribute__((noinline)) std::optional<T> parse_field(std::string_view text) {
   if constexpr (Mode<T>)
@@ -43,7 +46,8 @@ __attribute__((noinline)) std::optional<T> parse_field(std::string_view text) {
     return T::parse(text);
 }
 
-// False if the text is damaged or of another version.
+// Parses `text` into the record's fields. Returns false if the text is damaged, or has another
+// version.
 template <class ForEachField>
 bool parse_fields(std::string_view text, ForEachField for_each_field) {
   bool valid = take_field(text, ';') == record_version && !text.empty();

@@ -1,5 +1,6 @@
-// Sets of small numbers, laid out as the kernel's masks are. CPUs, NUMA nodes and ranks each have
-// a type of their own.
+// A set of small numbers, stored as a bit mask with the same layout as the kernel's, so that it can
+// be passed to system calls. `Tag` makes the sets of CPUs, of NUMA nodes and of ranks different
+// types, so that the compiler catches a mix-up.
 #pragma once
 
 #include "common/chars.hpp"
@@ -52,7 +53,8 @@ public:
       add(index);
   }
 
-  // The kernel's list format, as in `0-3,8`.
+  // Parses the kernel's list format, as in `0-3,8`. Returns nothing if the list is malformed, or
+  // has a number that is too large for the set.
   static std::optional<IndexSet> parse(std::string_view list) {
     IndexSet set;
     while (!list.empty()) {
@@ -68,7 +70,7 @@ public:
     return set;
   }
 
-  // An index outside the capacity is never a member.
+  // An index that is negative or too large for the set is silently ignored.
   void add(int index) {
     if (index >= 0 && index < Capacity)
       words_[index / word_bits] |= Word{1} << (index % word_bits);
@@ -83,9 +85,11 @@ public:
     return total;
   }
   [[nodiscard]] bool empty() const { return next(0) == Capacity; }
+  // Returns whether the two sets have a member in common.
   [[nodiscard]] bool meets(const IndexSet& other) const {
     return !std::ranges::equal(words_, other.words_, [](Word a, Word b) { return (a & b) == 0; });
   }
+  // Returns whether every member of this set is also in `other`.
   [[nodiscard]] bool within(const IndexSet& other) const {
     return std::ranges::equal(words_, other.words_, [](Word a, Word b) { return (a & ~b) == 0; });
   }
@@ -130,6 +134,7 @@ public:
   }
 
 private:
+  // Returns the first member that is at least `from`, or `Capacity` if there is none.
   [[nodiscard]] int next(int from) const {
     for (; from < Capacity; from += word_bits - from % word_bits)
       if (const Word rest = words_[from / word_bits] >> (from % word_bits); rest != 0)
@@ -140,7 +145,7 @@ private:
   std::array<Word, Capacity / word_bits> words_{};
 };
 
-// The largest NR_CPUS and MAX_NUMNODES that Linux can be built with.
+// The capacities are the largest NR_CPUS and MAX_NUMNODES that Linux can be built with.
 using CpuSet = IndexSet<struct CpuTag, 8192>;
 using NodeSet = IndexSet<struct NodeTag, 1024>;
 

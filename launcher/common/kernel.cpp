@@ -15,7 +15,7 @@ namespace {
 constexpr int preferred_many = 5; // MPOL_PREFERRED_MANY, new in Linux 5.15
 constexpr int weighted_interleave = 6;
 
-// The kernel reads one bit fewer than it is told to.
+// The memory-policy calls read one bit fewer than their `maxnode` argument says, so we add one.
 constexpr unsigned long max_node = NodeSet::capacity + 1;
 
 int set_policy(int mode, const NodeSet& nodes) {
@@ -45,7 +45,7 @@ MemoryPolicy get_memory_policy() {
   int mode = MPOL_DEFAULT;
   if (syscall(SYS_get_mempolicy, &mode, policy.nodes.words().data(), max_node, nullptr, 0) != 0)
     return {};
-  mode &= 0xff; // the rest are flags
+  mode &= 0xff; // the higher bits are flags
   if (mode == MPOL_BIND)
     policy.mode = MemoryMode::bind;
   else if (mode == MPOL_INTERLEAVE || mode == weighted_interleave)
@@ -62,7 +62,9 @@ int set_memory_policy(MemoryMode mode, const NodeSet& nodes) {
     return set_policy(mode == MemoryMode::bind ? MPOL_BIND : MPOL_INTERLEAVE, nodes);
   if (nodes.count() == 1)
     return set_policy(MPOL_PREFERRED, nodes);
-  // An older kernel can prefer one node only. First touch is then the better approximation.
+  // A kernel before 5.15 can prefer only one node. The default policy is then closer to what we
+  // want than picking one of the nodes, since it puts each page next to the CPU that first touches
+  // it.
   const int error = set_policy(preferred_many, nodes);
   return error == EINVAL ? clear_memory_policy() : error;
 }

@@ -1,5 +1,6 @@
-// The system calls that bind. They are made directly, since loading libnuma costs about as much
-// as a whole launch. Those that return an int return 0 or an errno.
+// The system calls that read and set CPU affinity and memory policy, and a few other questions to
+// the kernel. We make the calls directly, since loading libnuma takes about as long as a whole
+// launch. The functions that return an int return 0 on success, and otherwise an errno value.
 #pragma once
 
 #include "common/index_set.hpp"
@@ -11,7 +12,8 @@
 
 namespace gpubind {
 
-// Thread 0 is the calling thread. The set is empty if the thread is gone.
+// A `thread` of 0 means the calling thread. `get_affinity` returns an empty set if the thread no
+// longer exists.
 CpuSet get_affinity(pid_t thread = 0);
 int set_affinity(const CpuSet& cpus, pid_t thread = 0);
 
@@ -20,28 +22,33 @@ struct MemoryPolicy {
   NodeSet nodes;
 };
 
-// The calling thread's policy; `none` if it is the default or cannot be read.
+// Returns the calling thread's memory policy. The mode is `none` if the thread has the kernel's
+// default policy, or if the policy cannot be read.
 MemoryPolicy get_memory_policy();
 int set_memory_policy(MemoryMode mode, const NodeSet& nodes);
 int clear_memory_policy();
 
-// The nodes that the cpuset allows, or nothing where the kernel will not tell.
+// Returns the NUMA nodes whose memory the cpuset allows, or nothing if the kernel refuses the call.
 std::optional<NodeSet> get_allowed_nodes();
 
-// The trimmed start of a file in /proc or /sys; empty if it cannot be read.
+// Reads as much of a file in /proc or /sys as fits into `buffer`, and returns it without white
+// space around it. Returns an empty string if the file cannot be read.
 std::string_view read_kernel_file(const char* path, std::span<char> buffer);
 
-// Differs between machines, and after a reboot. 0 where /proc is not mounted.
+// Returns a hash of the kernel's boot id, which differs between machines and changes at each
+// reboot. Returns 0 if /proc is not mounted.
 uint64_t boot_fingerprint();
 
-// As `stat`, which libc does not export before glibc 2.33. False if there is no such file.
+// Does what `stat` does, and returns false if that fails. We cannot call `stat` itself, because
+// glibc exports it only from version 2.33 on.
 bool read_status(const char* path, struct stat& status);
 
-// Each tells this process's namespace from another; 0 if it cannot be read.
+// Each returns a number that identifies this process's namespace of that kind, or 0 if it cannot be
+// read.
 uint64_t network_namespace();
 uint64_t pid_namespace();
 
-// Monotonic time, in nanoseconds.
+// Returns the time of the monotonic clock, in nanoseconds.
 int64_t now();
 constexpr int64_t millisecond = 1'000'000;
 constexpr int64_t second = 1000 * millisecond;

@@ -1,4 +1,5 @@
-// A mutex that needs no constructor and can be made afresh in the child of a fork.
+// A mutex for the shim and the C library. It is usable before any constructor has run, and it can
+// be reset in the child of a fork.
 #pragma once
 
 #include <atomic>
@@ -16,10 +17,12 @@ public:
   }
   void unlock() { pthread_mutex_unlock(&mutex_); }
 
-  // The thread that held it does not exist in the child.
+  // Call this in the child of a fork. Another thread may have held the mutex during the fork, and
+  // that thread does not exist in the child, so it would never unlock it.
   void reset_after_fork() { *this = {}; }
 
-  // Most processes never take one, and their children have nothing to reset.
+  // Returns whether this process has ever locked any Mutex. Most processes never do, and their
+  // children can then skip the work of resetting after a fork.
   static bool any_was_locked() { return was_locked_; }
 
 private:

@@ -17,6 +17,7 @@ void write_quietly(int file, std::string_view line) {
   ssize_t count = 0;
   while ((count = write(file, line.data(), line.size())) < 0 && errno == EINTR) {
   }
+  // The failed write has left a signal pending. Consume it before we unblock signals again.
   if (count < 0 && (errno == EPIPE || errno == EFBIG)) {
     const uint64_t raised = bit_of(errno == EPIPE ? SIGPIPE : SIGXFSZ);
     const timespec no_wait{};
@@ -29,8 +30,8 @@ void write_message(int rank, std::string_view level, std::string_view text) {
   utsname system{};
   uname(&system);
   std::string_view host = system.nodename;
-  // A write to a pipe is atomic up to PIPE_BUF. The shim may be on a small stack, so no more is
-  // taken than the line needs.
+  // A write to a pipe is atomic only up to PIPE_BUF bytes, so we cut the line off there. The shim
+  // may be running on a small stack, so the buffer is no larger than this line needs.
   const size_t room = std::min<size_t>(PIPE_BUF, host.size() + level.size() + text.size() + 32);
   const std::span buffer(static_cast<char*>(__builtin_alloca(room)), room);
   Writer line(buffer);

@@ -1,4 +1,5 @@
-// The choices that both the launcher and the shim act on, with the words that name them.
+// The options' values that both the launcher and the shim act on, as enums. For each enum,
+// `words_of` lists the words by which the user names its values, in the order of the enum.
 #pragma once
 
 #include "common/chars.hpp"

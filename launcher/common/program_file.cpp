@@ -16,7 +16,9 @@ std::string_view without_quotes(std::string_view word) {
   return word;
 }
 
-// `$NAME`, `${NAME}` or `${NAME:-0}`: it passes our list on, and would pick no GPU by the rank.
+// Returns whether an assigned value only repeats an existing visible list, in the form `$NAME`,
+// `${NAME}` or `${NAME:-0}`. Such an assignment passes on the list that gpubind has set, and does
+// not pick a GPU by the rank.
 bool passes_list_on(std::string_view value) {
   const bool braced = value.starts_with("${") && value.ends_with('}');
   if (!value.starts_with('$'))
@@ -26,9 +28,10 @@ bool passes_list_on(std::string_view value) {
          (value.empty() || (value.starts_with('-') && parse_number(value)));
 }
 
-// Many sites' wrappers hand out GPUs themselves, as with `export CUDA_VISIBLE_DEVICES=$rank`. Such
-// a wrapper must see the job's list: it may pick from it, and a value of ours could not be told
-// from its own.
+// Returns whether the word sets a visible list. Many sites' wrappers hand out GPUs themselves, as
+// with `export CUDA_VISIBLE_DEVICES=$rank`. Such a wrapper must be given the whole job's list, for
+// two reasons. It may pick its GPU from that list. And if gpubind had narrowed the list, we could
+// not tell afterwards whether a value was ours or the wrapper's.
 bool assigns_gpu_list(const ScriptWord& word) {
   if (word.before == "setenv")
     return ends_with_gpu_list(word.text);
@@ -36,7 +39,7 @@ bool assigns_gpu_list(const ScriptWord& word) {
     return contains(word.text, "_VISIBLE_DEVICES") &&
            (contains(word.text, "=") || trim(word.rest).starts_with("= "));
   if (word.quoted && !contains(word.before, "=") && !has_field("export,env,eval,:", word.before))
-    return false; // a message
+    return false; // this is probably the text of a message, and no assignment
   for (std::string_view value = word.text; contains(value, "=");) {
     std::string_view name = take_field(value, '=');
     name.remove_suffix(name.ends_with(':') ? 1 : 0); // as in `: ${NAME:=$rank}`
@@ -46,6 +49,7 @@ bool assigns_gpu_list(const ScriptWord& word) {
   return false;
 }
 
+// Returns whether the word runs a binder such as taskset, or pins OpenMP's threads to named CPUs.
 bool chooses_cpus(const ScriptWord& word) {
   std::string_view arguments = trim(word.rest);
   return is_binder(word.text, take_field(arguments, ' ')) ||
@@ -64,8 +68,9 @@ Facts facts_of_word(const ScriptWord& word, std::string_view added) {
   return word.drops_shim() ? facts | Facts{Fact::hides_shim} : facts;
 }
 
-// Tells whether a wrapper gives every rank the same list. That is so if all its assignments of a
-// list are the same plain text, as in `export CUDA_VISIBLE_DEVICES=2,3`.
+// Collects a wrapper's assignments to the visible list, to tell whether it gives every rank the
+// same list. We assume that it does if all the assignments are the same literal text, such as
+// `export CUDA_VISIBLE_DEVICES=2,3`, with no variable or command in it.
 class ListAssignments {
 public:
   void add(const ScriptWord& word) {
@@ -132,7 +137,7 @@ ProgramFile::ProgramFile(Words command, const char* path) : command_(command) {
     return;
   file_ = open(path, O_RDONLY | O_CLOEXEC);
   size_ = status.st_size;
-  // Of a binary, only the first bytes are needed here.
+  // Read a little first, since that is enough to recognise a binary. Only a script is read further.
   constexpr ssize_t headers = 2048;
   ssize_t size = pread(file_, buffer_.data(), headers, 0);
   script_ = script_ || (size > 1 && buffer_[0] == '#' && buffer_[1] == '!');
@@ -148,7 +153,8 @@ ProgramFile::~ProgramFile() {
 
 Facts ProgramFile::facts(std::string_view added) const {
   Facts facts = facts_of_command(command_, added);
-  if (command_.empty() || facts.has(Fact::starts_ranks)) // the rest is its ranks' business
+  // For a launcher we look no further. Each of its ranks examines its own program when it starts.
+  if (command_.empty() || facts.has(Fact::starts_ranks))
     return facts;
   if (is_binary())
     facts = facts | facts_of_executable(file_, size_, added);
@@ -163,7 +169,8 @@ Facts ProgramFile::facts(std::string_view added) const {
     for (size_t at = 1; at < command_.size() - behind_wrappers(command_).size(); ++at)
       add({command_[at - 1], command_[at], ""});
   std::string_view text = script();
-  if (text.starts_with("#!")) // the interpreter, perhaps behind `env`
+  // The `#!` line names the interpreter, perhaps behind `env`, so we look at each of its words.
+  if (text.starts_with("#!"))
     for (std::string_view line = trim(take_field(text, '\n')); !line.empty();)
       if (std::string_view name = take_field(line, ' '); name.find('-') != 0)
         facts = facts | (facts_of_name(name, {}, added) & Facts{Fact::counts_devices});

@@ -1,30 +1,36 @@
-// What a program's file tells of it: what it links and imports, or the text of a script.
+// Looks into a program's file for signs of how it will use GPUs and CPUs. For a native program,
+// those are the libraries that it links and the functions that it imports. For a script, they are
+// words in its text.
 //
-// This is the one place where such files are read. What is found may show a rank more GPUs, or
-// leave it on its launcher's CPUs. It never puts off an option, a lease or an error.
+// All such reading goes through this file. What we find is only a guess, so its effect is limited:
+// it may let a rank see more GPUs, or leave the rank on the CPUs that its launcher gave it. It
+// never makes gpubind postpone applying an option, taking a lease or reporting an error.
 #pragma once
 
 #include "common/programs.hpp"
 
 namespace gpubind {
 
-// The start of a file. Only a regular file is opened: opening a named pipe would wake its writer.
+// Opens a program's file and reads its start. Only a regular file is opened, because opening a
+// named pipe would wake up a process that is waiting to write to it.
 class ProgramFile {
 public:
-  // For a shell, the file is its script. `path` is that of `command[0]`.
+  // `path` is the file of `command[0]`. If the command is a shell, as in `bash job.sh`, we read the
+  // shell's script instead.
   ProgramFile(Words command, const char* path);
   ProgramFile(const ProgramFile&) = delete;
   ProgramFile& operator=(const ProgramFile&) = delete;
   ~ProgramFile();
 
   [[nodiscard]] bool is_binary() const { return !script_ && start_.starts_with("\177ELF"); }
-  [[nodiscard]] bool is_static() const; // a binary that cannot load the shim
+  [[nodiscard]] bool is_static() const; // a static binary cannot load the shim
   [[nodiscard]] bool is_script() const { return script_ && file_ >= 0; }
 
-  // The first 16 KiB of the script, or the text of `sh -c`.
+  // Returns the first 16 KiB of the script, or the text after `sh -c`. It is empty for a binary.
   [[nodiscard]] std::string_view script() const { return script_ ? start_ : ""; }
 
-  // Those of the command's name, and of all that the file shows. `added` extends the table.
+  // Returns the facts that follow from the command's name and from the file's contents. `added`
+  // holds the user's additions to the table of programs (see `facts_of_name`).
   [[nodiscard]] Facts facts(std::string_view added) const;
 
 private:
@@ -36,18 +42,20 @@ private:
   std::array<char, size_t{16} * 1024> buffer_;
 };
 
-// A word of a script, without its quotes. Comments and what `echo` prints have none.
+// One word of a script, without its quotes. Comments, and the text that `echo` or `printf` prints,
+// yield no words.
 struct ScriptWord {
   std::string_view before; // the word before it in the same command
   std::string_view text;
-  std::string_view rest; // of the command
+  std::string_view rest; // the text that follows the word, up to the end of its command
   bool quoted = false;
 
-  // Whether it sets LD_PRELOAD to something that leaves the shim out.
+  // Returns whether this word unsets LD_PRELOAD, or sets it to a value that leaves the shim out.
   [[nodiscard]] bool drops_shim() const;
 };
 
-// Removes the next word from `script` and puts it into `word`. False at the end.
+// Removes the next word from `script` and puts it into `word`. Returns false if no word is left.
+// Pass the same `word` to each call, because its old text becomes `before`.
 bool take_word(std::string_view& script, ScriptWord& word);
 
 } // namespace gpubind

@@ -3,7 +3,8 @@
 namespace gpubind {
 namespace {
 
-// Where no ancestor tells which of them started a process, the earlier row wins.
+// The order matters. If the variables of several launchers are set, and the ancestors do not show
+// which launcher started the process, the earlier row wins.
 constexpr std::array<JobLauncher, 11> launchers{{
     {LauncherKind::manual, "manual", "GPUBIND_LOCAL_RANK", "GPUBIND_LOCAL_SIZE", "", "", "", ""},
     {LauncherKind::torch, "torchrun", "LOCAL_RANK", "LOCAL_WORLD_SIZE,LOCAL_SIZE",
@@ -36,7 +37,8 @@ constexpr std::array<Scheduler, 6> schedulers{{
     {"PBS_JOBID", "PBS_JOBID", "PBS_JOBID", "PBS_JOBCOOKIE"},
     {"LSB_JOBID", "LSB_JOBID", "LSB_JOBID", "LSB_JOBFILENAME"},
     {"FLUX_JOB_ID", "FLUX_URI,FLUX_JOB_ID", "FLUX_JOB_ID", "FLUX_KVS_NAMESPACE"},
-    // Grid Engine's JOB_ID is too plain a name, and HTCondor sets no id. Each job has a folder.
+    // Grid Engine's JOB_ID is too common a name to rely on, and HTCondor sets no id at all. Both
+    // give each job a folder of its own, so we use that folder's name as the id.
     {"SGE_JOB_SPOOL_DIR", "SGE_JOB_SPOOL_DIR", "SGE_JOB_SPOOL_DIR", "SGE_JOB_SPOOL_DIR"},
     {"_CONDOR_SCRATCH_DIR", "_CONDOR_SCRATCH_DIR", "_CONDOR_SCRATCH_DIR", "_CONDOR_SCRATCH_DIR"},
 }};
@@ -54,16 +56,18 @@ bool is_numeral(std::string_view text) {
   return !text.empty() && std::ranges::all_of(text, is_digit);
 }
 
-// A batch shell has SLURM_LOCALID too, so the step id decides. The ids from 0xfffffff0 up belong
-// to Slurm's own steps, the shell of salloc among them.
+// Returns whether srun has started this process as a task. A batch script has SLURM_LOCALID too, so
+// we go by the step id. Slurm keeps the ids from 0xfffffff0 up for its own steps, such as the shell
+// of salloc.
 bool in_slurm_step(Variables variables) {
   const auto step = parse_number<uint64_t>(variables.text("SLURM_STEP_ID"));
   return step && *step < 0xfffffff0U;
 }
 
-// `torchrun --virtual-local-rank` and `--view own` set LOCAL_RANK=0 in every worker. Where the
-// nodes are equally full, the global rank still tells the workers apart.
-int unmask_torch_rank(Variables variables, int size) {
+// Returns the real local rank of a worker that has LOCAL_RANK=0. `torchrun --virtual-local-rank`
+// and our own `--view own` set that value in every worker. If all the nodes have the same number of
+// workers, the local rank follows from the global one. Otherwise this returns 0.
+int recover_torch_rank(Variables variables, int size) {
   const auto global = parse_number(variables.text("RANK"));
   const auto nodes = parse_number<int>(variables.text("GROUP_WORLD_SIZE"));
   const auto world = parse_number<int64_t>(variables.text("WORLD_SIZE"));
@@ -87,7 +91,8 @@ void read_size(Rank& rank, Variables variables) {
     size = tasks_on_node(text, *node);
   } else if (const auto nodes = variables.text("FLUX_JOB_NNODES");
              kind == LauncherKind::flux && nodes != "1") {
-    // Flux tells the size of the whole job only.
+    // Flux gives only the size of the whole job. On several nodes, we can tell this node's share
+    // only if there are as many nodes as tasks, so that each node has one.
     if (nodes != text)
       return;
     size = 1;
@@ -100,7 +105,8 @@ void read_size(Rank& rank, Variables variables) {
     rank.bad_variable = rank.size_variable;
 }
 
-// Wrappers and scripts export LOCAL_RANK from their MPI or Slurm rank. That starts no new job.
+// Returns whether a bare LOCAL_RANK only repeats the rank from another launcher. Wrappers often do
+// `export LOCAL_RANK=$SLURM_LOCALID`, and that does not start a new job.
 bool copies_outer_rank(const Rank& rank, Variables variables) {
   if (!rank.is_bare || !rank.bad_variable.empty())
     return false;
@@ -110,7 +116,7 @@ bool copies_outer_rank(const Rank& rank, Variables variables) {
   });
 }
 
-void write_mark(Writer& out, const Rank& rank) {
+void write_seen_entry(Writer& out, const Rank& rank) {
   out << rank.launcher->name << ":" << rank.local << ":" << rank.size << ":" << rank.job;
 }
 
@@ -138,19 +144,21 @@ uint64_t scheduler_values(Variables variables, std::string_view Scheduler::*colu
 
 Rank read_rank(const JobLauncher& launcher, Variables variables) {
   const std::string_view text = variables.text(launcher.rank_variable);
-  // Training scripts spell "not distributed" as LOCAL_RANK=-1.
+  // Training scripts set LOCAL_RANK=-1 to say that they are not distributed.
   if (text.empty() || (launcher.kind == LauncherKind::torch && text == "-1") ||
       (launcher.kind == LauncherKind::slurm && !in_slurm_step(variables)))
     return {};
   Rank rank;
   rank.is_bare =
       launcher.kind == LauncherKind::torch && first_set(variables, launcher.job_variables).empty();
-  // These names are so plain that other programs use them, for other things.
+  // LOCAL_RANK is such a common name that other programs use it for other things. So a value that
+  // is not a number is no error, unless a launcher has set it.
   if (rank.is_bare && !is_numeral(text)) {
     rank.ignored_variable = launcher.rank_variable;
     return rank;
   }
-  // Scripts set these for a single process, so that torch.distributed will start.
+  // A script that runs alone often sets LOCAL_RANK=0 and WORLD_SIZE=1, only so that
+  // torch.distributed will start. It is not a rank.
   if (rank.is_bare && text == "0" && variables.text("WORLD_SIZE") == "1")
     return {};
   rank.launcher = &launcher;
@@ -163,7 +171,7 @@ Rank read_rank(const JobLauncher& launcher, Variables variables) {
   else
     rank.bad_variable = launcher.rank_variable;
   if (launcher.kind == LauncherKind::torch && rank.local == 0)
-    rank.local = unmask_torch_rank(variables, rank.size);
+    rank.local = recover_torch_rank(variables, rank.size);
   return rank;
 }
 
@@ -185,9 +193,9 @@ bool is_new_rank(const Rank& rank, Variables variables, std::string_view seen,
   if (!rank || copies_outer_rank(rank, variables))
     return false;
   std::array<char, 64> buffer{};
-  Writer mark(buffer);
-  write_mark(mark, rank);
-  return !has_field(seen, mark.text()) && !has_field(also_seen, mark.text());
+  Writer seen_entry(buffer);
+  write_seen_entry(seen_entry, rank);
+  return !has_field(seen, seen_entry.text()) && !has_field(also_seen, seen_entry.text());
 }
 
 Rank find_rank(Variables variables, std::string_view seen, std::string_view also_seen) {
@@ -201,7 +209,7 @@ Rank find_rank(Variables variables, std::string_view seen, std::string_view also
 void write_seen(Writer& out, Variables variables) {
   for (const JobLauncher& launcher : launchers)
     if (const Rank rank = read_rank(launcher, variables)) {
-      write_mark(out, rank);
+      write_seen_entry(out, rank);
       out << ",";
     }
 }

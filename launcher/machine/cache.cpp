@@ -20,7 +20,9 @@ namespace {
 
 constexpr std::string_view format = "gpubind-hardware 3";
 
-// The boot id covers reboots and other nodes; the rest covers hotplug.
+// Returns a hash that changes whenever the hardware may have changed. The boot id changes with a
+// reboot, and differs between nodes. The lists of CPUs, memory nodes and PCI devices change when
+// one is added or removed while the machine runs.
 std::optional<uint64_t> hardware_key(const std::string& root) {
   const uint64_t boot = boot_fingerprint();
   if (boot == 0)
@@ -28,7 +30,8 @@ std::optional<uint64_t> hardware_key(const std::string& root) {
   uint64_t key = fingerprint(root, boot);
   key = fingerprint(read_attribute("/sys/devices/system/cpu/online"), key);
   key = fingerprint(read_attribute("/sys/devices/system/node/has_memory"), key);
-  // A large node has hundreds. Their sum needs no order, and so no list.
+  // A large node has hundreds of PCI devices. We add up the hashes of their names, because a sum
+  // does not depend on the order, and so we need not collect and sort the names.
   const std::unique_ptr<DIR, int (*)(DIR*)> devices(opendir(pci_directory(root).c_str()), closedir);
   while (const dirent* device = devices ? readdir(devices.get()) : nullptr)
     key += fingerprint(device->d_name);
@@ -42,7 +45,7 @@ Cache::Cache(const MachineSource& source, std::string_view kind)
       path_(cat(source.cache_directory, "/gpubind-", geteuid(), "-", host_name(), ".", kind)) {
   if (source.cache_directory.empty())
     return;
-  static const std::optional<uint64_t> key = hardware_key(root_); // once for all the files
+  static const std::optional<uint64_t> key = hardware_key(root_); // computed once per process
   key_ = key;
 }
 
@@ -50,8 +53,9 @@ std::string Cache::header(std::string_view body) const {
   return cat(format, " ", key_.value_or(0), " ", fingerprint(body));
 }
 
-// The lock is only a hint: one that is not the user's own is ignored.
-Cache::Found Cache::get(const std::function<std::string()>& discover, std::chrono::seconds patience,
+// The lock file only saves the ranks from all discovering at once. So if it belongs to another
+// user, we ignore it and do not wait.
+Cache::Found Cache::get(const std::function<std::string()>& discover, std::chrono::seconds max_wait,
                         const Check& check) const {
   constexpr int pause_microseconds = 4000;
   if (!key_)
@@ -64,7 +68,7 @@ Cache::Found Cache::get(const std::function<std::string()>& discover, std::chron
       open(lock_path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0600));
   struct stat status {};
   const bool own_lock = lock && fstat(lock.get(), &status) == 0 && status.st_uid == geteuid();
-  for (const int64_t end = now() + patience.count() * second; own_lock && !text && now() < end;) {
+  for (const int64_t end = now() + max_wait.count() * second; own_lock && !text && now() < end;) {
     const bool held = flock(lock.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
     if (held)
       usleep(pause_microseconds);
@@ -73,7 +77,8 @@ Cache::Found Cache::get(const std::function<std::string()>& discover, std::chron
       break;
   }
   Found found{text ? *text : discover(), true};
-  // A process that had lost patience with this one may have stored its own answer meanwhile.
+  // While we were discovering, another process may have given up waiting for us and stored a result
+  // of its own. We then use that result, so that all the ranks have the same one.
   if (const auto other = text ? std::nullopt : load(check))
     found.text = *other;
   else if (!text)
@@ -84,7 +89,8 @@ Cache::Found Cache::get(const std::function<std::string()>& discover, std::chron
 }
 
 std::optional<std::string> Cache::load(const Check& check) const {
-  // The directory may be anyone's to write, so the name may be a link or a FIFO.
+  // Other users may be able to write to the directory, so the name could be a symbolic link or a
+  // named pipe. We accept only a regular file that we own and that nobody else may write.
   const Descriptor file(open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
   struct stat status {};
   if (!file || fstat(file.get(), &status) != 0 || !S_ISREG(status.st_mode) ||
@@ -105,7 +111,7 @@ std::optional<std::string> Cache::load(const Check& check) const {
 
 bool Cache::store(std::string_view body) const {
   const std::string text = cat(header(body), "\n", body);
-  rlimit size_limit{}; // writing past it would raise SIGXFSZ
+  rlimit size_limit{}; // writing past `ulimit -f` would raise SIGXFSZ
   getrlimit(RLIMIT_FSIZE, &size_limit);
   if (key_ != hardware_key(root_) || text.size() > size_limit.rlim_cur)
     return false;

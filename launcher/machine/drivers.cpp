@@ -9,15 +9,17 @@
 namespace gpubind {
 namespace {
 
-// access(2) asks the device cgroup just as open(2) does, but does not wake the GPU.
+// Records the GPU's device node, and whether this process may open it. access(2) checks the device
+// cgroup just as open(2) does, but it does not wake the GPU up.
 void use_device_node(Gpu& gpu, std::string path) {
   gpu.usable = access(path.c_str(), R_OK | W_OK) == 0;
   gpu.device_node = std::move(path);
 }
 
-// Replaces the vendor's GPUs by `found`. Cards that the driver does not list stay, as unusable,
-// since other jobs own the cores next to them. If it lists none, this is not its machine.
-void adopt(Machine& machine, const Vendor& vendor, const std::vector<Gpu>& found) {
+// Replaces the vendor's GPUs with those that the driver lists, `found`. A card that the driver does
+// not list stays, marked as unusable, because the cores next to it belong to other jobs. If the
+// driver lists no card at all, it is not running this machine's cards, and nothing changes.
+void replace_vendor_gpus(Machine& machine, const Vendor& vendor, const std::vector<Gpu>& found) {
   if (found.empty())
     return;
   std::erase_if(machine.gpus, [&](const Gpu& gpu) {
@@ -35,7 +37,8 @@ bool has_mig_instances(const Gpu& gpu, const std::string& root) {
                            .empty();
 }
 
-// Only NVML knows the UUIDs of MIG instances, so it is loaded where the driver shows some.
+// Replaces each card that is split into MIG instances with those instances. Only NVIDIA's NVML
+// library knows their UUIDs, so we load it, but only if /proc shows that there are instances.
 std::vector<Gpu> expand_mig(const std::vector<Gpu>& cards, const std::string& root) {
   std::vector<PciAddress> split_cards;
   for (const Gpu& card : cards)
@@ -73,23 +76,27 @@ void probe_nvidia(Machine& machine, const Vendor& vendor, const std::string& roo
     if (const auto uuid = value_after(information, "GPU UUID:"); !contains(uuid, "?"))
       gpu.uuid = uuid;
     use_device_node(gpu, cat(root, "/dev/nvidia", *minor));
-    // Until the first CUDA program has run after a boot, the nodes may not exist yet.
+    // After a boot, the device nodes may not exist until the first CUDA program has run. That
+    // program creates them through nvidia-modprobe, so the GPU is usable if nvidia-modprobe is
+    // installed.
     if (!gpu.usable && !exists(root + "/dev/nvidiactl") && !exists(gpu.device_node))
       gpu.usable = exists(root + "/usr/bin/nvidia-modprobe");
     gpu.usable = gpu.usable && value_after(information, "GPU Excluded:") != "Yes";
   }
-  adopt(machine, vendor, expand_mig(found, root));
+  replace_vendor_gpus(machine, vendor, expand_mig(found, root));
 }
 
-// ROCm counts GPUs in the order of the kernel's KFD nodes, which need not be PCI order. Each
-// partition is a node, and the PCI function in its location is its number.
+// AMD's compute driver, KFD, lists the GPUs as numbered nodes in sysfs. ROCm counts GPUs in the
+// order of those nodes, which need not be PCI order. Each partition of a card is a node of its own.
+// KFD puts the partition's number in place of the PCI function in `location_id`, so we ignore the
+// function when we look for the card.
 void probe_amd(Machine& machine, const Vendor& vendor, const std::string& root) {
   const std::string nodes = root + "/sys/class/kfd/kfd/topology/nodes/";
   const std::vector<const Gpu*> cards = machine.gpus_of(&vendor);
   std::vector<Gpu> found;
   std::map<PciAddress, int> partitions;
   for (int node = 0; exists(cat(nodes, node)); ++node) {
-    // The kernel refuses this file for a GPU that the device cgroup denies.
+    // If the device cgroup denies a GPU, reading this file fails, and we skip the node.
     const std::string properties = read_attribute(cat(nodes, node, "/properties"));
     const auto number = [&](std::string_view key) {
       return parse_number<uint64_t>(value_after(properties, cat(key, " "))).value_or(0);
@@ -106,19 +113,21 @@ void probe_amd(Machine& machine, const Vendor& vendor, const std::string& root) 
       found.back().uuid = cat("GPU-", to_hex(number("unique_id"), 16));
     use_device_node(found.back(), cat(root, "/dev/dri/renderD", number("drm_render_minor")));
   }
-  adopt(machine, vendor, found);
+  replace_vendor_gpus(machine, vendor, found);
 }
 
-// The driver does not publish which card a node belongs to; PCI order is assumed.
+// Cambricon's driver does not show which card a device node belongs to, so we assume that the nodes
+// are numbered in PCI order.
 void probe_cambricon(Machine& machine, const Vendor& vendor, const std::string& root) {
   std::vector<Gpu> found;
   for (const Gpu* card : machine.gpus_of(&vendor))
     if (const std::string node = cat(root, "/dev/cambricon_dev", card->index); exists(node))
       use_device_node(found.emplace_back(*card), node);
-  adopt(machine, vendor, found);
+  replace_vendor_gpus(machine, vendor, found);
 }
 
-// Boards number these cards in an order of their own, which the driver tells to few users.
+// Each board numbers its Ascend cards in an order of its own. The driver gives a card's number in
+// the file dev_id, but most users may not read that file.
 void probe_ascend(Machine& machine, const Vendor& vendor, const std::string& root) {
   std::vector<Gpu> found;
   for (const Gpu* card : machine.gpus_of(&vendor)) {
@@ -127,12 +136,12 @@ void probe_ascend(Machine& machine, const Vendor& vendor, const std::string& roo
     Gpu& gpu = found.emplace_back(*card);
     gpu.order_hidden = !id && exists(path);
     gpu.runtime_order = id.value_or(card->index);
-    // A container has as many nodes as it has cards, so the count is right even with the order
-    // hidden.
+    // A container has one device node for each of its cards. So even if we do not know the cards'
+    // order, we get the right number of usable cards.
     if (exists(root + "/dev/davinci_manager"))
       use_device_node(gpu, cat(root, "/dev/davinci", gpu.runtime_order));
   }
-  adopt(machine, vendor, found);
+  replace_vendor_gpus(machine, vendor, found);
 }
 
 bool is_compute_driver(std::string_view name) {
@@ -146,16 +155,16 @@ void probe_render_nodes(Machine& machine, const Vendor& vendor, const std::strin
     for (const auto& name : list_directory(cat(pci_directory(root), card->pci.address, "/drm")))
       if (name.starts_with("renderD"))
         use_device_node(found.emplace_back(*card), cat(root, "/dev/dri/", name));
-  adopt(machine, vendor, found);
+  replace_vendor_gpus(machine, vendor, found);
 }
 
 } // namespace
 
 int count_unlocated_gpus(const std::string& root) {
-  // WSL2 has one device node for all its GPUs.
+  // WSL2 has one device node for all its GPUs, so we must ask NVML how many there are.
   if (exists(root + "/dev/dxg"))
     return nvml_gpu_count();
-  // A Jetson's GPU is a part of its processor.
+  // A Jetson has one GPU, which is a part of its processor and not a PCI device.
   if (exists(root + "/dev/nvgpu/igpu0") || exists(root + "/dev/nvhost-ctrl-gpu"))
     return 1;
   if (!exists(root + "/dev/nvidiactl"))
@@ -181,7 +190,7 @@ void probe_driver(Machine& machine, const Vendor& vendor, const std::string& roo
 }
 
 void drop_driverless_cards(Machine& machine, const std::string& root) {
-  std::map<PciAddress, std::string> others; // the cards that no compute driver has
+  std::map<PciAddress, std::string> others; // the cards without a compute driver, and their drivers
   bool any_works = false;
   for (const Gpu& gpu : machine.gpus)
     if (const std::string driver = gpu.device_node.empty() ? driver_of(gpu.pci, root) : "";

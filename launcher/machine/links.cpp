@@ -1,3 +1,6 @@
+// Finds the direct links between this node's GPUs: NVLink through NVIDIA's NVML library, and AMD's
+// xGMI through sysfs. load.hpp declares `load_links`.
+
 #include "machine/load.hpp"
 
 #include "machine/cache.hpp"
@@ -8,32 +11,34 @@
 namespace gpubind {
 namespace {
 
-// Every rank of a job must have the same answer, or two might take the same GPU. So what the first
-// has found is stored for the others, even if that is a failure.
+// Returns a line for each NVLink lane of `cards`, as `nvml_lanes` gives them. Every rank of a job
+// must get the same answer, or two ranks might take the same GPU. So the first rank to ask NVML
+// stores its answer in the cache for the others, even if NVML has failed.
 std::string read_lanes(const std::vector<PciAddress>& cards, const MachineSource& source) {
   constexpr std::string_view failed = "failed";
   constexpr std::chrono::seconds forget_failure_after{600};
-  bool in_doubt = false;
-  // NVML shows only the cards that the job's cgroup allows.
+  bool nvml_broke_off = false;
+  // NVML shows only the cards that the job's cgroup allows, so each set of cards has a cache file
+  // of its own.
   const Cache cache(source, cat(to_hex(fingerprint(join(cards, ",")), 16), ".links"));
   const auto [text, stored] = cache.get(
       [&] {
         const NvmlAnswer answer = nvml_lanes(cards);
-        in_doubt = answer.broke_off;
+        nvml_broke_off = answer.broke_off;
         return answer.problem.empty() ? answer.lines : std::string(failed);
       },
       nvml_time_limit + std::chrono::seconds(10),
       [&](std::string_view found, std::chrono::seconds unused_for) {
         return found != failed || unused_for < forget_failure_after;
       });
-  if (in_doubt && !stored)
+  if (nvml_broke_off && !stored)
     fail("NVML hangs or crashes, so the ranks cannot agree on which GPUs are linked; run `gpubind ",
          "doctor`, or give --cache a folder that can be written");
   return text == failed ? "" : text;
 }
 
 void add_nvlinks(Machine& machine, const MachineSource& source) {
-  constexpr int lane_bandwidth = 25000;
+  constexpr int lane_bandwidth = 25000; // in MB/s
   std::vector<PciAddress> cards;
   for (const Gpu& gpu : machine.gpus)
     if (gpu.vendor->cuda && gpu.usable && !gpu.mig && gpu.minor)
@@ -41,7 +46,8 @@ void add_nvlinks(Machine& machine, const MachineSource& source) {
   if (cards.size() < 2)
     return;
   const std::string lines = read_lanes(cards, source);
-  // The ends in a switch have no address, and count as the same.
+  // A lane that ends in an NVSwitch has the word `switch` in place of an address. All such lanes
+  // get the same empty address, so they count as leading to one switch.
   const auto address = [](auto text) { return PciAddress::parse(text).value_or(PciAddress{}); };
   Wires wires;
   for (std::string_view line : split(lines, '\n')) {
@@ -51,7 +57,8 @@ void add_nvlinks(Machine& machine, const MachineSource& source) {
   add_links(machine, wires, LinkKind::nvlink);
 }
 
-// For an AMD GPU, `runtime_order` is the number of its KFD node.
+// AMD's driver, KFD, lists each GPU's links under the GPU's node in sysfs. The number of that node
+// is the GPU's `runtime_order`.
 void add_xgmi(Machine& machine, const std::string& root) {
   constexpr int xgmi = 11; // CRAT_IOLINK_TYPE_XGMI
   std::map<int, PciAddress> cards;

@@ -1,10 +1,12 @@
-// The file nests each PCI device, or a switch above it, in the element of its NUMA node:
+// The file is XML. It has a <cpu> element for each NUMA node, which contains that node's PCI
+// devices, or the PCI switches above them:
 //
 //   <system version="1">
 //     <cpu numaid="0" affinity="00000000,00ffffff">
 //       <pci busid="0001:00:00.0"/>
 //
-// NCCL reads it with a parser of its own, which knows only tags, attributes and comments.
+// NCCL reads the file with a small parser of its own, which knows only tags, attributes and
+// comments. So we need to understand no more than those.
 
 #include "machine/nccl_file.hpp"
 
@@ -21,7 +23,8 @@ struct CpuElement {
   std::vector<PciAddress> devices = {};
 };
 
-// `tag` is what stands between `<` and `>`.
+// Returns the value of the attribute `name`, or an empty string if the tag lacks it. `tag` is the
+// text between `<` and `>`.
 std::string_view attribute_of(std::string_view tag, std::string_view name) {
   while (contains(tag, "=")) {
     const std::string_view before = trim(take_field(tag, '='));
@@ -69,8 +72,9 @@ std::vector<CpuElement> read_cpu_elements(std::string_view text) {
   return elements;
 }
 
-// Some clouds have shipped wrong masks beside the right NUMA nodes, and others give no masks. So
-// the masks count only where this machine does not have the file's nodes.
+// Returns the CPUs of each <cpu> element. Some clouds have shipped files with the right `numaid`
+// but a wrong `affinity` mask, and others give no mask. So we go by `numaid`, and use the masks
+// only if this machine does not have the NUMA nodes that the file names.
 std::vector<CpuSet> cpus_of_elements(const std::vector<CpuElement>& elements,
                                      const Machine& machine) {
   const bool has_nodes =

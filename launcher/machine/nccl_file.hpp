@@ -1,14 +1,14 @@
-// The firmware of a virtual machine often does not say which socket a GPU is on. Clouds then ship
-// that in a topology file for NCCL, which the variable NCCL_TOPO_FILE names.
+// Reads the topology file that the variable NCCL_TOPO_FILE names. The firmware of a virtual machine
+// often does not say which socket a GPU is on, so clouds ship that information in a file for NCCL.
 #pragma once
 
 #include "planner/machine.hpp"
 
 namespace gpubind {
 
-// Gives the GPUs and network cards whose place is not known the CPUs that the file names for them.
-// The file is read only if there is such a GPU. If it cannot be used, the machine gets a
-// `nccl_file_problem`, and is otherwise left as it is.
+// For each GPU and network card whose nearby CPUs are not known, takes those CPUs from the file at
+// `path`. The file is read only if there is such a GPU. If the file cannot be used, this sets
+// `machine.nccl_file_problem` and changes nothing else.
 void place_devices_by_nccl_file(Machine& machine, const std::string& path);
 
 } // namespace gpubind

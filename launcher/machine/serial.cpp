@@ -5,8 +5,10 @@
 namespace gpubind {
 namespace {
 
-// Names come from files that anyone may have written. These characters are all that real ones use.
-std::string plain(std::string_view name) {
+// Replaces each unusual character of a name with `_`. Names come from files that anyone may have
+// written, and a space or a line break would break our format. Real names use only the characters
+// that we keep.
+std::string sanitise_name(std::string_view name) {
   std::string out(name);
   std::ranges::replace_if(
       out,
@@ -19,10 +21,11 @@ std::string plain(std::string_view name) {
 
 std::string serialise(const PciDevice& device) {
   return cat(device.address, " ", device.vendor, " ", device.model, " ", device.class_id, " ",
-             device.near, " ", plain(device.bridges));
+             device.near, " ", sanitise_name(device.bridges));
 }
 
-// Reads the words of a line, and remembers whether any was wrong.
+// Reads the words of one line in order. After a malformed word it goes on with a default value, so
+// the caller needs to check `valid` only once, at the end.
 class WordReader {
 public:
   explicit WordReader(std::string_view line) : rest_(line) {}
@@ -40,7 +43,7 @@ public:
   }
   PciDevice device() {
     const auto id = [&] { return static_cast<unsigned>(number(0, 0xffff)); };
-    return {address(), id(), id(), id(), set<CpuSet>(), plain(word())};
+    return {address(), id(), id(), id(), set<CpuSet>(), sanitise_name(word())};
   }
   template <class Set>
   Set set() {
@@ -73,14 +76,14 @@ bool read_line(WordReader words, Machine& machine) {
     machine.nodes.push_back({words.number(0, last_node), words.numbers(0xffff)});
   } else if (kind == "gpu") {
     machine.gpus.push_back(
-        {nullptr, words.device(), words.number(), words.number(-1), plain(words.word())});
+        {nullptr, words.device(), words.number(), words.number(-1), sanitise_name(words.word())});
     Gpu& gpu = machine.gpus.back();
     gpu.vendor = gpu_vendor(gpu.pci);
     return words.valid() && gpu.vendor != nullptr && machine.gpus.size() <= max_gpus;
   } else if (kind == "nic") {
     machine.nics.push_back({words.device(), static_cast<Fabric>(words.number(0, 2)),
-                            plain(words.word()), plain(words.word()), words.number(),
-                            words.number(0, 1) == 1, words.number(0, 1) == 1,
+                            sanitise_name(words.word()), sanitise_name(words.word()),
+                            words.number(), words.number(0, 1) == 1, words.number(0, 1) == 1,
                             words.number(0, 0xffff)});
   } else if (kind == "accelerator") {
     machine.unknown_accelerators.push_back(words.device());
@@ -91,7 +94,7 @@ bool read_line(WordReader words, Machine& machine) {
     const auto slow = words.set<CpuSet>();
     for (Core& core : machine.cores)
       core.slow = !core.cpus.empty() && slow.has(core.cpus[0]);
-  } else if (kind == "memory" && !machine.nodes.empty()) { // more on the node before it
+  } else if (kind == "memory" && !machine.nodes.empty()) { // continues the last `node` line
     NumaNode& node = machine.nodes.back();
     node.has_memory = words.number(0, 1) == 1;
     for (auto* extras : {&node.hbm, &node.other})
@@ -141,11 +144,11 @@ std::string serialise(const Machine& machine) {
             " ", join(node.hbm, ","), " ", join(node.other, ","), "\n");
   for (const Gpu& gpu : machine.gpus)
     text += cat("gpu ", serialise(gpu.pci), " ", gpu.partition, " ", gpu.runtime_order, " ",
-                plain(gpu.uuid), "\n");
+                sanitise_name(gpu.uuid), "\n");
   for (const Nic& nic : machine.nics)
-    text += cat("nic ", serialise(nic.pci), " ", static_cast<int>(nic.fabric), " ", plain(nic.name),
-                " ", plain(nic.fabric_name), " ", nic.port, " ", nic.up ? 1 : 0, " ",
-                nic.ethernet ? 1 : 0, " ", nic.rate, "\n");
+    text += cat("nic ", serialise(nic.pci), " ", static_cast<int>(nic.fabric), " ",
+                sanitise_name(nic.name), " ", sanitise_name(nic.fabric_name), " ", nic.port, " ",
+                nic.up ? 1 : 0, " ", nic.ethernet ? 1 : 0, " ", nic.rate, "\n");
   for (const PciDevice& device : machine.unknown_accelerators)
     text += cat("accelerator ", serialise(device), "\n");
   for (const Link& link : machine.links)

@@ -1,5 +1,6 @@
-// A machine as lines of text, for the cache and for the pipe from the child that runs hwloc.
-// What only a running driver knows is left out.
+// Converts a Machine to lines of text and back. The text is stored in the cache, and is sent
+// through the pipe from the child process that runs hwloc. It leaves out what only a running driver
+// knows, such as which GPUs this job may use.
 #pragma once
 
 #include "planner/machine.hpp"
@@ -8,7 +9,8 @@ namespace gpubind {
 
 std::string serialise(const Machine& machine);
 
-// Nothing if the text is malformed, or describes a machine that the planner could not work on.
+// Returns nothing if the text is malformed, or describes a machine that the planner could not work
+// on, such as one with no CPU.
 std::optional<Machine> deserialise(std::string_view text);
 
 } // namespace gpubind

@@ -9,11 +9,13 @@ namespace {
 
 constexpr int64_t unlimited = CpuSet::capacity;
 
+// Returns the quota of one cgroup as a number of CPUs. A cgroup with no quota has `max` in its file
+// in version 2, and -1 in version 1.
 int64_t quota_in(const std::string& directory, bool version_1) {
   const std::string text =
       read_attribute(directory + (version_1 ? "/cpu.cfs_quota_us" : "/cpu.max"));
   std::string_view rest = text;
-  const int64_t time = parse_number<int64_t>(take_field(rest, ' ')).value_or(0); // `max`, or -1
+  const int64_t time = parse_number<int64_t>(take_field(rest, ' ')).value_or(0);
   if (time <= 0)
     return unlimited;
   const std::string period =
@@ -27,7 +29,8 @@ struct Group {
   bool version_1 = false;
 };
 
-// From a process's `cgroup` file: its group in the hierarchy that has the controller.
+// Reads `file`, which is /proc/PID/cgroup, and returns the process's cgroup for `controller`. If a
+// version 1 hierarchy has that controller, it counts. Otherwise the version 2 hierarchy does.
 Group find_group(const std::string& file, std::string_view controller) {
   const std::string groups = read_attribute(file);
   Group group;
@@ -43,7 +46,7 @@ Group find_group(const std::string& file, std::string_view controller) {
 std::string cpuset_directory(const Group& group) {
   const std::string mounts = read_attribute("/proc/self/mountinfo", 16 * mebibyte);
   for (const std::string_view line : split(mounts, '\n')) {
-    // `id parent device root directory ... - type source options`
+    // Each line reads `id parent device root directory ... - type source options`.
     const std::vector<std::string_view> fields = split(line, ' ');
     const bool wanted = group.version_1
                             ? contains(line, " - cgroup ") && has_field(fields.back(), "cpuset")
@@ -62,7 +65,8 @@ struct Quota {
 Quota tightest_quota(const std::string& root) {
   const auto [group, version_1] = find_group(root + "/proc/self/cgroup", "cpu");
   std::string_view path = group;
-  // A container may be told its path on the host while its own cgroup is mounted as the top.
+  // In a container, /proc may give the cgroup's path on the host, while that cgroup is mounted as
+  // the top of /sys/fs/cgroup. The path then does not exist, so we always read the top as well.
   const std::string top = cat(root, "/sys/fs/cgroup", version_1 ? "/cpu" : "");
   Quota quota{quota_in(top, version_1), top};
   for (; path.size() > 1 && path[0] == '/'; path = path.substr(0, path.rfind('/')))
@@ -74,7 +78,8 @@ Quota tightest_quota(const std::string& root) {
 } // namespace
 
 std::optional<CpuSet> read_cpuset(pid_t pid) {
-  // In version 2, only the groups that have the controller have the file.
+  // In version 2, a cgroup has the file only if the cpuset controller is enabled for it. So we walk
+  // up until we find one that does.
   for (std::string directory = cpuset_directory(find_group(process_path(pid, "cgroup"), "cpuset"));
        directory.size() > 1; directory = directory_of(directory))
     for (const char* file : {"/cpuset.cpus.effective", "/cpuset.effective_cpus"})

@@ -1,4 +1,4 @@
-// What cgroups of either version allow a process.
+// Reads the CPU limits that cgroups put on a process. Both cgroup v1 and v2 are supported.
 #pragma once
 
 #include "common/index_set.hpp"
@@ -8,14 +8,16 @@
 
 namespace gpubind {
 
-// The tightest quota on this process's cgroup and those above it, in CPUs, rounded down but at
-// least 1; 0 if there is none. `root` is put in front of every path.
+// Returns how many CPUs' worth of time this process may use, by the tightest quota on its cgroup
+// and on the cgroups above that. The number is rounded down, but is at least 1. Returns 0 if there
+// is no quota. `root` is put in front of every path.
 int read_cpu_quota(const std::string& root);
 
-// The directory of the cgroup that has that quota; empty if there is none.
+// Returns the directory of the cgroup that has the tightest quota, or an empty string if there is
+// no quota.
 std::string find_throttled_group(const std::string& root);
 
-// The CPUs of another process's cpuset; nothing if it has none.
+// Returns the CPUs in the cpuset of the process `pid`, or nothing if it has no cpuset.
 std::optional<CpuSet> read_cpuset(pid_t pid);
 
 } // namespace gpubind

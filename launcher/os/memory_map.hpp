@@ -1,4 +1,4 @@
-// Where the memory of a running process lies, from /proc/PID/numa_maps.
+// Reads from /proc/PID/numa_maps on which NUMA nodes the memory of a running process lies.
 #pragma once
 
 #include <cstdint>
@@ -9,20 +9,21 @@
 
 namespace gpubind {
 
+// One mapping of the process, which is one line of numa_maps.
 struct Region {
   uintptr_t start = 0;
-  uint64_t page_size = 0;
+  uint64_t page_size = 0;  // in bytes
   std::string policy = {}; // as in `default`, `prefer:1` or `bind:0-1`
   std::map<int, uint64_t> kibibytes_on_node = {};
 };
 
 std::string read_numa_maps(pid_t pid);
 
-// The process's anonymous memory. The pages of files are left out: they lie wherever they were
-// first read, by anyone.
+// Returns the regions of the process's anonymous memory. Mapped files are left out, because their
+// pages lie wherever some process first read them, and so say nothing about this one.
 std::vector<Region> parse_regions(std::string_view text);
 
-// The kibibytes that those regions have on each node.
+// Returns how many KiB of anonymous memory the process has on each NUMA node.
 std::map<int, uint64_t> parse_numa_maps(std::string_view text);
 
 } // namespace gpubind

@@ -16,14 +16,15 @@ std::string process_path(pid_t pid, std::string_view entry) {
 }
 
 Process read_process(pid_t pid) {
-  // `pid (name) state parent ...`, where the name may hold any character.
+  // The line reads `pid (name) state parent ...`. The name may contain any character, even a
+  // parenthesis, so we look for the last closing one.
   const std::string line = read_attribute(process_path(pid, "stat"));
   const size_t open = line.find('(');
   const size_t close = line.rfind(") ");
   if (open == std::string::npos || close == std::string::npos)
     return {};
   const auto fields = split(std::string_view(line).substr(close + 2), ' ');
-  const auto field = [&](size_t number) { // as proc(5) counts them
+  const auto field = [&](size_t number) { // fields are numbered as in proc(5)
     return number - 3 < fields.size() ? parse_number<uint64_t>(fields[number - 3]).value_or(0) : 0;
   };
   constexpr unsigned pts_major = 136;

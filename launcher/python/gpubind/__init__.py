@@ -1,9 +1,10 @@
-"""Puts this process on its GPU, with the cores and memory next to it.
+"""Binds this process to its GPU, and to the cores and memory next to that GPU.
 
     import gpubind
     gpubind.bind(gpus=2)        # in a notebook, before anything uses CUDA
 
-Each keyword is an option of the `gpubind` command, with `_` for `-`.
+Each keyword argument is an option of the `gpubind` command, with `_` in place of `-`. For example,
+`cpu_scope="numa"` means `--cpu-scope numa`.
 """
 
 from __future__ import annotations
@@ -50,7 +51,7 @@ class NeedsShimWarning(RuntimeWarning):
 class Gpu:
     pci: str | None
     index: int | None
-    """Its number on the node, in PCI order."""
+    """The GPU's number among the node's GPUs of the same vendor, counted in PCI order."""
     uuid: str | None
     vendor: str | None
 
@@ -59,7 +60,7 @@ class Gpu:
 class Placement:
     local_rank: int | None
     device: int | None
-    """The number that CUDA gives to the first of `gpus`, as `torch.cuda.set_device` takes it."""
+    """CUDA's device number for the first of `gpus`. You can pass it to `torch.cuda.set_device`."""
     gpus: list[Gpu]
     cpus: list[int]
     memory_nodes: list[int]
@@ -76,15 +77,15 @@ class Plan:
 
 
 def plan(**options: Value) -> Plan:
-    """Where each rank of this node would go, as `gpubind plan` shows it. Changes nothing."""
+    """Returns where each rank of this node would go, as `gpubind plan` does. Changes nothing."""
     return _plan_in(_ask("plan", options))
 
 
 def bind(**options: Value) -> Placement:
     """Binds this process and all its threads. Call it before anything uses CUDA.
 
-    A rank of torchrun, MPI or Slurm knows its place. Under `mp.spawn`, pass `local_rank` and
-    `local_size`. A second call takes the place of the first.
+    Under torchrun, MPI or Slurm, the launcher's variables give the rank. Under `mp.spawn`, pass
+    `local_rank` and `local_size` yourself. A second call replaces the first binding.
     """
     answer = _change("bind", options)
     found = _plan_in(answer)
@@ -95,10 +96,10 @@ def bind(**options: Value) -> Placement:
 
 
 def unbind() -> None:
-    """Takes `bind` back, and gives its leased GPUs up.
+    """Undoes `bind`, and releases any GPUs that it has leased.
 
-    In a rank, or in a process that a rank has started, it gives the process all the CPUs and GPUs
-    of the job, as for tokenizing or compiling.
+    In a rank, or in a process that a rank has started, this gives the process all the CPUs and
+    GPUs of the job. That is useful for work such as tokenizing or compiling.
     """
     _change("unbind", {})
 
@@ -112,11 +113,12 @@ def _change(function: str, options: dict[str, Value]) -> _library.Answer:
 
 
 def _follow_environment(before: dict[str, str], after: dict[str, str]) -> None:
-    # os.environ is a copy that Python made when it started.
+    # The C library has changed libc's environment. os.environ is a copy that Python made when it
+    # started, so we must repeat the changes there.
     for name in before.keys() - after.keys():
         os.environ.pop(name, None)
     os.environ.update(after.items() - before.items())
-    # torch has counted the CPUs when it was imported.
+    # torch chose its number of threads when it was imported, so we must tell it the new number.
     threads = after.get("OMP_NUM_THREADS")
     if threads != before.get("OMP_NUM_THREADS") and "torch" in sys.modules:
         count = int(threads) if threads and threads.isdigit() else len(os.sched_getaffinity(0))
@@ -130,7 +132,8 @@ def _words(name: str, value: Value) -> list[str]:
         return [f"{name}={os.fspath(value)}"]
     if isinstance(value, str) or not isinstance(value, Iterable):
         return [] if value is None else [f"{name}={value}"]
-    if name == "env":  # its values may hold commas, so it is given once for each
+    # A value of `env` may contain commas, so we repeat the option instead of joining the values.
+    if name == "env":
         return [f"{name}={item}" for item in value]
     return [f"{name}={','.join(map(str, value))}"]
 
@@ -140,7 +143,8 @@ def _ask(function: str, options: dict[str, Value]) -> _library.Answer:
     if any("\0" in word for word in words):
         raise Error("an option holds a NUL character; remove it")
     answer = _library.ask(function, words)
-    # The signal's handler has run by now. If it has raised nothing, the wait goes on.
+    # If a signal has interrupted the wait for GPUs, Python has run the signal's handler by now.
+    # Unless that raised an exception, such as KeyboardInterrupt, we go on waiting.
     while answer.status == _library.INTERRUPTED:
         answer = _library.ask(function, words)
     if answer.status < 0:

@@ -1,4 +1,4 @@
-"""The C library, through ctypes, so that one build serves every version of Python."""
+"""Calls gpubind's C library through ctypes, so that one build serves every version of Python."""
 
 from __future__ import annotations
 
@@ -14,7 +14,11 @@ INTERRUPTED = -3
 
 
 def _find() -> str:
-    """The one that was installed with this package: in `lib`, a few folders up."""
+    """Returns the path of the C library that was installed with this package.
+
+    The library lies a few folders above the package, usually in `lib`. If it is not there, this
+    returns the bare file name, and the dynamic loader searches for it.
+    """
     folders = itertools.islice(Path(__file__).resolve().parents, 1, 5)
     paths = (folder / lib / NAME for folder in folders for lib in (".", "lib", "lib64"))
     return next((str(path) for path in paths if path.exists()), NAME)
@@ -23,7 +27,8 @@ def _find() -> str:
 _c = ctypes.CDLL(_find())
 _c.gpubind_bind.restype = _c.gpubind_plan.restype = _c.gpubind_unbind.restype = ctypes.c_void_p
 _c.gpubind_message.restype = _c.gpubind_json.restype = _c.gpubind_version.restype = ctypes.c_char_p
-_c.gpubind_rank_at.restype = ctypes.POINTER(ctypes.c_int)  # local_rank and device come first
+# We need only `device` from struct gpubind_rank. It is the second of the two ints at the start.
+_c.gpubind_rank_at.restype = ctypes.POINTER(ctypes.c_int)
 _c.gpubind_free.restype = None
 
 
@@ -51,7 +56,7 @@ def ask(function: str, words: list[str]) -> Answer:
 
 
 def environment() -> dict[str, str]:
-    """The variables as libc has them."""
+    """Returns libc's environment. Unlike os.environ, it includes what the C library has set."""
     entries = ctypes.POINTER(ctypes.c_void_p).in_dll(ctypes.CDLL(None), "environ")
     found: dict[str, str] = {}
     for at in itertools.count():
