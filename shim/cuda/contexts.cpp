@@ -18,23 +18,23 @@ using driver::api;
 constinit std::array<Mutex, 64> device_mutexes{};
 
 // An interposer, or a profiler's callback, may come back into a hook.
-__attribute__((tls_model("initial-exec"))) thread_local bool holds_device = false;
+__attribute__((tls_model("initial-exec"))) thread_local bool holds_device_lock = false;
 
 class DeviceLock {
 public:
   explicit DeviceLock(cuda::Device device) {
-    if (holds_device || is_inside_peers())
+    if (holds_device_lock || is_inside_peers())
       return;
     mutex_ = &device_mutexes[static_cast<unsigned>(device) % device_mutexes.size()];
     mutex_->lock();
-    holds_device = true;
+    holds_device_lock = true;
   }
   DeviceLock(const DeviceLock&) = delete;
   DeviceLock& operator=(const DeviceLock&) = delete;
   ~DeviceLock() {
     if (mutex_ == nullptr)
       return;
-    holds_device = false;
+    holds_device_lock = false;
     mutex_->unlock();
   }
 
@@ -58,7 +58,7 @@ cuda::Context active_primary(cuda::Device device) {
 }
 
 template <class Call, class HasEnded>
-cuda::Result may_end(cuda::Context context, Call call, HasEnded has_ended) {
+cuda::Result call_and_track_end(cuda::Context context, Call call, HasEnded has_ended) {
   before_end(context);
   const cuda::Result result = call();
   after_end(context, result == cuda::success && has_ended());
@@ -78,7 +78,7 @@ cuda::Result after_create(cuda::Result result, const cuda::Context* created) {
 }
 
 cuda::Result destroy_context(cuda::Result (*real)(cuda::Context), cuda::Context context) {
-  return may_end(
+  return call_and_track_end(
       context, [&] { return real(context); }, always);
 }
 
@@ -88,7 +88,7 @@ cuda::Result detach_context(cuda::Result (*real)(cuda::Context), cuda::Context c
     cuda::Context current = nullptr;
     return api.current(&current) == cuda::success && current != context;
   };
-  return may_end(
+  return call_and_track_end(
       context, [&] { return real(context); }, is_gone);
 }
 
@@ -101,10 +101,10 @@ cuda::Result destroy_green_context(cuda::Result (*real)(void*), void* green) {
   if (!end)
     return real(green);
   const DeviceLock lock(end->device);
-  return may_end(
+  return call_and_track_end(
       active_primary(end->device),
       [&] {
-        return may_end(
+        return call_and_track_end(
             context, [&] { return real(green); }, always);
       },
       [&] { return is_inactive(end->device); });
@@ -122,13 +122,13 @@ cuda::Result retain_primary(cuda::Result (*real)(cuda::Context*, cuda::Device), 
 
 cuda::Result release_primary(cuda::Result (*real)(cuda::Device), cuda::Device device) {
   const DeviceLock lock(device);
-  return may_end(
+  return call_and_track_end(
       active_primary(device), [&] { return real(device); }, [&] { return is_inactive(device); });
 }
 
 cuda::Result reset_primary(cuda::Result (*real)(cuda::Device), cuda::Device device) {
   const DeviceLock lock(device);
-  return may_end(
+  return call_and_track_end(
       active_primary(device), [&] { return real(device); }, always);
 }
 

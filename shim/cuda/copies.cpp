@@ -11,7 +11,7 @@ namespace {
 
 constinit std::atomic<bool> watching;
 
-bool worth_asking() {
+bool is_watching() {
   return watching.load(std::memory_order_relaxed);
 }
 
@@ -39,7 +39,7 @@ void watch_copies() {
 }
 
 void before_copy(cuda::Pointer target, cuda::Pointer source, size_t size, cuda::Stream stream) {
-  if (cuda::Context context = worth_asking() ? owner_of(target) : nullptr)
+  if (cuda::Context context = is_watching() ? owner_of(target) : nullptr)
     prepare_copy(owner_of(source), context, size, stream);
 }
 
@@ -53,13 +53,13 @@ void before_copy(const cuda::Copy3D* copy, cuda::Stream stream) {
 
 void before_copies(const cuda::Pointer* targets, const cuda::Pointer* sources, const size_t* sizes,
                    size_t count, cuda::Stream stream) {
-  if (targets != nullptr && sources != nullptr && sizes != nullptr && worth_asking())
+  if (targets != nullptr && sources != nullptr && sizes != nullptr && is_watching())
     for (size_t i = 0; i < count; ++i)
       before_copy(targets[i], sources[i], sizes[i], stream);
 }
 
 void before_copies(const cuda::BatchCopy3D* copies, size_t count, cuda::Stream stream) {
-  if (copies != nullptr && worth_asking())
+  if (copies != nullptr && is_watching())
     for (const cuda::BatchCopy3D& copy : std::span(copies, count))
       if (copy.source.type == cuda::operand_pointer && copy.target.type == cuda::operand_pointer)
         before_copy(copy.target.pointer, copy.source.pointer, size_of(copy), stream);

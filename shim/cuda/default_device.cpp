@@ -31,7 +31,8 @@ __attribute__((tls_model("initial-exec"))) thread_local bool is_in_get_device = 
 
 constinit std::atomic<cuda::Context> lent;
 constinit std::atomic<cuda::Device> lent_device;
-constinit std::atomic<bool> kept; // for good: it is in use, or the program came back to it
+constinit std::atomic<bool>
+    keeps_lent_context; // for good: it is in use, or the program came back to it
 
 // The paths of the libraries that have a runtime linked in, as NCCL and CuPy do.
 constinit std::array<std::atomic<const char*>, 64> static_runtimes{};
@@ -53,7 +54,7 @@ cuda::Result borrow(cuda::Device device) {
 // The device that the thread's work is to land on, if it has no context and that is not device 0.
 // A thread that gets no such device at its first question keeps the runtime's own default.
 std::optional<cuda::Device> default_device() {
-  const std::optional<cuda::Device> home = home_device();
+  const std::optional<cuda::Device> home = own_device();
   cuda::Context context = nullptr;
   // A program that has chosen other devices has a mapping of its own, and wants no context here.
   if (home && api.current(&context) == cuda::success && context == nullptr &&
@@ -82,7 +83,7 @@ bool is_about_to_work(const void* caller) {
 }
 
 // `caller` is null if the thread is known to have work to do.
-__attribute__((noinline)) cuda::Result supply(const void* caller) {
+__attribute__((noinline)) cuda::Result lend_context(const void* caller) {
   const std::optional<cuda::Device> device = default_device();
   if (!device || (caller != nullptr && is_exclusive(*device) && !is_about_to_work(caller)))
     return cuda::success;
@@ -92,19 +93,19 @@ __attribute__((noinline)) cuda::Result supply(const void* caller) {
     return before == Loan::promised ? error : cuda::success;
   }
   if (before == Loan::owed) // ending and starting a context again and again would be very slow
-    kept = true;
+    keeps_lent_context = true;
   explain("this thread has chosen no device, so it gets device ", *device);
   return api.set_current(lent);
 }
 
-__attribute__((noinline)) void give_back(cuda::Context chosen, bool stacks) {
+__attribute__((noinline)) void give_back(cuda::Context chosen, bool is_push) {
   cuda::Context below = nullptr;
-  if (stacks && api.pop(&chosen) == cuda::success) {
+  if (is_push && api.pop(&chosen) == cuda::success) {
     if (api.current(&below) == cuda::success && below == lent)
       api.set_current(nullptr);
     api.push(chosen);
   }
-  loan = stacks ? Loan::owed : Loan::none;
+  loan = is_push ? Loan::owed : Loan::none;
   release_primary(api.release_primary.get(), lent_device);
   explain("this thread has chosen a context, so it gives back the unused one on device ",
           lent_device.load());
@@ -156,33 +157,33 @@ void note_lookup(const char* name, const void* caller) {
 }
 
 cuda::Result supply_default_context(const void* caller) {
-  check_crowding();
-  return may_borrow() && !is_in_get_device ? supply(caller) : cuda::success;
+  check_pile_up();
+  return may_borrow() && !is_in_get_device ? lend_context(caller) : cuda::success;
 }
 
 void before_work() {
-  check_crowding();
+  check_pile_up();
   if (loan == Loan::owed || loan == Loan::promised)
-    supply(nullptr);
+    lend_context(nullptr);
   cuda::Context context = nullptr;
-  if (loan != Loan::held || (kept && is_used(lent_device)) ||
+  if (loan != Loan::held || (keeps_lent_context && is_used(lent_device)) ||
       api.current(&context) != cuda::success || context != lent)
     return;
-  kept = true;
+  keeps_lent_context = true;
   note_use(lent_device);
 }
 
 // The program may have saved the handle that it was told, or passed it to another thread.
 void before_switch(cuda::Context context) {
   if (context != nullptr && context == lent.load(std::memory_order_relaxed) && loan != Loan::held &&
-      !(kept && is_used(lent_device)) && borrow(lent_device) == cuda::success)
-    kept = true;
+      !(keeps_lent_context && is_used(lent_device)) && borrow(lent_device) == cuda::success)
+    keeps_lent_context = true;
 }
 
-cuda::Result after_switch(cuda::Result result, cuda::Context context, bool stacks) {
+cuda::Result after_switch(cuda::Result result, cuda::Context context, bool is_push) {
   if (loan == Loan::held && result == cuda::success && context != nullptr && context != lent &&
-      !kept && !has_neighbours())
-    give_back(context, stacks);
+      !keeps_lent_context && !has_bypassing_library())
+    give_back(context, is_push);
   return result;
 }
 

@@ -38,6 +38,6 @@ void before_work();
 
 // Around a call that makes `context` current. `stacks`: the earlier one returns when it is popped.
 void before_switch(cuda::Context context);
-cuda::Result after_switch(cuda::Result result, cuda::Context context, bool stacks);
+cuda::Result after_switch(cuda::Result result, cuda::Context context, bool is_push);
 
 } // namespace gpubind

@@ -28,10 +28,10 @@ constexpr int max_devices = 1024;
 
 std::atomic<bool> started;
 std::atomic<bool> rewritten; // the program changed the visible list before cuInit
-std::atomic<int> seen_count{unknown};
-std::atomic<int> seen_home{unknown};
-std::atomic<bool> lost_own; // the rank's GPU is not among those that it sees
-std::atomic<pid_t> started_in;
+std::atomic<int> driver_device_count{unknown};
+std::atomic<int> checked_own_ordinal{unknown};
+std::atomic<bool> has_lost_own_gpu; // the rank's GPU is not among those that it sees
+std::atomic<pid_t> init_pid;
 std::atomic<int> folded;               // the last ordinal that was folded
 std::atomic<int> folded_onto{unknown}; // and what it became
 std::atomic<int> devices_used;
@@ -48,7 +48,7 @@ bool list_was_rewritten(const Record& record) {
 }
 
 int visible_count(const Record& record) {
-  if (const int count = seen_count.load(std::memory_order_relaxed); count != unknown)
+  if (const int count = driver_device_count.load(std::memory_order_relaxed); count != unknown)
     return count;
   if (!list_was_rewritten(record))
     return record.visible_count;
@@ -57,11 +57,11 @@ int visible_count(const Record& record) {
 }
 
 // The ordinal of the rank's GPU under the view `all`; 0 if there is nothing to redirect.
-int home_ordinal() {
+int own_ordinal() {
   const Record* record = rank_record();
   if (record == nullptr || record->view != View::all)
     return 0;
-  const int seen = seen_home.load(std::memory_order_relaxed);
+  const int seen = checked_own_ordinal.load(std::memory_order_relaxed);
   return seen != unknown ? seen : record->home;
 }
 
@@ -70,13 +70,14 @@ cuda::Device device_at(int ordinal) {
   return api.device_at(&device, ordinal) == cuda::success ? device : 0;
 }
 
-void drift(const Record& record, std::string_view pci) {
-  seen_home = 0;
+void handle_lost_gpu(const Record& record, std::string_view pci) {
+  checked_own_ordinal = 0;
   if (facts_of_variables(Variables(environ)).has(Fact::names_mps_daemon))
-    return note_drift(record, pci,
-                      "its MPS daemon has chosen that GPU; if that is meant, give --mode safe");
-  note_drift(record, pci,
-             rewritten ? "something has set CUDA_VISIBLE_DEVICES since; if that is meant, as under "
+    return warn_of_lost_gpu(
+        record, pci, "its MPS daemon has chosen that GPU; if that is meant, give --mode safe");
+  warn_of_lost_gpu(record, pci,
+                   rewritten
+                       ? "something has set CUDA_VISIBLE_DEVICES since; if that is meant, as under "
                          "Ray, give --mode safe"
                        : "export CUDA_DEVICE_ORDER=PCI_BUS_ID");
 }
@@ -87,26 +88,26 @@ void check_view(const Record& record) {
   if (api.device_count(&count) != cuda::success || count < 1)
     return;
   rewritten = list_was_rewritten(record);
-  seen_count = count;
-  seen_home = rewritten || record.home >= count ? 0 : record.home;
-  const driver::BusId expected(device_at(seen_home));
+  driver_device_count = count;
+  checked_own_ordinal = rewritten || record.home >= count ? 0 : record.home;
+  const driver::BusId expected(device_at(checked_own_ordinal));
   // Partitions share an address, and a GPU that the launcher did not see proves nothing.
   if (record.gpus.empty() || has_field(record.gpus, expected.text()) ||
       (!rewritten && !find_gpu(record.near, expected.text())))
     return;
   for (int ordinal = 0; ordinal < count; ++ordinal)
     if (has_field(record.gpus, driver::BusId(device_at(ordinal)).text())) {
-      seen_home = ordinal;
+      checked_own_ordinal = ordinal;
       explain("the rank's GPU is now device ", ordinal);
       return;
     }
   // Which of several GPUs it will use shows only with its first context.
-  seen_home = 0;
+  checked_own_ordinal = 0;
   if (count == 1 && is_requested(record, expected.text())) { // or else there is worse to tell
     follow_gpu(record, expected.text(), expected.text());
-    drift(record, expected.text());
+    handle_lost_gpu(record, expected.text());
   }
-  lost_own = true;
+  has_lost_own_gpu = true;
 }
 
 // A program that names a device other than 0 means that very GPU.
@@ -125,7 +126,7 @@ void check_choice(const Record& record, cuda::Device device, std::string_view pc
 void explain_failure(int status, void* /*unused*/) {
   const Record& record = *known_record();
   const auto all = std::ranges::count(record.order, ',') + 1;
-  if (status == 0 || devices_used > 0 || getpid() != started_in)
+  if (status == 0 || devices_used > 0 || getpid() != init_pid)
     return;
   if (!record.grant.empty())
     say("note", "this process has failed before it opened a GPU; gpubind numbers those of ",
@@ -180,7 +181,7 @@ cuda::Result after_init(cuda::Result result) {
     check_view(*record);
   if (started.exchange(true))
     return result;
-  started_in = getpid();
+  init_pid = getpid();
   const Record* record = known_record();
   if (record != nullptr && !record->remark.empty() && !record->remark_is_on_gpu)
     print_remark(record->remark);
@@ -213,19 +214,19 @@ int fold_runtime_ordinal(int ordinal) {
   return note_fold(ordinal, 0);
 }
 
-std::optional<cuda::Device> home_device() {
-  const int home = home_ordinal();
+std::optional<cuda::Device> own_device() {
+  const int home = own_ordinal();
   return home != 0 ? std::optional(device_at(home)) : std::nullopt;
 }
 
 cuda::Device steer(cuda::Device device, const void* caller) {
-  const std::optional<cuda::Device> home = home_device();
+  const std::optional<cuda::Device> home = own_device();
   if (!home || device != device_at(0) || shares_device_numbers())
     return device;
-  static constinit std::atomic<bool> told;
-  if (!told.exchange(true))
+  static constinit std::atomic<bool> explained;
+  if (!explained.exchange(true))
     explain("steering a library from device 0 to device ", *home);
-  check_labels(caller);
+  warn_of_wrong_dlpack_device(caller);
   return *home;
 }
 
@@ -244,9 +245,9 @@ void note_use(cuda::Device device) {
     watch_copies();
   const driver::BusId pci(device);
   explain("first context on device ", device, " (", pci.text(), ")");
-  if (first && (rewritten || lost_own) && !record.gpus.empty() &&
+  if (first && (rewritten || has_lost_own_gpu) && !record.gpus.empty() &&
       !has_field(record.gpus, pci.text()))
-    drift(record, pci.text());
+    handle_lost_gpu(record, pci.text());
   if (first)
     warn_of_missing_lease(record, pci.text());
   if (first && rank_record() != nullptr)

@@ -21,7 +21,7 @@ int fold_runtime_ordinal(int ordinal);
 cuda::Device steer(cuda::Device device, const void* caller);
 
 // The rank's GPU under the view `all`; nothing if that is device 0 anyway.
-std::optional<cuda::Device> home_device();
+std::optional<cuda::Device> own_device();
 
 // Before a new context is made on the device. It ends the process if the job may not use that GPU.
 void before_context(cuda::Device device);

@@ -21,7 +21,7 @@ using namespace cuda;
 #define GPUBIND_ID(symbol, ...) symbol,
 enum class Id : size_t { GPUBIND_HOOKS(GPUBIND_ID) count };
 
-enum class Route { linked, looked_up, steered };
+enum class EntryPoint { linked, looked_up, steered };
 
 // Two targets, because an interposer that comes next may itself get the driver from dlsym. With
 // one, it and the hook would call each other for ever.
@@ -39,14 +39,14 @@ __attribute__((noinline)) void* resolve_linked(size_t index, const void* caller)
 }
 
 // The real function, as one entry point of one hook reaches it.
-template <class Function, Route route, bool per_thread>
+template <class Function, EntryPoint entry, bool per_thread>
 class Call {
 public:
   Call(Id id, const void* caller) : caller_(caller) {
     const auto index = static_cast<size_t>(id);
-    auto& slot = route == Route::linked ? next_definitions[index] : looked_up_targets[index];
+    auto& slot = entry == EntryPoint::linked ? next_definitions[index] : looked_up_targets[index];
     void* target = slot.load(std::memory_order_acquire);
-    if (route == Route::linked && target == nullptr)
+    if (entry == EntryPoint::linked && target == nullptr)
       target = resolve_linked(index, caller);
     real_ = reinterpret_cast<Function*>(target);
   }
@@ -68,7 +68,7 @@ public:
   [[nodiscard]] const void* caller() const { return caller_; }
 
   [[nodiscard]] bool steered() const {
-    return route == Route::steered || (route == Route::linked && is_steered(caller_));
+    return entry == EntryPoint::steered || (entry == EntryPoint::linked && is_steered(caller_));
   }
 
   [[nodiscard]] Device own(Device device) const {
@@ -111,27 +111,27 @@ constexpr bool is_per_thread(std::string_view symbol) {
 
 // With no real function there is no CUDA in the process, and a weak reference has found the shim.
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define GPUBIND_BODY(symbol, route, parameters, ...)                                               \
+#define GPUBIND_BODY(symbol, entry, parameters, ...)                                               \
   {                                                                                                \
-    const Call<Result parameters, route, is_per_thread(#symbol)> call(                             \
+    const Call<Result parameters, entry, is_per_thread(#symbol)> call(                             \
         Id::symbol, __builtin_return_address(0));                                                  \
     return call.real() != nullptr ? (__VA_ARGS__) : no_device;                                     \
   }
 
 // clang-format off
 #define GPUBIND_DEFINE(symbol, when, parameters, ...) \
-  template <Route route> \
-  static Result symbol##_found parameters GPUBIND_BODY(symbol, route, parameters, __VA_ARGS__) \
+  template <EntryPoint entry> \
+  static Result symbol##_found parameters GPUBIND_BODY(symbol, entry, parameters, __VA_ARGS__) \
   extern "C" __attribute__((used)) Result gpubind_##symbol parameters \
-    GPUBIND_BODY(symbol, Route::linked, parameters, __VA_ARGS__) \
+    GPUBIND_BODY(symbol, EntryPoint::linked, parameters, __VA_ARGS__) \
   GPUBIND_EXPORT_AS(symbol, gpubind_##symbol)
 // clang-format on
 
 GPUBIND_HOOKS(GPUBIND_DEFINE)
 
 #define GPUBIND_ROW(symbol, when, ...)                                                             \
-  {#symbol, When::when, reinterpret_cast<void*>(symbol##_found<Route::looked_up>),                 \
-   reinterpret_cast<void*>(symbol##_found<Route::steered>)},
+  {#symbol, When::when, reinterpret_cast<void*>(symbol##_found<EntryPoint::looked_up>),            \
+   reinterpret_cast<void*>(symbol##_found<EntryPoint::steered>)},
 // NOLINTEND(bugprone-macro-parentheses)
 
 static const std::array<Hook, static_cast<size_t>(Id::count)> table{{GPUBIND_HOOKS(GPUBIND_ROW)}};

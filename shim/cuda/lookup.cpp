@@ -33,14 +33,14 @@ void* substitute(const Hook& hook, void* real, bool steered) {
 }
 
 // A tool that wraps dlsym, such as one that keeps a GPU quota, hands out functions of its own.
-bool stands_for(const char* name, void* function) {
+bool is_driver_function(const char* name, void* function) {
   return function == driver_symbol(name) ||
          (is_in_next_dlsym(function) && function == next_definition(name, nullptr));
 }
 
-void* offer(const char* name, void* real, const void* caller) {
+void* cuda_hook_for(const char* name, void* real, const void* caller) {
   const Hook& hook = *find_hook(name);
-  if (hook.when != When::runtime && !stands_for(name, real))
+  if (hook.when != When::runtime && !is_driver_function(name, real))
     return real;
   return substitute(hook, real, is_steered(caller));
 }
@@ -62,7 +62,7 @@ void* driver_symbol(const char* name) {
 
 constinit const Backend cuda_backend{
     "cu", "libcuda.so,libcudart", [](std::string_view name) { return find_hook(name) != nullptr; },
-    offer};
+    cuda_hook_for};
 
 cuda::Result after_lookup(cuda::Result result, const char* name, void** found, const void* caller,
                           bool steered) {
@@ -72,7 +72,7 @@ cuda::Result after_lookup(cuda::Result result, const char* name, void** found, c
   // One name has several signatures, by version and by stream. The driver answers with the address
   // of an exported symbol, which tells which; a version that is newer than the shim matches none.
   for (const Hook& hook : hooks())
-    if (std::string_view(hook.name).starts_with(name) && stands_for(hook.name, *found)) {
+    if (std::string_view(hook.name).starts_with(name) && is_driver_function(hook.name, *found)) {
       *found = substitute(hook, *found, steered);
       break;
     }

@@ -16,7 +16,7 @@ class PairCounts {
 public:
   [[nodiscard]] uint64_t of(cuda::Context from, cuda::Context to) const {
     const uint64_t key = key_of(from, to);
-    const Slot& slot = slots_[place_for(key)];
+    const Slot& slot = slots_[index_for(key)];
     return slot.key.load(std::memory_order_relaxed) == key
                ? slot.count.load(std::memory_order_relaxed)
                : 0;
@@ -25,7 +25,7 @@ public:
   // Returns the new count.
   uint64_t add(cuda::Context from, cuda::Context to, uint64_t amount) {
     const uint64_t key = key_of(from, to);
-    Slot& slot = slots_[place_for(key)];
+    Slot& slot = slots_[index_for(key)];
     if (slot.key.load(std::memory_order_relaxed) != key) {
       slot.count = 0;
       slot.key = key;
@@ -54,13 +54,13 @@ private:
            1;
   }
 
-  [[nodiscard]] size_t place_for(uint64_t key) const {
-    size_t place = key >> (64 - index_bits);
-    for (const size_t last = place + probes - 1; place < last; ++place)
-      if (const uint64_t held = slots_[place].key.load(std::memory_order_relaxed);
+  [[nodiscard]] size_t index_for(uint64_t key) const {
+    size_t index = key >> (64 - index_bits);
+    for (const size_t last = index + probes - 1; index < last; ++index)
+      if (const uint64_t held = slots_[index].key.load(std::memory_order_relaxed);
           held == key || held == 0)
         break;
-    return place;
+    return index;
   }
 
   std::array<Slot, (size_t{1} << index_bits) + probes> slots_{};
@@ -95,9 +95,9 @@ public:
       links_[count_++] = link;
   }
   void remove(Link* link) { *link = links_[--count_]; }
-  template <class Gone>
-  void remove_if(Gone gone) {
-    count_ = std::remove_if(links_.data(), links_.data() + count_, gone) - links_.data();
+  template <class Predicate>
+  void remove_if(Predicate should_remove) {
+    count_ = std::remove_if(links_.data(), links_.data() + count_, should_remove) - links_.data();
   }
   void clear() { count_ = 0; }
 

@@ -21,39 +21,39 @@ using driver::in_context;
 constexpr uint64_t worthwhile_bytes = uint64_t{1} << 20;
 
 // What is known of direct copies between two devices. It outlives their contexts.
-struct Route {
+struct DevicePair {
   std::array<bool, 2> proved; // from the lower device to the higher, and back
   bool refused;               // the link is not safe, so the shim enables neither direction
   bool left_to_program;       // the program has enabled or disabled one direction itself
-  unsigned copies;            // that have waited for a test copy
+  unsigned waiting_copies;    // that have waited for a test copy
   std::string_view problem;   // what went wrong with the test copy
 };
 
-constexpr int max_devices = 64;
+constexpr int max_peer_devices = 64;
 
-constinit Mutex mutex; // over `links`, `routes`, the proofs and the writers of `settled`
-constinit std::array<std::array<Route, max_devices>, max_devices> routes{};
+constinit Mutex peers_mutex; // over `links`, `routes`, the proofs and the writers of `settled`
+constinit std::array<std::array<DevicePair, max_peer_devices>, max_peer_devices> device_pairs{};
 constinit Links links;
-constinit PairCounts settled; // not 0: copies in this direction need nothing more from the shim
+constinit PairCounts decided; // not 0: copies in this direction need nothing more from the shim
 constinit PairCounts bytes_copied;
 constinit std::atomic<bool> has_deferred;
-constinit std::atomic<bool> in_use;
+constinit std::atomic<bool> has_seen_pair;
 
 // Threads that are on their way to the driver with a copy whose pair has no verdict. A proof must
 // not enable the pair under them.
-constinit std::atomic<int> unsettled_copies;
-__attribute__((tls_model("initial-exec"))) thread_local bool is_unsettled = false;
+constinit std::atomic<int> undecided_copies;
+__attribute__((tls_model("initial-exec"))) thread_local bool has_undecided_copy = false;
 
 // Another interposer may stand between a hook and the driver, and call the driver through a
 // pointer that it got from the shim.
-__attribute__((tls_model("initial-exec"))) thread_local bool inside = false;
+__attribute__((tls_model("initial-exec"))) thread_local bool holds_peers_lock = false;
 
-class Section {
+class PeersLock {
 public:
-  Section() : lock_(mutex) { inside = true; }
-  Section(const Section&) = delete;
-  Section& operator=(const Section&) = delete;
-  ~Section() { inside = false; }
+  PeersLock() : lock_(peers_mutex) { holds_peers_lock = true; }
+  PeersLock(const PeersLock&) = delete;
+  PeersLock& operator=(const PeersLock&) = delete;
+  ~PeersLock() { holds_peers_lock = false; }
 
 private:
   Lock lock_;
@@ -61,7 +61,7 @@ private:
 
 PeerMode peer_mode() {
   const bool running = api.current.address.load() != nullptr;
-  return running && !inside ? current_record().peer : PeerMode::off;
+  return running && !holds_peers_lock ? current_record().peer : PeerMode::off;
 }
 
 bool can_link(const End& from, const End& to) {
@@ -74,18 +74,18 @@ void evict(Link* link) {
   explain("evicting the lazy peer access from device ", link->from.device, " to ", link->to.device);
   in_context(link->from.context, [&] { return api.disable_peer(link->to.context); });
   links.remove(link);
-  settled.clear();
+  decided.clear();
 }
 
 // The program's need for a slot comes before ours: lazy pairs on either device go until it fits.
 template <class Enable>
-cuda::Result enable_with_room(End from, End to, Enable enable) {
+cuda::Result enable_evicting_lazy(End from, End to, Enable enable) {
   cuda::Result result = enable();
-  for (const cuda::Device crowded : {from.device, to.device})
+  for (const cuda::Device device : {from.device, to.device})
     while (result == cuda::too_many_peers) {
       const auto victim = std::ranges::find_if(links.all(), [&](const Link& link) {
         return link.access == Access::lazy && !link.from_ending && !link.to_ending &&
-               (link.from.device == crowded || link.to.device == crowded);
+               (link.from.device == device || link.to.device == device);
       });
       if (victim == links.all().end())
         break;
@@ -110,10 +110,10 @@ cuda::Result enable_direction(const End& from, const End& to) {
 }
 
 // The program asked for these, so they wait for no proof.
-void keep_promise(const End& from, const End& to) {
+void enable_if_deferred(const End& from, const End& to) {
   const Link* link = links.find(from.context, to.context);
   if (link != nullptr && link->access == Access::deferred &&
-      enable_with_room(from, to, [&] { return enable_direction(from, to); }) == cuda::success)
+      enable_evicting_lazy(from, to, [&] { return enable_direction(from, to); }) == cuda::success)
     links.find(from.context, to.context)->access = Access::by_program;
 }
 
@@ -135,17 +135,17 @@ void drop_lazy(const End& a, const End& b) {
       evict(link);
 }
 
-Route* route_of(const End& a, const End& b) {
+DevicePair* device_pair_of(const End& a, const End& b) {
   const auto [low, high] = std::minmax(a.device, b.device);
-  return low >= 0 && high < max_devices ? &routes[low][high] : nullptr;
+  return low >= 0 && high < max_peer_devices ? &device_pairs[low][high] : nullptr;
 }
 
-void warn_of(const Route& route, const End& a, const End& b) {
+void warn_of_failed_proof(const DevicePair& pair, const End& a, const End& b) {
   static constinit std::array<bool, 2> warned{};
-  if (!std::exchange(warned[route.left_to_program ? 1 : 0], true))
+  if (!std::exchange(warned[pair.left_to_program ? 1 : 0], true))
     say("warning", "a test copy between GPUs ", driver::BusId(a.device).text(), " and ",
-        driver::BusId(b.device).text(), " ", route.problem,
-        route.left_to_program
+        driver::BusId(b.device).text(), " ", pair.problem,
+        pair.left_to_program
             ? ", and the program has enabled peer access between them, so its own bytes may be "
               "wrong"
             : ", so their copies go through the host",
@@ -165,42 +165,42 @@ bool is_unsafe(PeerMode mode, const End& a, const End& b) {
 
 // Enables the direction if that is safe. Returns false if the GPUs are too busy for the test copy
 // now. It is then tried again at ever longer intervals.
-bool open_direction(PeerMode mode, const End& from, const End& to) {
-  Route* route = route_of(from, to);
-  if (route == nullptr || route->refused || !can_add(from, to))
+bool enable_if_safe(PeerMode mode, const End& from, const End& to) {
+  DevicePair* pair = device_pair_of(from, to);
+  if (pair == nullptr || pair->refused || !can_add(from, to))
     return true;
-  bool& proved = route->proved[from.device < to.device ? 0 : 1];
+  bool& proved = pair->proved[from.device < to.device ? 0 : 1];
   if (proved) {
     add_lazy(from, to);
     return true;
   }
-  route->refused = route->copies == 0 && is_unsafe(mode, from, to);
-  if (route->refused)
+  pair->refused = pair->waiting_copies == 0 && is_unsafe(mode, from, to);
+  if (pair->refused)
     return true;
-  if (!std::has_single_bit(++route->copies) || unsettled_copies > (is_unsettled ? 1 : 0) ||
-      !prepare_proof(from, to))
+  if (!std::has_single_bit(++pair->waiting_copies) ||
+      undecided_copies > (has_undecided_copy ? 1 : 0) || !prepare_proof(from, to))
     return false;
-  route->copies = 0;
+  pair->waiting_copies = 0;
   if (!add_lazy(from, to))
     return true;
-  route->problem = finish_proof(from, to);
-  proved = route->problem.empty();
-  route->refused = !proved;
-  if (route->refused) {
+  pair->problem = finish_proof(from, to);
+  proved = pair->problem.empty();
+  pair->refused = !proved;
+  if (pair->refused) {
     drop_lazy(from, to);
-    warn_of(*route, from, to);
+    warn_of_failed_proof(*pair, from, to);
   }
   return true;
 }
 
 // The program has shown that it looks after this pair itself.
 void leave_to_program(const End& a, const End& b) {
-  if (Route* route = route_of(a, b))
-    route->left_to_program = true;
+  if (DevicePair* pair = device_pair_of(a, b))
+    pair->left_to_program = true;
 }
 
-__attribute__((noinline)) void settle(cuda::Context source, cuda::Context target,
-                                      bool is_worthwhile, cuda::Stream stream) {
+__attribute__((noinline)) void decide_direction(cuda::Context source, cuda::Context target,
+                                                bool is_worthwhile, cuda::Stream stream) {
   const PeerMode mode = peer_mode();
   // A graph is being recorded, and nothing is copied yet. An error here means the same.
   int capturing = 0;
@@ -208,31 +208,31 @@ __attribute__((noinline)) void settle(cuda::Context source, cuda::Context target
     const cuda::Result result = api.capture_status(stream, &capturing);
     if (capturing != 0 || (result != cuda::success && result != cuda::not_found))
       return;
-  } else if (inside || known_record() == nullptr) {
+  } else if (holds_peers_lock || known_record() == nullptr) {
     return;
   }
-  const Section section;
+  const PeersLock lock;
   if (mode != PeerMode::off) {
     const auto from = end_of(source);
     const auto to = end_of(target);
     if (!from || !to)
       return;
-    in_use = true;
+    has_seen_pair = true;
     // A capture on any other stream must not be invalidated by these calls.
     int capture_mode = cuda::capture_mode_relaxed;
     api.exchange_capture_mode(&capture_mode);
-    keep_promise(*from, *to);
-    keep_promise(*to, *from);
-    const Route* route = route_of(*from, *to);
-    const bool done = (route != nullptr && route->left_to_program) ||
-                      (is_worthwhile && open_direction(mode, *from, *to));
+    enable_if_deferred(*from, *to);
+    enable_if_deferred(*to, *from);
+    const DevicePair* pair = device_pair_of(*from, *to);
+    const bool done = (pair != nullptr && pair->left_to_program) ||
+                      (is_worthwhile && enable_if_safe(mode, *from, *to));
     api.exchange_capture_mode(&capture_mode);
-    if (!done && is_worthwhile && !std::exchange(is_unsettled, true))
-      ++unsettled_copies;
+    if (!done && is_worthwhile && !std::exchange(has_undecided_copy, true))
+      ++undecided_copies;
     if (!done)
       return;
   }
-  settled.add(source, target, 1);
+  decided.add(source, target, 1);
 }
 
 void mark_ending(cuda::Context context, bool ending) {
@@ -247,18 +247,18 @@ void mark_ending(cuda::Context context, bool ending) {
 } // namespace
 
 void prepare_copy(cuda::Context from, cuda::Context to, size_t size, cuda::Stream stream) {
-  if (from == to || from == nullptr || to == nullptr || settled.of(from, to) != 0)
+  if (from == to || from == nullptr || to == nullptr || decided.of(from, to) != 0)
     return;
   // What the program has asked for under `defer` is enabled at the first copy, however small.
   const bool is_worthwhile = bytes_copied.add(from, to, size) >= worthwhile_bytes;
   if (is_worthwhile || has_deferred)
-    settle(from, to, is_worthwhile, stream);
+    decide_direction(from, to, is_worthwhile, stream);
 }
 
 cuda::Result after_copy(cuda::Result result) {
-  if (is_unsettled) {
-    is_unsettled = false;
-    --unsettled_copies;
+  if (has_undecided_copy) {
+    has_undecided_copy = false;
+    --undecided_copies;
   }
   return result;
 }
@@ -269,8 +269,8 @@ cuda::Result enable_peer(cuda::Result (*real)(cuda::Context, unsigned), cuda::Co
   cuda::Context current = nullptr;
   if (mode == PeerMode::off || flags != 0 || api.current(&current) != cuda::success)
     return real(peer, flags);
-  const Section section;
-  in_use = true;
+  const PeersLock lock;
+  has_seen_pair = true;
   if (Link* link = links.find(current, peer)) {
     if (link->access != Access::lazy)
       return cuda::peer_already_enabled;
@@ -286,16 +286,17 @@ cuda::Result enable_peer(cuda::Result (*real)(cuda::Context, unsigned), cuda::Co
   if (mode == PeerMode::defer && !links.full() && can_link(*from, *to)) {
     links.add({*from, *to, Access::deferred});
     has_deferred = true;
-    settled.clear();
+    decided.clear();
     explain("deferring peer access from device ", from->device, " to ", to->device);
     return cuda::success;
   }
-  const cuda::Result result = enable_with_room(*from, *to, [&] { return real(peer, flags); });
+  const cuda::Result result = enable_evicting_lazy(*from, *to, [&] { return real(peer, flags); });
   if (result != cuda::success)
     return result;
   links.add({*from, *to, Access::by_program});
-  if (const Route* route = route_of(*from, *to); route != nullptr && !route->problem.empty())
-    warn_of(*route, *from, *to);
+  if (const DevicePair* pair = device_pair_of(*from, *to);
+      pair != nullptr && !pair->problem.empty())
+    warn_of_failed_proof(*pair, *from, *to);
   return result;
 }
 
@@ -303,7 +304,7 @@ cuda::Result disable_peer(cuda::Result (*real)(cuda::Context), cuda::Context pee
   cuda::Context current = nullptr;
   if (peer_mode() == PeerMode::off || api.current(&current) != cuda::success)
     return real(peer);
-  const Section section;
+  const PeersLock lock;
   const auto from = end_of(current);
   if (const auto to = end_of(peer); from && to) {
     leave_to_program(*from, *to);
@@ -315,32 +316,32 @@ cuda::Result disable_peer(cuda::Result (*real)(cuda::Context), cuda::Context pee
   if (result == cuda::success) {
     if (link != nullptr)
       links.remove(link);
-    settled.clear();
+    decided.clear();
   }
   return result;
 }
 
 bool knows_contexts() {
-  return in_use;
+  return has_seen_pair;
 }
 
 bool is_inside_peers() {
-  return inside;
+  return holds_peers_lock;
 }
 
 void before_end(cuda::Context context) {
-  if (context == nullptr || inside || !in_use)
+  if (context == nullptr || holds_peers_lock || !has_seen_pair)
     return;
-  const Section section;
+  const PeersLock lock;
   mark_ending(context, true);
 }
 
 void after_end(cuda::Context context, bool ended) {
   if (ended)
     forget_owners();
-  if (context == nullptr || inside || !in_use)
+  if (context == nullptr || holds_peers_lock || !has_seen_pair)
     return;
-  const Section section;
+  const PeersLock lock;
   if (!ended)
     return mark_ending(context, false);
   links.remove_if([&](const Link& link) {
@@ -348,24 +349,24 @@ void after_end(cuda::Context context, bool ended) {
            (link.to.context == context && link.to_ending);
   });
   forget_proof_buffers(context);
-  settled.clear(); // slots have come free
+  decided.clear(); // slots have come free
 }
 
 void forget_context(cuda::Context context) {
   forget_owners();
-  if (inside || !in_use)
+  if (holds_peers_lock || !has_seen_pair)
     return;
-  const Section section;
+  const PeersLock lock;
   links.remove_if([&](const Link& link) { return link.touches(context); });
   forget_proof_buffers(context);
-  settled.clear();
+  decided.clear();
 }
 
 void forget_peers_after_fork() {
-  mutex.reset_after_fork();
-  unsettled_copies = 0;
+  peers_mutex.reset_after_fork();
+  undecided_copies = 0;
   links.clear();
-  settled.clear();
+  decided.clear();
 }
 
 } // namespace gpubind

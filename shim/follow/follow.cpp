@@ -13,12 +13,12 @@
 namespace gpubind {
 namespace {
 
-constinit pid_t started_as = 0;
+constinit pid_t starting_pid = 0;
 constinit bool is_python_program = false;
 constinit bool has_worker_command = false;
 
 // Masks are large and the caller's stack may be small, so they are kept here, under the mutex.
-constinit Mutex mutex;
+constinit Mutex follow_mutex;
 constinit CpuSet placed; // where gpubind last put it; empty until it opens a GPU
 constinit CpuSet wanted; // for the GPUs that it has opened so far
 constinit int thread_limit = 0;
@@ -38,7 +38,7 @@ __attribute__((noinline)) bool is_where_we_put_it(const Record& record, std::str
 }
 
 // Returns false if the table does not list one of the GPUs.
-__attribute__((noinline)) bool want_cpus_of(const Record& record, std::string_view gpus) {
+__attribute__((noinline)) bool add_wanted_cpus(const Record& record, std::string_view gpus) {
   while (!gpus.empty()) {
     const std::optional<GpuEntry> entry = find_gpu(record.moves, take_field(gpus, ','));
     const std::optional<CpuSet> cpus = entry ? CpuSet::parse(entry->cpus) : std::nullopt;
@@ -51,16 +51,16 @@ __attribute__((noinline)) bool want_cpus_of(const Record& record, std::string_vi
 }
 
 // Brings `wanted` up to date. Returns false if the process is to stay where it is.
-bool look_up(const Record& record, std::string_view pci, std::string_view visible) {
-  const Lock lock(mutex);
+bool update_wanted_cpus(const Record& record, std::string_view pci, std::string_view visible) {
+  const Lock lock(follow_mutex);
   if (!is_where_we_put_it(record, pci))
     return false;
-  const bool worker = is_worker(record) || (getpid() != started_as && placed != record.cpus);
+  const bool worker = is_worker(record) || (getpid() != starting_pid && placed != record.cpus);
   if (record.is_one_of_several()) {
     uses_planned_gpu = uses_planned_gpu || has_field(record.gpus, pci);
     if (uses_planned_gpu)
       wanted = record.cpus;
-    else if ((!worker && has_field(record.taken, pci)) || !want_cpus_of(record, pci))
+    else if ((!worker && has_field(record.taken, pci)) || !add_wanted_cpus(record, pci))
       wanted = record.pool;
   } else if (record.only_workers_move && !worker) {
     tell("this process keeps its CPUs, since the scheduler has granted them all to the job; start "
@@ -68,7 +68,7 @@ bool look_up(const Record& record, std::string_view pci, std::string_view visibl
     return false;
   } else {
     thread_limit = worker ? thread_limit : 0;
-    if (!want_cpus_of(record, worker ? pci : visible))
+    if (!add_wanted_cpus(record, worker ? pci : visible))
       wanted |= record.pool;
     if (wanted == placed && wanted == record.pool)
       tell("this process keeps its CPUs, since ",
@@ -101,15 +101,15 @@ __attribute__((noinline)) bool may_move_memory(const Record& record) {
 // A thread with another mask was pinned by the program, and stays.
 __attribute__((noinline)) void move_to(const CpuSet& cpus, const Record& record) {
   const bool moves_memory = may_move_memory(record);
-  const bool leaves_some = !placed.within(cpus);
+  const bool loses_cpus = !placed.within(cpus);
   move_threads(0, cpus, [](const CpuSet& own) { return own == placed; });
   placed = cpus;
-  if (static constinit bool is_set = false; !std::exchange(is_set, true))
+  if (static constinit bool has_fork_handler = false; !std::exchange(has_fork_handler, true))
     pthread_atfork(nullptr, nullptr, keep_fork_in_place);
   if (!moves_memory)
     return;
   clear_memory_policy();
-  if (leaves_some)
+  if (loses_cpus)
     move_pages_next_to(cpus);
   if (cpus == record.cpus)
     set_memory_policy(record.memory, record.nodes);
@@ -117,14 +117,14 @@ __attribute__((noinline)) void move_to(const CpuSet& cpus, const Record& record)
     prefer_nodes_of(cpus);
 }
 
-void move_unless_crowded(const Record& record, std::string_view pci, int threads) {
-  const Lock lock(mutex);
+void move_unless_oversubscribed(const Record& record, std::string_view pci, int threads) {
+  const Lock lock(follow_mutex);
   const int count = wanted.count();
   const int limit = std::min(thread_limit, count);
   const int requested = requested_threads(Variables(environ));
-  const bool is_crowded = !uses_planned_gpu && wanted != record.pool &&
-                          (requested > count || (threads > limit && count < placed.count()));
-  if (is_crowded && !record.is_one_of_several()) {
+  const bool is_oversubscribed = !uses_planned_gpu && wanted != record.pool &&
+                                 (requested > count || (threads > limit && count < placed.count()));
+  if (is_oversubscribed && !record.is_one_of_several()) {
     tell("this process is not bound next to GPU ", pci, ", since OpenMP would run ",
          std::max(threads, requested), " threads, and that GPU has room for ", limit,
          "; set OMP_NUM_THREADS to ", limit, " or less to have it bound");
@@ -132,7 +132,7 @@ void move_unless_crowded(const Record& record, std::string_view pci, int threads
       return;
   }
   // A rank's planned CPUs may be far from this GPU, so it does not stay there.
-  const CpuSet& cpus = is_crowded ? record.pool : wanted;
+  const CpuSet& cpus = is_oversubscribed ? record.pool : wanted;
   if (cpus == placed)
     return;
   move_to(cpus, record);
@@ -142,13 +142,13 @@ void move_unless_crowded(const Record& record, std::string_view pci, int threads
 } // namespace
 
 void note_start(Words command) {
-  started_as = getpid();
+  starting_pid = getpid();
   is_python_program = is_python(command[0]);
   has_worker_command = is_worker_command(command);
 }
 
 bool is_worker(const Record& record) {
-  const bool is_fork = getpid() != started_as;
+  const bool is_fork = getpid() != starting_pid;
   // Lightning's first process sets LOCAL_RANK for itself, before it starts copies of itself.
   return record.worker || has_worker_command || (is_fork && is_python_program) ||
          find_rank(Variables(environ), record.seen);
@@ -157,13 +157,13 @@ bool is_worker(const Record& record) {
 void follow_gpu(const Record& record, std::string_view pci, std::string_view visible) {
   const int saved_errno = errno;
   drop_preference_if_pinned_elsewhere(record);
-  if (!record.moves.empty() && look_up(record, pci, visible))
-    move_unless_crowded(record, pci, openmp_threads());
+  if (!record.moves.empty() && update_wanted_cpus(record, pci, visible))
+    move_unless_oversubscribed(record, pci, openmp_threads());
   errno = saved_errno;
 }
 
 void forget_gpus_after_fork() {
-  mutex.reset_after_fork();
+  follow_mutex.reset_after_fork();
   std::ranges::fill(wanted.words(), 0);
   thread_limit = 0;
   uses_planned_gpu = false;

@@ -12,8 +12,8 @@ namespace gpubind {
 namespace {
 
 // The kernel moves a gigabyte or two in a second, and the program waits meanwhile.
-constexpr size_t most_bytes = size_t{4} << 30;
-constexpr int64_t most_time = 5 * second;
+constexpr size_t max_bytes_to_move = size_t{4} << 30;
+constexpr int64_t max_time_to_move = 5 * second;
 
 struct Workspace {
   PageMover mover;
@@ -21,8 +21,8 @@ struct Workspace {
   std::array<char, size_t{8} << 20> text; // for the most mappings that Linux allows by default
 };
 
-int call_kernel(int process, unsigned long count, void** pages, const int* nodes, int* results,
-                int flags) {
+int call_move_pages(int process, unsigned long count, void** pages, const int* nodes, int* results,
+                    int flags) {
   return static_cast<int>(syscall(SYS_move_pages, process, count, pages, nodes, results, flags));
 }
 
@@ -51,7 +51,7 @@ Moved move_resident(Workspace& space, uintptr_t start, size_t pages, size_t page
 
 // Returns the number of pages moved.
 size_t move_all(Workspace& space, size_t page_size) {
-  const int64_t deadline = now() + most_time;
+  const int64_t deadline = now() + max_time_to_move;
   size_t count = 0;
   for (std::string_view maps = read_kernel_file("/proc/self/maps", space.text); !maps.empty();) {
     std::string_view line = take_field(maps, '\n');
@@ -109,12 +109,12 @@ void move_pages_next_to(const CpuSet& cpus) {
   if (!pages)
     return;
   Workspace& space = *new (pages.items().data()) Workspace;
-  space.mover.call = call_kernel;
+  space.mover.call = call_move_pages;
   sort_nodes(cpus, space.mover.to, space.mover.from, space.text);
   if (space.mover.to.empty() || space.mover.from.empty())
     return;
   const size_t page_size = getauxval(AT_PAGESZ);
-  if (private_pages(space) * page_size > most_bytes)
+  if (private_pages(space) * page_size > max_bytes_to_move)
     explain("this process has too much memory to move at once; `gpubind fix` can move it");
   else
     explain("moved ", move_all(space, page_size) * page_size >> 20, " MiB to NUMA node ",

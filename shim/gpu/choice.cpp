@@ -71,10 +71,10 @@ bool shares_device_numbers() {
 }
 
 // Quadrants, which was gstaichi, writes device 0 into every DLPack tensor.
-void check_labels(const void* caller) {
-  static constinit std::atomic<bool> told;
+void warn_of_wrong_dlpack_device(const void* caller) {
+  static constinit std::atomic<bool> warned;
   const std::string_view path = library_of(caller);
-  if (is_listed("quadrants,gstaichi", path) && !told.exchange(true))
+  if (is_listed("quadrants,gstaichi", path) && !warned.exchange(true))
     warn_or_stop(base_name(path),
                  " runs on this rank's GPU, but the tensors that it shares with torch will say "
                  "cuda:0; use `gpubind --view own`");

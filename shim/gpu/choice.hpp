@@ -25,6 +25,6 @@ bool is_steered(const void* caller);
 bool shares_device_numbers();
 
 // Tells of a steered library that will label its results as being on device 0.
-void check_labels(const void* caller);
+void warn_of_wrong_dlpack_device(const void* caller);
 
 } // namespace gpubind

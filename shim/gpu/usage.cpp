@@ -11,16 +11,16 @@ namespace gpubind {
 namespace {
 
 // Programs such as JAX open every GPU in turn, and reach their own a little later.
-constexpr int64_t patience = 5 * second;
+constexpr int64_t warning_delay = 5 * second;
 
-constinit std::atomic<bool> drifted;
+constinit std::atomic<bool> warned_of_lost_gpu;
 constinit std::atomic<bool> has_chosen;     // it has opened more than device 0 of its first list
 constinit std::atomic<int64_t> warning_due; // 0: none is waiting
 constinit std::array<char, 32> device_0{};  // its PCI address
 
 // A rank cannot see what the others use, so this says only what it has done itself. It is right
 // for a program that takes the GPUs in an order of its own, and so it never stops the job.
-void warn_of_crowding() {
+void warn_of_pile_up() {
   if (warning_due.exchange(0) != 0 && !has_chosen)
     say("warning", "this rank was planned on GPU ", known_record()->gpus,
         ", but has used only device 0, which is GPU ", device_0.data(),
@@ -29,18 +29,18 @@ void warn_of_crowding() {
 }
 
 __attribute__((destructor)) void at_exit() {
-  warn_of_crowding();
+  warn_of_pile_up();
 }
 
 } // namespace
 
 void note_gpu(const Record& record, std::string_view pci, int ordinal) {
-  if (!record.is_one_of_several() || ordinal != 0 || record.mixed_programs || drifted ||
+  if (!record.is_one_of_several() || ordinal != 0 || record.mixed_programs || warned_of_lost_gpu ||
       visible_fingerprint(Variables(environ)) != record.visible || is_worker(record)) {
     has_chosen = true;
   } else if (!record.gpus.empty() && !has_field(record.gpus, pci)) {
     Writer(device_0) << pci;
-    warning_due = now() + patience;
+    warning_due = now() + warning_delay;
   }
 }
 
@@ -48,14 +48,14 @@ bool has_used_only_device_0() {
   return !has_chosen;
 }
 
-void note_drift(const Record& record, std::string_view pci, std::string_view cure) {
-  if (!drifted.exchange(true))
+void warn_of_lost_gpu(const Record& record, std::string_view pci, std::string_view cure) {
+  if (!warned_of_lost_gpu.exchange(true))
     warn_or_stop("this process is on GPU ", pci, ", not on the planned ", record.gpus, "; ", cure);
 }
 
-void check_crowding() {
+void check_pile_up() {
   if (const int64_t due = warning_due.load(std::memory_order_relaxed); due != 0 && now() > due)
-    warn_of_crowding();
+    warn_of_pile_up();
 }
 
 void forget_usage_after_fork() {

@@ -14,10 +14,10 @@ void note_gpu(const Record& record, std::string_view pci, int ordinal);
 bool has_used_only_device_0();
 
 // A rank can no longer reach its own GPU. It gets one warning.
-void note_drift(const Record& record, std::string_view pci, std::string_view cure);
+void warn_of_lost_gpu(const Record& record, std::string_view pci, std::string_view cure);
 
 // Gives the warning that `note_gpu` has put off, if it is due. Cheap enough for any hook.
-void check_crowding();
+void check_pile_up();
 
 void forget_usage_after_fork();
 

@@ -54,7 +54,7 @@ int looked_up_set_device(int ordinal) {
 }
 
 // A hook has one target, so a second copy of the runtime goes unhooked.
-void* offer(const char* /*name*/, void* real, const void* /*caller*/) {
+void* hip_hook_for(const char* /*name*/, void* real, const void* /*caller*/) {
   void* first = nullptr;
   if (known_record() == nullptr ||
       (!looked_up_target.compare_exchange_strong(first, real) && first != real))
@@ -65,8 +65,9 @@ void* offer(const char* /*name*/, void* real, const void* /*caller*/) {
 
 } // namespace
 
-constinit const Backend hip_backend{
-    "hip", "libamdhip64", [](std::string_view name) { return name == "hipSetDevice"; }, offer};
+constinit const Backend hip_backend{"hip", "libamdhip64",
+                                    [](std::string_view name) { return name == "hipSetDevice"; },
+                                    hip_hook_for};
 
 extern "C" __attribute__((used)) int gpubind_hip_set_device(int ordinal) {
   static constinit CallSites sites;

@@ -33,11 +33,11 @@ struct Backend {
   const char* libraries;
 
   // Whether the back end exports `name`, or has a hook to offer for it.
-  bool (*hooks)(std::string_view name);
+  bool (*has_hook)(std::string_view name);
 
   // dlsym has found `real` in one of `libraries`, for the code at `caller`. Returns what that code
   // gets: a hook that goes on to `real`, or `real` itself. Not called under GPUBIND_DISABLE.
-  void* (*offer)(const char* name, void* real, const void* caller);
+  void* (*hook_for)(const char* name, void* real, const void* caller);
 };
 
 extern const Backend cuda_backend;

@@ -11,64 +11,64 @@
 namespace gpubind {
 namespace {
 
-bool is_real(const Backend& backend, void* symbol) {
+bool is_in_real_library(const Backend& backend, void* symbol) {
   return is_real_library(backend, library_of(symbol));
 }
 
 // A preload that wraps dlsym too may take the shim's for the real one, and so come back here.
-__attribute__((tls_model("initial-exec"))) thread_local bool in_next = false;
+__attribute__((tls_model("initial-exec"))) thread_local bool inside_next_dlsym = false;
 
-void* ask_next(void* handle, const char* name, const void* caller) {
+void* call_next_dlsym(void* handle, const char* name, const void* caller) {
   if (handle == RTLD_NEXT || is_in_next_dlsym(caller))
     return real_dlsym()(handle, name);
-  in_next = true;
+  inside_next_dlsym = true;
   void* found = next_dlsym()(handle, name);
-  in_next = false;
+  inside_next_dlsym = false;
   return found;
 }
 
 // dlsym for any other name, if there is such a preload. It cannot see the caller's own scope.
 void* chained_dlsym(void* handle, const char* name) {
   const void* caller = __builtin_return_address(0);
-  void* found = ask_next(handle, name, caller);
+  void* found = call_next_dlsym(handle, name, caller);
   if (found != nullptr || handle != RTLD_DEFAULT)
     return found;
   found = next_definition(name, caller);
   return found != nullptr ? found : real_dlsym()(handle, name); // which leaves dlerror's message
 }
 
-GPUBIND_EARLY Dlsym unhooked(void* handle) {
-  return handle == RTLD_NEXT || next_dlsym() == real_dlsym() || in_next ? real_dlsym()
-                                                                        : chained_dlsym;
+GPUBIND_EARLY Dlsym dlsym_for_unhooked_name(void* handle) {
+  return handle == RTLD_NEXT || next_dlsym() == real_dlsym() || inside_next_dlsym ? real_dlsym()
+                                                                                  : chained_dlsym;
 }
 
 // dlsym for the name of a hook. It is jumped to, so the return address is the program's.
 void* hooked_dlsym(void* handle, const char* name) {
   const void* caller = __builtin_return_address(0);
   const Backend& backend = *backend_of(name);
-  void* found = ask_next(handle, name, caller);
+  void* found = call_next_dlsym(handle, name, caller);
   // RTLD_DEFAULT includes the caller's own scope, which the shim's lookup has not seen.
   if (found != nullptr ? library_of(found) == own_path() : handle == RTLD_DEFAULT) {
     // A program that asks whether a library is loaded must not find the shim instead. The lookup
     // that fails leaves the message for dlerror.
     void* next = next_definition(name, handle == RTLD_DEFAULT ? caller : nullptr);
-    if (next != nullptr && found != nullptr && !is_real(backend, next) &&
-        is_worth_hooking(backend, next) && !is_neighbour(caller))
+    if (next != nullptr && found != nullptr && !is_in_real_library(backend, next) &&
+        is_worth_hooking(backend, next) && !must_bypass_shim(caller))
       return found;
     found = next != nullptr ? next : real_dlsym()(RTLD_NEXT, name);
   }
-  if (found == nullptr || is_disabled() || !(is_real(backend, found) || is_in_next_dlsym(found)) ||
-      is_neighbour(caller))
+  if (found == nullptr || is_disabled() ||
+      !(is_in_real_library(backend, found) || is_in_next_dlsym(found)) || must_bypass_shim(caller))
     return found;
-  return backend.offer(name, found, caller);
+  return backend.hook_for(name, found, caller);
 }
 
-__attribute__((noinline)) Dlsym choose_for(const Backend& backend, void* handle, const char* name,
-                                           const void* caller) {
+__attribute__((noinline)) Dlsym choose_for_backend(const Backend& backend, void* handle,
+                                                   const char* name, const void* caller) {
   // An interposer that asks for the next definition gets just that.
-  if (!backend.hooks(name) || in_next ||
+  if (!backend.has_hook(name) || inside_next_dlsym ||
       (handle == RTLD_NEXT && next_definition(name, caller) != nullptr))
-    return unhooked(handle);
+    return dlsym_for_unhooked_name(handle);
   return hooked_dlsym;
 }
 
@@ -78,7 +78,8 @@ extern "C" __attribute__((used)) GPUBIND_EARLY Dlsym gpubind_choose_dlsym(void* 
                                                                           const char* name,
                                                                           const void* caller) {
   const Backend* backend = name != nullptr ? backend_of(name) : nullptr;
-  return backend != nullptr ? choose_for(*backend, handle, name, caller) : unhooked(handle);
+  return backend != nullptr ? choose_for_backend(*backend, handle, name, caller)
+                            : dlsym_for_unhooked_name(handle);
 }
 
 } // namespace gpubind

@@ -10,8 +10,8 @@ namespace gpubind {
 namespace {
 
 // The two hash tables of ELF. Each returns the index of the first symbol that `is_it` accepts.
-template <class IsIt>
-uint32_t search_gnu_table(const uint32_t* table, std::string_view name, IsIt is_it) {
+template <class Matches>
+uint32_t search_gnu_table(const uint32_t* table, std::string_view name, Matches matches) {
   const uint32_t buckets = table[0];
   const uint32_t first_hashed = table[1];
   const uint32_t* starts = table + 4 + table[2] * (sizeof(uintptr_t) / sizeof(uint32_t));
@@ -19,7 +19,7 @@ uint32_t search_gnu_table(const uint32_t* table, std::string_view name, IsIt is_
   for (const char c : name)
     hash = hash * 33 + static_cast<unsigned char>(c);
   for (uint32_t index = buckets > 0 ? starts[hash % buckets] : 0; index != 0; ++index) {
-    if (is_it(index))
+    if (matches(index))
       return index;
     if ((starts[buckets + index - first_hashed] & 1) != 0) // the end of the chain
       break;
@@ -27,10 +27,10 @@ uint32_t search_gnu_table(const uint32_t* table, std::string_view name, IsIt is_
   return 0;
 }
 
-template <class IsIt>
-uint32_t search_sysv_table(const uint32_t* table, IsIt is_it) {
+template <class Matches>
+uint32_t search_sysv_table(const uint32_t* table, Matches matches) {
   for (uint32_t index = 1; index < table[1]; ++index)
-    if (is_it(index))
+    if (matches(index))
       return index;
   return 0;
 }
@@ -114,7 +114,7 @@ std::pair<uintptr_t, uintptr_t> Object::segment_around(const void* address) cons
   return {start, segment != nullptr ? start + segment->p_memsz : 0};
 }
 
-bool Object::has_sealed(const void* address) const {
+bool Object::is_in_relro(const void* address) const {
   const uintptr_t page_mask = ~(getauxval(AT_PAGESZ) - 1);
   const auto at = reinterpret_cast<uintptr_t>(address);
   return std::ranges::any_of(segments_, [&](const auto& segment) {
@@ -127,14 +127,14 @@ bool Object::has_sealed(const void* address) const {
 void* Object::definition(std::string_view name) const {
   const Symbol* all = symbols();
   const char* names = strings();
-  const auto is_it = [&](uint32_t index) {
+  const auto matches = [&](uint32_t index) {
     return all[index].st_shndx != SHN_UNDEF && names + all[index].st_name == name;
   };
   uint32_t index = 0;
   if (const auto* hashes = table<uint32_t>(DT_GNU_HASH))
-    index = search_gnu_table(hashes, name, is_it);
-  else if (const auto* older = table<uint32_t>(DT_HASH))
-    index = search_sysv_table(older, is_it);
+    index = search_gnu_table(hashes, name, matches);
+  else if (const auto* sysv_hashes = table<uint32_t>(DT_HASH))
+    index = search_sysv_table(sysv_hashes, matches);
   return index != 0 ? at<void>(all[index].st_value) : nullptr;
 }
 

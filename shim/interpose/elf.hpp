@@ -36,7 +36,7 @@ public:
   [[nodiscard]] std::pair<uintptr_t, uintptr_t> segment_around(const void* address) const;
 
   // Whether the loader has made the address read-only after relocating it.
-  [[nodiscard]] bool has_sealed(const void* address) const;
+  [[nodiscard]] bool is_in_relro(const void* address) const;
 
   template <class T>
   [[nodiscard]] T* at(uintptr_t offset) const {

@@ -15,13 +15,13 @@ constexpr const char* dlsym_version = "GLIBC_2.2.5";
 constexpr const char* dlsym_version = "GLIBC_2.17";
 #endif
 
-Dlsym libc_dlsym = nullptr;
-Dlsym later_dlsym = nullptr;
+Dlsym cached_real_dlsym = nullptr;
+Dlsym cached_next_dlsym = nullptr;
 
 // A process with no libdl has one scope, and only the shim asks.
 void* dlsym_without_libdl(void* /*handle*/, const char* name) {
   const auto owner = find_object([&](const Object& object) {
-    return !object.holds(&libc_dlsym) && object.definition(name) != nullptr;
+    return !object.holds(&cached_real_dlsym) && object.definition(name) != nullptr;
   });
   return owner ? owner->definition(name) : nullptr;
 }
@@ -32,16 +32,16 @@ void* dlsym_without_libdl(void* /*handle*/, const char* name) {
 std::optional<Object> scope_of(Object object) {
   for (;;) {
     bool after_libc = false;
-    const auto user = find_object([&](const Object& earlier) {
+    const auto dependent = find_object([&](const Object& earlier) {
       const bool found = earlier == object || earlier.needs(object);
       after_libc = after_libc || (!found && earlier.is_libc());
       return found;
     });
-    if (!user || !after_libc)
+    if (!dependent || !after_libc)
       return std::nullopt;
-    if (*user == object)
+    if (*dependent == object)
       return object;
-    object = *user;
+    object = *dependent;
   }
 }
 
@@ -60,20 +60,20 @@ void* lookup_in(const char* path, const char* name) {
 
 // A sanitizer looks up dl_iterate_phdr through here, so dlvsym goes first where there is one.
 GPUBIND_EARLY Dlsym real_dlsym() {
-  Dlsym found = __atomic_load_n(&libc_dlsym, __ATOMIC_RELAXED);
+  Dlsym found = __atomic_load_n(&cached_real_dlsym, __ATOMIC_RELAXED);
   if (found == nullptr) {
     void* versioned = dlvsym(RTLD_NEXT, "dlsym", dlsym_version);
     found = reinterpret_cast<Dlsym>(versioned != nullptr ? versioned : libc_function("dlsym"));
-    __atomic_store_n(&libc_dlsym, found, __ATOMIC_RELAXED);
+    __atomic_store_n(&cached_real_dlsym, found, __ATOMIC_RELAXED);
   }
   return found != nullptr ? found : dlsym_without_libdl;
 }
 
 GPUBIND_EARLY Dlsym next_dlsym() {
-  Dlsym found = __atomic_load_n(&later_dlsym, __ATOMIC_RELAXED);
+  Dlsym found = __atomic_load_n(&cached_next_dlsym, __ATOMIC_RELAXED);
   if (found == nullptr) {
     found = reinterpret_cast<Dlsym>(real_dlsym()(RTLD_NEXT, "dlsym"));
-    __atomic_store_n(&later_dlsym, found, __ATOMIC_RELAXED);
+    __atomic_store_n(&cached_next_dlsym, found, __ATOMIC_RELAXED);
   }
   return found != nullptr ? found : real_dlsym();
 }
@@ -105,13 +105,13 @@ const char* library_named(std::string_view prefix) {
 const char* own_path() {
   static constinit std::atomic<const char*> path;
   if (path == nullptr)
-    path = library_of(&libc_dlsym);
+    path = library_of(&cached_real_dlsym);
   return path;
 }
 
 bool is_preloaded() {
   const auto first = find_object(
-      [](const Object& object) { return object.holds(&libc_dlsym) || object.is_libc(); });
+      [](const Object& object) { return object.holds(&cached_real_dlsym) || object.is_libc(); });
   return first && !first->is_libc();
 }
 
@@ -150,11 +150,11 @@ void* CallSites::target(const char* name, const void* caller) {
         known != nullptr && address >= library.start && address < library.end)
       return known;
   void* found = resolve_for_call(name, caller);
-  if (const size_t place = found != nullptr ? count_++ : libraries_.size();
-      place < libraries_.size()) {
+  if (const size_t index = found != nullptr ? count_++ : libraries_.size();
+      index < libraries_.size()) {
     // Code that a compiler has made at run time belongs to no library.
     const auto object = object_at(caller);
-    Library& library = libraries_[place];
+    Library& library = libraries_[index];
     std::tie(library.start, library.end) =
         object ? object->segment_around(caller) : std::pair(address, address + 1);
     library.target.store(found, std::memory_order_release);

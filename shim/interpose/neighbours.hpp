@@ -6,9 +6,9 @@
 namespace gpubind {
 
 // Whether the code at `address` is such a library's.
-bool is_neighbour(const void* address);
+bool must_bypass_shim(const void* address);
 
 // Whether one of them has got a function past the shim, and may have made something with it.
-bool has_neighbours();
+bool has_bypassing_library();
 
 } // namespace gpubind

@@ -34,11 +34,11 @@ void write_slot(const Object& object, Slot* slot, const void* value) {
   const uintptr_t page_size = getauxval(AT_PAGESZ);
   char* page = reinterpret_cast<char*>(slot) - reinterpret_cast<uintptr_t>(slot) % page_size;
   const size_t size = reinterpret_cast<char*>(slot + 1) - page;
-  const bool sealed = object.has_sealed(slot);
-  if (!object.holds(slot, PF_W) || (sealed && mprotect(page, size, PROT_READ | PROT_WRITE) != 0))
+  const bool read_only = object.is_in_relro(slot);
+  if (!object.holds(slot, PF_W) || (read_only && mprotect(page, size, PROT_READ | PROT_WRITE) != 0))
     return;
   slot->value = value;
-  if (sealed)
+  if (read_only)
     mprotect(page, size, PROT_READ);
 }
 
@@ -49,20 +49,22 @@ bool shim_comes_first(const char* name) {
   return first && first->holds(__ehdr_start);
 }
 
-__attribute__((noinline)) void mend(const Object& object, const Object::Relocation& reference,
-                                    const Object::Symbol& symbol, const char* name) {
+__attribute__((noinline)) void rebind_reference(const Object& object,
+                                                const Object::Relocation& reference,
+                                                const Object::Symbol& symbol, const char* name) {
   const Backend* backend = backend_of(name);
   auto* slot = object.at<Slot>(reference.r_offset);
-  if (backend == nullptr || !backend->hooks(name) ||
+  if (backend == nullptr || !backend->has_hook(name) ||
       (!is_in_shim(slot->value) && !(object.holds(slot->value) && shim_comes_first(name))))
     return;
-  const void* rightful = next_definition(name, slot);
+  const void* without_shim = next_definition(name, slot);
   const bool is_call = ELF64_R_TYPE(reference.r_info) == call_slot;
   // A library's calls to itself pass no hook.
-  if (rightful != nullptr
-          ? object.holds(rightful) || !is_worth_hooking(*backend, rightful) || is_neighbour(slot)
+  if (without_shim != nullptr
+          ? object.holds(without_shim) || !is_worth_hooking(*backend, without_shim) ||
+                must_bypass_shim(slot)
           : ELF64_ST_BIND(symbol.st_info) == STB_WEAK && !is_call)
-    write_slot(object, slot, rightful);
+    write_slot(object, slot, without_shim);
 }
 
 } // namespace
@@ -83,7 +85,7 @@ void mend_references(const Object& object) {
         continue;
       const Object::Symbol& symbol = symbols[ELF64_R_SYM(reference.r_info)];
       if (backend_of(strings + symbol.st_name) != nullptr)
-        mend(object, reference, symbol, strings + symbol.st_name);
+        rebind_reference(object, reference, symbol, strings + symbol.st_name);
     }
 }
 

@@ -19,17 +19,20 @@ void* const default_device = &moves; // its name in `moves`
 // The functions of the libEGL that holds `neighbour`, past the shim's hooks.
 class Library {
 public:
-  explicit Library(const void* neighbour)
-      : lookup_(reinterpret_cast<GetProcAddress*>(render::beside(neighbour, "eglGetProcAddress"))),
-        initialize_(reinterpret_cast<Initialize*>(render::beside(neighbour, "eglInitialize"))) {}
+  explicit Library(const void* known_function)
+      : lookup_(reinterpret_cast<GetProcAddress*>(
+            render::function_in_library_of(known_function, "eglGetProcAddress"))),
+        initialize_(reinterpret_cast<Initialize*>(
+            render::function_in_library_of(known_function, "eglInitialize"))) {}
 
   explicit operator bool() const {
     return initialize_ != nullptr && display_ != nullptr && list_ != nullptr && string_ != nullptr;
   }
 
-  [[nodiscard]] std::span<Device> list(std::span<Device> room) const {
+  [[nodiscard]] std::span<Device> list(std::span<Device> buffer) const {
     Int count = 0;
-    return room.first(list_(static_cast<Int>(room.size()), room.data(), &count) != 0 ? count : 0);
+    return buffer.first(list_(static_cast<Int>(buffer.size()), buffer.data(), &count) != 0 ? count
+                                                                                           : 0);
   }
 
   // It asks only what the device can answer, since errors reach the program's debug callback. The
@@ -77,13 +80,13 @@ private:
 // The device to use in place of `taken`, or null.
 Device find_own(const Library& library, Device taken, const Int* attributes) {
   const Pages<Device> handles(render::max_devices);
-  const Pages<render::Device> room(render::max_devices);
-  if (!handles || !room)
+  const Pages<render::Device> buffer(render::max_devices);
+  if (!handles || !buffer)
     return nullptr;
   size_t count = 0;
   for (Device device : library.list(handles.items()))
-    room.items()[count++] = library.describe(device);
-  const render::Devices devices = room.items().first(count);
+    buffer.items()[count++] = library.describe(device);
+  const render::Devices devices = buffer.items().first(count);
   const std::optional<render::Move> move =
       render::find_move({"EGL", devices, taken, program_chooses});
   if (!move)
@@ -93,7 +96,7 @@ Device find_own(const Library& library, Device taken, const Int* attributes) {
       explain("this EGL display is made on the own GPU, ", move->gpu.address);
       return device.handle;
     }
-  render::give_up(*move, "EGL", "its display does not initialize");
+  render::report_failed_move(*move, "EGL", "its display does not initialize");
   return nullptr;
 }
 
@@ -152,15 +155,15 @@ Display get_platform_display(GetPlatformDisplayExt* real, Enum platform, void* n
   return platform_display(real, platform, native, attributes);
 }
 
-Device before_question(Device device, Int question) {
+Device device_to_query(Device device, Int question) {
   if (Device own = moves.find(device))
     return own;
   if (question != extensions)
-    stand_back();
+    leave_choice_to_program();
   return device;
 }
 
-void stand_back() {
+void leave_choice_to_program() {
   if (!program_chooses.exchange(true) && render::may_move())
     explain("the program chooses its EGL device itself");
 }

@@ -12,9 +12,9 @@ Display get_platform_display(GetPlatformDisplayExt* real, Enum platform, void* n
                              const Int* attributes);
 
 // The device to put the program's question about `device` to.
-Device before_question(Device device, Int question);
+Device device_to_query(Device device, Int question);
 
 // From now on the program gets the devices that it names.
-void stand_back();
+void leave_choice_to_program();
 
 } // namespace gpubind::egl

@@ -25,13 +25,13 @@
             (egl::Enum platform, void* native, const egl::Int* attributes),                        \
             egl::get_platform_display(real, platform, native, attributes))                         \
   EXTENSION(eglQueryDeviceStringEXT, const char*, nullptr, (egl::Device device, egl::Int name),    \
-            real(egl::before_question(device, name), name))                                        \
+            real(egl::device_to_query(device, name), name))                                        \
   EXTENSION(eglQueryDeviceAttribEXT, egl::Boolean, 0,                                              \
             (egl::Device device, egl::Int name, egl::Attrib* value),                               \
-            real(egl::before_question(device, name), name, value))                                 \
+            real(egl::device_to_query(device, name), name, value))                                 \
   EXTENSION(eglQueryDeviceBinaryEXT, egl::Boolean, 0,                                              \
-            (egl::Device device, egl::Int name, egl::Int room, void* value, egl::Int* size),       \
-            real(egl::before_question(device, name), name, room, value, size))                     \
+            (egl::Device device, egl::Int name, egl::Int max, void* value, egl::Int* size),        \
+            real(egl::device_to_query(device, name), name, max, value, size))                        \
   EXPORTED(vkGetInstanceProcAddr, void*, nullptr, (vulkan::Instance instance, const char* name),   \
            after_lookup(name, real(instance, name), reinterpret_cast<void*>(real)))                \
   EXPORTED(vkCreateInstance, vulkan::Result, vulkan::initialization_failed,                        \
@@ -45,14 +45,14 @@
            vulkan::create_device(real, device, info, allocator, made))                             \
   EXPORTED(vkGetPhysicalDeviceProperties2, void, void(),                                           \
            (vulkan::PhysicalDevice device, vulkan::Properties2* answer),                           \
-           real(vulkan::before_question(device, vulkan::asks_identity(answer)), answer))           \
+           real(vulkan::device_to_query(device, vulkan::asks_identity(answer)), answer))           \
   EXTENSION(vkGetPhysicalDeviceProperties2KHR, void, void(),                                       \
             (vulkan::PhysicalDevice device, vulkan::Properties2* answer),                          \
-            real(vulkan::before_question(device, vulkan::asks_identity(answer)), answer))          \
+            real(vulkan::device_to_query(device, vulkan::asks_identity(answer)), answer))          \
   EXPORTED(vkGetPhysicalDeviceSurfaceSupportKHR, vulkan::Result, vulkan::initialization_failed,    \
            (vulkan::PhysicalDevice device, uint32_t family, vulkan::Surface surface,               \
             uint32_t* answer),                                                                     \
-           real(vulkan::before_surface_question(device), family, surface, answer))
+           real(vulkan::device_to_query_for_surface(device), family, surface, answer))
 // clang-format on
 
 namespace gpubind::render {
@@ -113,11 +113,11 @@ std::optional<Hook> hook_named(std::string_view name) {
   return find_hook([&](const Hook& hook) { return hook.name == name; });
 }
 
-bool hooks(std::string_view name) {
+bool has_hook(std::string_view name) {
   return hook_named(name).has_value();
 }
 
-void* offer(const char* name, void* real, const void* /*caller*/) {
+void* hook_for(const char* name, void* real, const void* /*caller*/) {
   const auto hook = hook_named(name);
   if (!hook || !may_move())
     return real;
@@ -125,31 +125,31 @@ void* offer(const char* name, void* real, const void* /*caller*/) {
     keep_loaded(real);
   } else if (first != real) {
     // A hook has one target. The questions put to a second copy of the library would go unseen.
-    name[0] == 'e' ? egl::stand_back() : vulkan::stand_back();
+    name[0] == 'e' ? egl::leave_choice_to_program() : vulkan::leave_choice_to_program();
     return real;
   }
   return hook->found;
 }
 
 void* after_lookup(const char* name, void* found, const void* lookup) {
-  if (name == nullptr || found == nullptr || !hooks(name))
+  if (name == nullptr || found == nullptr || !has_hook(name))
     return found;
   if (library_of(found) != own_path())
-    return offer(name, found, nullptr);
+    return hook_for(name, found, nullptr);
   // An interposer that comes next may pass on a hook that it got from dlsym.
   if (find_hook([&](const Hook& hook) { return hook.found == found; }))
     return found;
   // The Vulkan loader takes its own functions' addresses through the dynamic linker, and so answers
   // with the shim's exports, which do not know which loader it was.
   const bool is_alias = hook_named(name)->id == vkGetPhysicalDeviceProperties2KHR_id;
-  void* real = beside(lookup, is_alias ? "vkGetPhysicalDeviceProperties2" : name);
-  return real != nullptr ? offer(name, real, nullptr) : found;
+  void* real = function_in_library_of(lookup, is_alias ? "vkGetPhysicalDeviceProperties2" : name);
+  return real != nullptr ? hook_for(name, real, nullptr) : found;
 }
 
 } // namespace
 
-void* beside(const void* neighbour, const char* name) {
-  const char* path = library_of(neighbour);
+void* function_in_library_of(const void* known_function, const char* name) {
+  const char* path = library_of(known_function);
   void* handle = *path != '\0' ? dlopen(path, RTLD_LAZY | RTLD_NOLOAD) : nullptr;
   void* symbol = handle != nullptr ? quiet_lookup(handle, name) : nullptr;
   // The neighbour may be an interposer that has no such function.
@@ -160,7 +160,7 @@ void* beside(const void* neighbour, const char* name) {
 
 // Python wheels bring the Vulkan loader with a hash in its name. Drivers, such as libvulkan_lvp.so
 // and libEGL_mesa.so, have functions of the same names.
-constinit const gpubind::Backend gpubind::egl_backend{"egl", "libEGL.so,libEGL-", render::hooks,
-                                                      render::offer};
+constinit const gpubind::Backend gpubind::egl_backend{"egl", "libEGL.so,libEGL-", render::has_hook,
+                                                      render::hook_for};
 constinit const gpubind::Backend gpubind::vulkan_backend{"vk", "libvulkan.so,libvulkan-",
-                                                         render::hooks, render::offer};
+                                                         render::has_hook, render::hook_for};

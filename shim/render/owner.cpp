@@ -12,18 +12,18 @@
 namespace gpubind::render {
 namespace {
 
-bool is_one(std::string_view list) {
+bool has_one_entry(std::string_view list) {
   return !list.empty() && list.find(',') == std::string_view::npos;
 }
 
 // A lone rank that sees several GPUs may be driving them all.
-bool is_lone(const Record& record) {
+bool is_only_rank_with_several_gpus(const Record& record) {
   return record.size == 1 && record.view != View::own && record.fold_below > 1;
 }
 
 // Asks the launcher which GPU the visible list names, as if there were no job and no option.
 // `record` gets that GPU, in text that is kept in `room`.
-__attribute__((noinline)) void take_visible_gpu(Record& record, std::span<char> room) {
+__attribute__((noinline)) void take_visible_gpu(Record& record, std::span<char> buffer) {
   std::array<const char*, 16> entries{"GPUBIND_CONFIG=/dev/null", "GPUBIND_SITE_CONFIG=/dev/null"};
   size_t count = 2;
   for (std::string_view names = "CUDA_VISIBLE_DEVICES,CUDA_DEVICE_ORDER,LD_LIBRARY_PATH,TMPDIR,"
@@ -34,7 +34,7 @@ __attribute__((noinline)) void take_visible_gpu(Record& record, std::span<char> 
       entries[count++] = value->data() - name.size() - 1;
   const Answer answer(nullptr, {}, entries.data());
   const std::optional<Record> answered = parse_record(answer.record_text());
-  Writer text(room);
+  Writer text(buffer);
   if (answered)
     text << answered->gpus << ";" << answered->uuids << ";" << answered->names;
   std::string_view fields = text.overflowed() ? "" : text.text();
@@ -45,21 +45,21 @@ __attribute__((noinline)) void take_visible_gpu(Record& record, std::span<char> 
 
 // Ray and the loops of sweep scripts give each worker one GPU by rewriting the visible list.
 const Record* with_visible_gpu(const Record& planned, uint64_t visible) {
-  struct Kept {
+  struct CachedRecord {
     Record record;
     std::array<char, 256> text;
   };
   static constinit std::atomic<const Record*> last;
   if (const Record* known = last; known != nullptr && known->visible == visible)
     return known;
-  Pages<Kept> pages(1);
+  Pages<CachedRecord> pages(1);
   if (!pages)
     return nullptr;
-  Kept* kept = new (pages.items().data()) Kept{planned, {}};
-  kept->record.visible = visible;
-  take_visible_gpu(kept->record, kept->text);
+  CachedRecord* cached = new (pages.items().data()) CachedRecord{planned, {}};
+  cached->record.visible = visible;
+  take_visible_gpu(cached->record, cached->text);
   pages.keep();
-  return last = &kept->record;
+  return last = &cached->record;
 }
 
 bool has_uuid(const Gpu& gpu, const std::array<uint8_t, 16>& uuid) {
@@ -108,12 +108,12 @@ const Record* render_record() {
   const auto list = variables.get("CUDA_VISIBLE_DEVICES");
   // A worker that hides all GPUs from CUDA, as those of a simulator do, still belongs on its own.
   if (visible == record->visible || (list && (trim(*list).empty() || trim(*list) == "-1")))
-    record = is_lone(*record) ? nullptr : record;
-  else if (!list || !is_one(*list))
+    record = is_only_rank_with_several_gpus(*record) ? nullptr : record;
+  else if (!list || !has_one_entry(*list))
     record = nullptr;
   else if (*list != record->names)
     record = with_visible_gpu(*record, visible);
-  return record != nullptr && is_one(record->gpus) ? record : nullptr;
+  return record != nullptr && has_one_entry(record->gpus) ? record : nullptr;
 }
 
 const Record* confined_record() {
@@ -130,9 +130,9 @@ Match Device::match(const Gpu& gpu) const {
 }
 
 bool Device::is_other_than(const Gpu& gpu) const {
-  const bool has_told = (uuid != decltype(uuid){} && !gpu.uuid.empty()) ||
-                        address != decltype(address){} || drm_nodes != decltype(drm_nodes){};
-  return !software && has_told && match(gpu) == Match::none;
+  const bool has_identity = (uuid != decltype(uuid){} && !gpu.uuid.empty()) ||
+                            address != decltype(address){} || drm_nodes != decltype(drm_nodes){};
+  return !software && has_identity && match(gpu) == Match::none;
 }
 
 } // namespace gpubind::render

@@ -70,15 +70,15 @@ std::optional<Move> move_to_own_gpu(const Record& record, const Opening& opening
   }
   // A container without the graphics driver falls to software, which nobody has chosen.
   if (device.software && move.match == Match::none && !user_chose_driver())
-    give_up(move, api);
+    report_failed_move(move, api);
   return device.software ? std::nullopt : std::optional(move);
 }
 
 // The one of the requested GPUs that has this place in their list.
-Gpu requested_gpu(const Record& record, size_t place) {
+Gpu requested_gpu(const Record& record, size_t position) {
   std::string_view addresses = record.requested;
   std::string_view uuids = record.requested_uuids;
-  for (; place > 0; --place) {
+  for (; position > 0; --position) {
     take_field(addresses, ',');
     take_field(uuids, ',');
   }
@@ -91,8 +91,8 @@ size_t requested_count(const Record& record) {
 
 bool is_outside_request(const Record& record, const Opening& opening, int index) {
   const auto is_outside = [&](const Device& device) {
-    for (size_t place = 0; place < requested_count(record); ++place)
-      if (!device.is_other_than(requested_gpu(record, place)))
+    for (size_t position = 0; position < requested_count(record); ++position)
+      if (!device.is_other_than(requested_gpu(record, position)))
         return false;
     return true;
   };
@@ -137,7 +137,7 @@ std::optional<Move> find_move(const Opening& opening) {
   return Move{gpu, best_match(devices, gpu), true};
 }
 
-void give_up(const Move& move, std::string_view api, std::string_view cause) {
+void report_failed_move(const Move& move, std::string_view api, std::string_view cause) {
   if (move.match == Match::none)
     cause = "no driver lists it";
   if (move.is_required)

@@ -47,7 +47,7 @@ inline bool may_find_move(bool is_own_choice) {
 
 // The move could not be made. It ends the process if the move was required, and otherwise warns,
 // once in a process. `cause` says why a device that is on the GPU would not do.
-void give_up(const Move& move, std::string_view api, std::string_view cause = {});
+void report_failed_move(const Move& move, std::string_view api, std::string_view cause = {});
 
 // The handles that have come to mean another device. They keep that meaning, in questions too.
 class Moves {

@@ -17,12 +17,12 @@ std::atomic<bool> program_chooses;
 std::atomic<bool> shows_window; // it needs the GPU that the screen is on, whichever that is
 
 // The live instances whose devices can tell who they are.
-struct Known {
+struct InstanceEntry {
   std::atomic<Instance> instance;
   std::atomic<const void*> key;
   render::Moves moves;
 };
-constinit std::array<Known, 32> known{};
+constinit std::array<InstanceEntry, 32> instances{};
 
 // The loader's interface for layers promises that an instance and its physical devices begin with
 // the same pointer.
@@ -30,15 +30,15 @@ const void* key_of(const void* handle) {
   return *static_cast<const void* const*>(handle);
 }
 
-Known* owner_of(const void* handle) {
-  for (Known& entry : known)
+InstanceEntry* instance_of(const void* handle) {
+  for (InstanceEntry& entry : instances)
     if (handle != nullptr && entry.key != nullptr && entry.key == key_of(handle))
       return &entry;
   return nullptr;
 }
 
 void remember(Instance instance) {
-  for (Known& entry : known)
+  for (InstanceEntry& entry : instances)
     if (Instance held = nullptr; entry.instance.compare_exchange_strong(held, instance)) {
       entry.key = key_of(instance);
       return;
@@ -51,7 +51,7 @@ bool enables(const Info& info, std::string_view extension) {
                              [&](const char* name) { return name == extension; });
 }
 
-bool holds(const Link& first, Type type) {
+bool chain_contains(const Link& first, Type type) {
   for (const Link* link = first.next; link != nullptr; link = link->next)
     if (link->type == type)
       return true;
@@ -59,7 +59,7 @@ bool holds(const Link& first, Type type) {
 }
 
 // What a program builds on before it makes a logical device.
-struct Abilities {
+struct Capabilities {
   Properties2 properties;
   MemoryProperties memory;
   std::array<QueueFamily, 32> queues;
@@ -69,24 +69,24 @@ struct Abilities {
 // The functions of the loader that holds `neighbour`, past the shim's hooks.
 class Loader {
 public:
-  explicit Loader(const void* neighbour) : neighbour_(neighbour) {}
+  explicit Loader(const void* known_function) : known_function_(known_function) {}
 
   explicit operator bool() const {
     return list_ != nullptr && properties_ != nullptr && memory_ != nullptr && queues_ != nullptr &&
-           extensions_ != nullptr && abilities_;
+           extensions_ != nullptr && capabilities_;
   }
 
   [[nodiscard]] std::span<PhysicalDevice> list(Instance instance,
-                                               std::span<PhysicalDevice> room) const {
-    auto count = static_cast<uint32_t>(room.size());
-    return room.first(list_(instance, &count, room.data()) >= success ? count : 0);
+                                               std::span<PhysicalDevice> buffer) const {
+    auto count = static_cast<uint32_t>(buffer.size());
+    return buffer.first(list_(instance, &count, buffer.data()) >= success ? count : 0);
   }
 
   // A driver skips the structures that it does not know, and zeros match no GPU.
   [[nodiscard]] render::Device describe(PhysicalDevice device) const {
     PciProperties pci{{Type::pci_properties, nullptr}, {}};
     IdProperties id{{Type::id_properties, &pci.link}, {}, {}};
-    Properties2& properties = abilities_.items()[0].properties;
+    Properties2& properties = capabilities_.items()[0].properties;
     properties.link = {Type::properties_2, &id.link};
     properties_(device, &properties);
     return {device, properties.device_type == device_type_cpu, id.uuid, pci.address};
@@ -94,8 +94,8 @@ public:
 
   // vkCreateDevice itself checks the features and extensions that the program has asked for.
   [[nodiscard]] bool are_alike(PhysicalDevice one, PhysicalDevice other) const {
-    const Abilities& a = read(one, abilities_.items()[0]);
-    const Abilities& b = read(other, abilities_.items()[1]);
+    const Capabilities& a = read(one, capabilities_.items()[0]);
+    const Capabilities& b = read(other, capabilities_.items()[1]);
     return a.properties.vendor == b.properties.vendor &&
            a.properties.driver_version == b.properties.driver_version && a.queues == b.queues &&
            a.memory.types == b.memory.types &&
@@ -104,27 +104,27 @@ public:
   }
 
 private:
-  const Abilities& read(PhysicalDevice device, Abilities& abilities) const {
-    std::ranges::fill(std::as_writable_bytes(std::span(&abilities, 1)), std::byte{});
-    abilities.properties.link.type = Type::properties_2;
-    properties_(device, &abilities.properties);
-    memory_(device, &abilities.memory);
-    auto& types = abilities.memory.types;
-    for (size_t unused = abilities.memory.type_count; unused < types.size(); ++unused)
+  const Capabilities& read(PhysicalDevice device, Capabilities& capabilities) const {
+    std::ranges::fill(std::as_writable_bytes(std::span(&capabilities, 1)), std::byte{});
+    capabilities.properties.link.type = Type::properties_2;
+    properties_(device, &capabilities.properties);
+    memory_(device, &capabilities.memory);
+    auto& types = capabilities.memory.types;
+    for (size_t unused = capabilities.memory.type_count; unused < types.size(); ++unused)
       types[unused] = {};
-    auto count = static_cast<uint32_t>(abilities.queues.size());
-    queues_(device, &count, abilities.queues.data());
-    extensions_(device, nullptr, &abilities.extension_count, nullptr);
-    return abilities;
+    auto count = static_cast<uint32_t>(capabilities.queues.size());
+    queues_(device, &count, capabilities.queues.data());
+    extensions_(device, nullptr, &capabilities.extension_count, nullptr);
+    return capabilities;
   }
 
   template <class Function>
   Function* find(const char* name) const {
-    return reinterpret_cast<Function*>(render::beside(neighbour_, name));
+    return reinterpret_cast<Function*>(render::function_in_library_of(known_function_, name));
   }
 
-  const void* neighbour_;
-  Pages<Abilities> abilities_{2};
+  const void* known_function_;
+  Pages<Capabilities> capabilities_{2};
   EnumeratePhysicalDevices* list_ = find<EnumeratePhysicalDevices>("vkEnumeratePhysicalDevices");
   GetProperties2* properties_ = find<GetProperties2>("vkGetPhysicalDeviceProperties2");
   GetMemoryProperties* memory_ = find<GetMemoryProperties>("vkGetPhysicalDeviceMemoryProperties");
@@ -142,22 +142,22 @@ struct Target {
 std::optional<Target> find_own(const Loader& loader, Instance instance, PhysicalDevice taken,
                                bool is_in_group) {
   const Pages<PhysicalDevice> handles(render::max_devices);
-  const Pages<render::Device> room(render::max_devices);
-  if (!loader || !handles || !room)
+  const Pages<render::Device> buffer(render::max_devices);
+  if (!loader || !handles || !buffer)
     return std::nullopt;
   size_t count = 0;
   for (PhysicalDevice device : loader.list(instance, handles.items()))
-    room.items()[count++] = loader.describe(device);
-  const render::Devices devices = room.items().first(count);
+    buffer.items()[count++] = loader.describe(device);
+  const render::Devices devices = buffer.items().first(count);
   const auto move = render::find_move({"Vulkan", devices, taken, program_chooses || is_in_group});
   if (!move)
     return std::nullopt;
   for (const render::Device& device : devices)
     if (!is_in_group && move->leads_to(device) && loader.are_alike(taken, device.handle))
       return Target{*move, device.handle};
-  render::give_up(*move, "Vulkan",
-                  is_in_group ? "the program names its devices in a group"
-                              : "the program has prepared for another model");
+  render::report_failed_move(*move, "Vulkan",
+                             is_in_group ? "the program names its devices in a group"
+                                         : "the program has prepared for another model");
   return std::nullopt;
 }
 
@@ -193,7 +193,7 @@ Result create_instance(CreateInstance* real, const InstanceCreateInfo* info, con
 }
 
 void destroy_instance(DestroyInstance* real, Instance instance, const void* allocator) {
-  if (Known* entry = owner_of(instance)) {
+  if (InstanceEntry* entry = instance_of(instance)) {
     entry->key = nullptr;
     entry->moves.clear();
     entry->instance = nullptr;
@@ -203,10 +203,10 @@ void destroy_instance(DestroyInstance* real, Instance instance, const void* allo
 
 Result create_device(CreateDevice* real, PhysicalDevice taken, const DeviceCreateInfo* info,
                      const void* allocator, void** device) {
-  Known* entry = owner_of(taken);
+  InstanceEntry* entry = instance_of(taken);
   if (entry == nullptr || info == nullptr || is_for_window(*info))
     return real(taken, info, allocator, device);
-  const bool is_in_group = holds(info->link, Type::device_group_create_info);
+  const bool is_in_group = chain_contains(info->link, Type::device_group_create_info);
   if (PhysicalDevice own = is_in_group ? nullptr : entry->moves.find(taken))
     return real(own, info, allocator, device);
   const std::optional<Target> own =
@@ -222,35 +222,36 @@ Result create_device(CreateDevice* real, PhysicalDevice taken, const DeviceCreat
   } else if (!own->move.is_required) {
     result = real(taken, info, allocator, device);
     if (result == success)
-      render::give_up(own->move, "Vulkan", "vkCreateDevice fails there");
+      render::report_failed_move(own->move, "Vulkan", "vkCreateDevice fails there");
   }
   return result;
 }
 
-PhysicalDevice before_surface_question(PhysicalDevice device) {
-  PhysicalDevice asked = before_question(device, true);
+PhysicalDevice device_to_query_for_surface(PhysicalDevice device) {
+  PhysicalDevice asked = device_to_query(device, true);
   if (asked == device)
     shows_window = true;
   return asked;
 }
 
-PhysicalDevice before_question(PhysicalDevice device, bool tells_devices_apart) {
-  const Known* entry = owner_of(device);
+PhysicalDevice device_to_query(PhysicalDevice device, bool tells_devices_apart) {
+  const InstanceEntry* entry = instance_of(device);
   if (PhysicalDevice own = entry != nullptr ? entry->moves.find(device) : nullptr)
     return own;
   if (tells_devices_apart)
-    stand_back();
+    leave_choice_to_program();
   return device;
 }
 
 bool asks_identity(const Properties2* question) {
   constexpr std::array identities{Type::id_properties, Type::vulkan_1_1_properties,
                                   Type::pci_properties, Type::drm_properties};
-  return question != nullptr &&
-         std::ranges::any_of(identities, [&](Type type) { return holds(question->link, type); });
+  return question != nullptr && std::ranges::any_of(identities, [&](Type type) {
+           return chain_contains(question->link, type);
+         });
 }
 
-void stand_back() {
+void leave_choice_to_program() {
   if (!program_chooses.exchange(true) && render::may_move())
     explain("the program chooses its Vulkan device itself");
 }

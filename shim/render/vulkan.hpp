@@ -12,15 +12,15 @@ Result create_device(CreateDevice* real, PhysicalDevice taken, const DeviceCreat
                      const void* allocator, void** device);
 
 // The device to put the program's question about `device` to.
-PhysicalDevice before_question(PhysicalDevice device, bool tells_devices_apart);
+PhysicalDevice device_to_query(PhysicalDevice device, bool tells_devices_apart);
 
 // The same before a question about a surface, which shows that the program has a window.
-PhysicalDevice before_surface_question(PhysicalDevice device);
+PhysicalDevice device_to_query_for_surface(PhysicalDevice device);
 
 bool asks_identity(const Properties2* question);
 
 // From now on the program gets the devices that it names, unless they lie outside --gpus or
 // the job's lease.
-void stand_back();
+void leave_choice_to_program();
 
 } // namespace gpubind::vulkan

@@ -9,15 +9,15 @@
 namespace gpubind {
 namespace {
 
-constinit const CpuSet* own_cpus = nullptr; // while the mask is wider
+constinit const CpuSet* cpus_to_restore = nullptr; // while the mask is wider
 
 // Our default counted the rank's cores. Without it, OpenMP counts those that the user has chosen.
 void drop_thread_count(const Record& record, char** environment) {
   constexpr std::string_view name = "OMP_NUM_THREADS";
   std::array<char, 48> buffer{};
-  Writer mark(buffer);
-  mark << name << ":" << fingerprint(Variables(environment).text(name));
-  if (!has_field(record.defaults, mark.text()))
+  Writer our_default(buffer);
+  our_default << name << ":" << fingerprint(Variables(environment).text(name));
+  if (!has_field(record.defaults, our_default.text()))
     return;
   *std::remove_if(environment, environment + count_entries(environment),
                   [&](const char* entry) { return Variables::defines(entry, name); }) = nullptr;
@@ -39,7 +39,7 @@ bool has_relative_cpus(Words command) {
 }
 
 // A process that `safe` or `observe` has left on the CPUs that it was given gets no others.
-__attribute__((noinline)) CpuSet jobs_cpus(const Record& record, Variables variables) {
+__attribute__((noinline)) CpuSet cpus_for_numactl(const Record& record, Variables variables) {
   const UndoRecord undo = read_undo_record(variables).value_or(UndoRecord{});
   const CpuSet given = CpuSet::parse(undo.cpus).value_or(CpuSet{});
   return record.mode != RunMode::normal && given == record.cpus ? given
@@ -62,14 +62,14 @@ void make_way_for_binders(const Record& record, std::span<const char* const> com
   // numactl refuses CPUs outside the mask that libnuma found when it started. The mask is narrowed
   // again before numactl acts, so that one which sets only memory leaves the rank its cores.
   if (base_name(command[0]) == "numactl" && !has_relative_cpus(command) &&
-      set_affinity(jobs_cpus(record, Variables(environment))) == 0)
-    own_cpus = &record.cpus;
+      set_affinity(cpus_for_numactl(record, Variables(environment))) == 0)
+    cpus_to_restore = &record.cpus;
 }
 
 void finish_making_way() {
-  if (own_cpus != nullptr)
-    set_affinity(*own_cpus);
-  own_cpus = nullptr;
+  if (cpus_to_restore != nullptr)
+    set_affinity(*cpus_to_restore);
+  cpus_to_restore = nullptr;
 }
 
 } // namespace gpubind
