@@ -1,6 +1,9 @@
-// Ending a context waits for its kernels, so no lock that a copy needs is held meanwhile. Its pairs
-// are marked before the call, and the marked ones are dropped after it. If another thread's new
-// context takes the address in between, that thread drops them first.
+// When a context ends, the driver first waits for its kernels, which can take long. The shim must
+// not hold the lock that copies need during that time. So it marks the context's peer links before
+// the call, makes the call without that lock, and removes the marked links afterwards.
+//
+// In between, another thread may create a context that gets the same address. That thread then
+// removes the old links itself, and the links that it adds later are not marked, so they survive.
 
 #include "cuda/contexts.hpp"
 
@@ -14,12 +17,17 @@ namespace {
 
 using driver::api;
 
-// A primary context keeps its address, so its beginnings and ends are put in order.
+// A device's primary context has the same address each time that it is created, so the address
+// cannot tell an old one from a new one. These mutexes make the calls that may create or end it run
+// one at a time for each device.
 constinit std::array<Mutex, 64> device_mutexes{};
 
-// An interposer, or a profiler's callback, may come back into a hook.
+// True while this thread holds one of the mutexes. Another interposer, or a profiler's callback,
+// may call a hook from inside the driver call, and that hook must not lock again.
 __attribute__((tls_model("initial-exec"))) thread_local bool holds_device_lock = false;
 
+// Holds the mutex of a device, unless this thread already holds such a mutex or the lock of
+// peers.cpp.
 class DeviceLock {
 public:
   explicit DeviceLock(cuda::Device device) {
@@ -48,7 +56,9 @@ bool is_inactive(cuda::Device device) {
   return api.primary_state(device, &flags, &active) == cuda::success && active == 0;
 }
 
-// cudart can come by a primary context through private calls, so the driver is asked.
+// Returns the device's primary context. Returns null if it does not exist, or if the shim has no
+// peer data that could refer to it. cudart can obtain a primary context through private calls that
+// pass no hook, so the shim asks the driver, by retaining the context and releasing it again.
 cuda::Context active_primary(cuda::Device device) {
   cuda::Context context = nullptr;
   if (knows_contexts() && !is_inactive(device) &&
@@ -57,6 +67,8 @@ cuda::Context active_primary(cuda::Device device) {
   return context;
 }
 
+// Makes a driver call that may end `context`. If the call succeeds and `has_ended` then returns
+// true, the shim drops its data about the context.
 template <class Call, class HasEnded>
 cuda::Result call_and_track_end(cuda::Context context, Call call, HasEnded has_ended) {
   before_end(context);
@@ -82,7 +94,9 @@ cuda::Result destroy_context(cuda::Result (*real)(cuda::Context), cuda::Context 
       context, [&] { return real(context); }, always);
 }
 
-// The context must be current, and the last detach takes it off the thread's stack.
+// cuCtxDetach ends the context only when it drops the last reference. The context must be current
+// for the call, and the last detach pops it off the thread's stack. So it has ended if it is no
+// longer current.
 cuda::Result detach_context(cuda::Result (*real)(cuda::Context), cuda::Context context) {
   const auto is_gone = [&] {
     cuda::Context current = nullptr;
@@ -92,7 +106,8 @@ cuda::Result detach_context(cuda::Result (*real)(cuda::Context), cuda::Context c
       context, [&] { return real(context); }, is_gone);
 }
 
-// A green context may hold the last reference to its device's primary one.
+// A green context, which is a share of one GPU, may hold the last reference to that device's
+// primary context. So this call may end both contexts.
 cuda::Result destroy_green_context(cuda::Result (*real)(void*), void* green) {
   cuda::Context context = nullptr;
   const auto end = knows_contexts() && api.from_green(&context, green) == cuda::success

@@ -23,6 +23,7 @@ size_t size_of(const Copy& copy) {
     return copy.width * copy.height * copy.depth;
 }
 
+// Handles a 2D or 3D copy. It is skipped if either side is host memory or a CUDA array.
 template <class Copy>
 void before_pitched_copy(const Copy* copy, cuda::Stream stream) {
   const auto has_address = [](const auto& side) {
@@ -67,7 +68,8 @@ void before_copies(const cuda::BatchCopy3D* copies, size_t count, cuda::Stream s
 
 void before_peer_copy(cuda::Pointer target, cuda::Context target_context, cuda::Pointer source,
                       cuda::Context source_context, size_t size, cuda::Stream stream) {
-  // PyCUDA names the current context on both sides, and leaves it to unified addressing.
+  // PyCUDA passes the current context for both sides, and relies on unified addressing to find the
+  // GPUs. So with equal contexts, go by the addresses.
   if (target_context == source_context)
     before_copy(target, source, size, stream);
   else

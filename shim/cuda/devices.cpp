@@ -26,18 +26,18 @@ using driver::api;
 constexpr int unknown = -1;
 constexpr int max_devices = 1024;
 
-std::atomic<bool> started;
-std::atomic<bool> rewritten; // the program changed the visible list before cuInit
-std::atomic<int> driver_device_count{unknown};
-std::atomic<int> checked_own_ordinal{unknown};
-std::atomic<bool> has_lost_own_gpu; // the rank's GPU is not among those that it sees
-std::atomic<pid_t> init_pid;
-std::atomic<int> folded;               // the last ordinal that was folded
-std::atomic<int> folded_onto{unknown}; // and what it became
+std::atomic<bool> started;                     // cuInit has succeeded
+std::atomic<bool> rewritten;                   // the program changed the visible list before cuInit
+std::atomic<int> driver_device_count{unknown}; // how many devices the driver shows
+std::atomic<int> checked_own_ordinal{unknown}; // where `check_view` found the rank's GPU, or 0
+std::atomic<bool> has_lost_own_gpu;            // the driver does not show the rank's GPU
+std::atomic<pid_t> init_pid;                   // the process that called cuInit
+std::atomic<int> folded;                       // the last ordinal that was folded
+std::atomic<int> folded_onto{unknown};         // the ordinal that it was folded onto
 std::atomic<int> devices_used;
 std::array<std::atomic<bool>, max_devices> used;
 
-// The record of a rank that has a CUDA device, or null.
+// Returns the record if this process is a rank with a CUDA device of its own, and otherwise null.
 const Record* rank_record() {
   const Record* record = known_record();
   return record != nullptr && record->visible_count > 0 ? record : nullptr;
@@ -47,6 +47,8 @@ bool list_was_rewritten(const Record& record) {
   return visible_fingerprint(Variables(environ)) != record.visible;
 }
 
+// Returns how many devices the process sees. Before cuInit the driver cannot be asked, so the
+// number comes from the record, or from the visible list if the program has rewritten it.
 int visible_count(const Record& record) {
   if (const int count = driver_device_count.load(std::memory_order_relaxed); count != unknown)
     return count;
@@ -56,7 +58,8 @@ int visible_count(const Record& record) {
   return list ? static_cast<int>(std::ranges::count(*list, ',')) + 1 : max_devices;
 }
 
-// The ordinal of the rank's GPU under the view `all`; 0 if there is nothing to redirect.
+// Returns the ordinal of the rank's GPU under the view `all`. Returns 0 in every other case, which
+// means that nothing needs to be redirected.
 int own_ordinal() {
   const Record* record = rank_record();
   if (record == nullptr || record->view != View::all)
@@ -70,6 +73,8 @@ cuda::Device device_at(int ordinal) {
   return api.device_at(&device, ordinal) == cuda::success ? device : 0;
 }
 
+// The rank is on the GPU at `pci` and cannot reach its own. This stops all redirection, and warns
+// with the most likely cause.
 void handle_lost_gpu(const Record& record, std::string_view pci) {
   checked_own_ordinal = 0;
   if (facts_of_variables(Variables(environ)).has(Fact::names_mps_daemon))
@@ -82,7 +87,9 @@ void handle_lost_gpu(const Record& record, std::string_view pci) {
                        : "export CUDA_DEVICE_ORDER=PCI_BUS_ID");
 }
 
-// Asks the driver what it shows, since scripts rewrite the visible list.
+// Checks after cuInit that the rank's GPU has the ordinal that the record says, and looks for it
+// among the other devices if it does not. The record may be out of date, because scripts rewrite
+// the visible list before they start CUDA.
 void check_view(const Record& record) {
   int count = 0;
   if (api.device_count(&count) != cuda::success || count < 1)
@@ -91,7 +98,9 @@ void check_view(const Record& record) {
   driver_device_count = count;
   checked_own_ordinal = rewritten || record.home >= count ? 0 : record.home;
   const driver::BusId expected(device_at(checked_own_ordinal));
-  // Partitions share an address, and a GPU that the launcher did not see proves nothing.
+  // If the expected device has the right PCI address, do not search: the partitions of one GPU
+  // share an address, so a search could pick the wrong partition. Also trust an unchanged list if
+  // the device's address is unknown to the gpubind command, since a mismatch then proves nothing.
   if (record.gpus.empty() || has_field(record.gpus, expected.text()) ||
       (!rewritten && !find_gpu(record.near, expected.text())))
     return;
@@ -101,16 +110,19 @@ void check_view(const Record& record) {
       explain("the rank's GPU is now device ", ordinal);
       return;
     }
-  // Which of several GPUs it will use shows only with its first context.
+  // The rank's GPU is not visible. If the rank sees several others, only its first context will
+  // show which one it uses, so `note_use` warns. If it sees just one, warn here, unless that GPU is
+  // outside --gpus or the lease. In that case `before_context` will end the process with an error.
   checked_own_ordinal = 0;
-  if (count == 1 && is_requested(record, expected.text())) { // or else there is worse to tell
+  if (count == 1 && is_requested(record, expected.text())) {
     follow_gpu(record, expected.text(), expected.text());
     handle_lost_gpu(record, expected.text());
   }
   has_lost_own_gpu = true;
 }
 
-// A program that names a device other than 0 means that very GPU.
+// Warns if the program has asked for a device other than 0, and has got another GPU than it would
+// have got without gpubind. A program that names such a device may mean that very GPU.
 void check_choice(const Record& record, cuda::Device device, std::string_view pci) {
   const int ordinal = device == folded_onto ? folded.load() : device;
   std::string_view order = record.order;
@@ -122,7 +134,9 @@ void check_choice(const Record& record, cuda::Device device, std::string_view pc
         " without gpubind, and has got this rank's GPU ", pci, "; --view all lets it choose");
 }
 
-// Many programs stop if they count fewer GPUs than there are ranks, and do not say why.
+// An exit handler for a process that sees fewer GPUs, or other numbers, than it would without
+// gpubind. Many programs stop without saying why if they count fewer GPUs than there are ranks. So
+// if the process fails before it has opened a GPU, this prints a hint.
 void explain_failure(int status, void* /*unused*/) {
   const Record& record = *known_record();
   const auto all = std::ranges::count(record.order, ',') + 1;
@@ -137,12 +151,15 @@ void explain_failure(int status, void* /*unused*/) {
         "; if the program picks its GPU by its rank, use --view all");
 }
 
+// Prints a remark that the gpubind command has left in the record as `level|cause|cure`.
 __attribute__((noinline)) void print_remark(std::string_view remark) {
   const std::string_view level = take_field(remark, '|');
   const std::string_view cause = take_field(remark, '|');
   say(level, cause, remark.empty() ? "" : ";", remark);
 }
 
+// Calls `follow_gpu` with the PCI addresses of all the visible GPUs. The list is left empty where
+// `follow_gpu` does not use it.
 __attribute__((noinline)) void follow_among_visible(const Record& record, std::string_view pci) {
   int count = 0;
   const Pages<char> buffer(size_t{32} * max_devices);
@@ -155,6 +172,8 @@ __attribute__((noinline)) void follow_among_visible(const Record& record, std::s
   follow_gpu(record, pci, visible.text());
 }
 
+// Remembers a fold, so that `check_choice` knows which ordinal the program asked for. Returns
+// `onto`.
 int note_fold(int ordinal, int onto) {
   if (onto != ordinal) {
     folded = ordinal;
@@ -175,7 +194,8 @@ void before_init() {
 cuda::Result after_init(cuda::Result result) {
   if (result != cuda::success || is_disabled() || started)
     return result;
-  // Threads that race here all do the work, so that none goes on before it is done.
+  // If several threads call cuInit at once, each of them does these steps. That way no thread
+  // returns to the program before the steps are done, and no lock is needed.
   driver::resolve(driver_symbol);
   if (const Record* record = rank_record())
     check_view(*record);
@@ -190,7 +210,7 @@ cuda::Result after_init(cuda::Result result) {
       (record != nullptr && !record->grant.empty()) ||
       (rank != nullptr && std::ranges::count(rank->order, ',') >= rank->visible_count);
   if (sees_fewer && !rewritten)
-    on_exit(explain_failure, nullptr); // musl has none, so there it does nothing
+    on_exit(explain_failure, nullptr); // musl has no on_exit, so there this does nothing
   return result;
 }
 

@@ -1,9 +1,18 @@
-// Every CUDA function that the shim hooks. This table is also the list of its exports.
+// The table of all the CUDA functions that the shim hooks and exports. hooks.cpp generates the
+// hooks from it.
 //
-// A row is X(symbol, when, (parameters), body). In the body, `call` is the real function;
-// `call.own(device)` is the device after steering, and `call.stream(s)` the stream that `s` means.
+// Each row has the form X(symbol, when, (parameters), body). `when` says which callers get the hook
+// from a lookup (see `When` in hooks.hpp). The body is an expression, often with commas between its
+// steps, and its value is the hook's result. In the body, `call` is an object of the class `Call`:
+// - `call(...)` calls the real function, and `call.real()` returns a pointer to it.
+// - `call.own(device)` returns the device to use, which is the rank's GPU if a steered library has
+//   passed device 0.
+// - `call.stream(s)` returns the stream that `s` stands for in this variant of the function.
 #pragma once
 
+// These helpers make two rows for a function that the driver exports in two variants. The variants
+// with the suffix _ptds (synchronous) or _ptsz (asynchronous) take the null stream to mean the
+// thread's own default stream. Those with the suffix _v2 are newer versions.
 // clang-format off
 #define GPUBIND_WITH_PER_THREAD(X, symbol, suffix, ...) \
   X(symbol, always, __VA_ARGS__) X(symbol##suffix, always, __VA_ARGS__)
@@ -12,6 +21,7 @@
 #define GPUBIND_ASYNC(X, symbol, ...) GPUBIND_WITH_PER_THREAD(X, symbol, _ptsz, __VA_ARGS__)
 #define GPUBIND_WITH_V2(X, symbol, ...) X(symbol, __VA_ARGS__) X(symbol##_v2, __VA_ARGS__)
 
+// The start of CUDA, the driver's own lookup of functions, and the two hooks in CUDA's runtime.
 #define GPUBIND_ENTRY_HOOKS(X) \
   X(cuInit, always, (unsigned flags), before_init(), after_init(call(flags))) \
   X(cuGetProcAddress, always, (const char* name, void** found, int version, uint64_t flags), \
@@ -23,6 +33,7 @@
   X(cudaSetDevice, runtime, (int ordinal), set_device(call.real(), fold_runtime_ordinal(ordinal))) \
   X(cudaGetDevice, runtime, (int* ordinal), get_device(call.real(), ordinal))
 
+// The functions that return or take a device. They fold its ordinal, or steer it.
 #define GPUBIND_DEVICE_HOOKS(X) \
   X(cuDeviceGet, always, (Device* out, int ordinal), \
     call.own_result(call(out, fold_ordinal(ordinal)), out)) \
@@ -41,6 +52,7 @@
   GPUBIND_WITH_V2(X, cuDevicePrimaryCtxSetFlags, steered, (Device d, unsigned flags), \
     call(call.own(d), flags))
 
+// The functions that create, end, switch and query contexts, and that set peer access between them.
 #define GPUBIND_CONTEXT_HOOKS(X) \
   X(cuDevicePrimaryCtxRetain, always, (Context* out, Device d), \
     d = call.own(d), after_context(retain_primary(call.real(), out, d), d)) \
@@ -69,7 +81,9 @@
     before_work(), enable_peer(call.real(), c, flags)) \
   X(cuCtxDisablePeerAccess, always, (Context c), disable_peer(call.real(), c))
 
-// Work in a context begins with one of these: memory, code, a stream or an event.
+// Before a thread can do any work in a context, it must create memory, a module, a stream or an
+// event there. These hooks tell the shim that a context which it has lent is really in use (see
+// default_device.hpp).
 #define GPUBIND_WORK(X, symbol, parameters, ...) \
   X(symbol, defaulted, parameters, before_work(), call(__VA_ARGS__))
 
@@ -98,6 +112,9 @@
     out, flags, priority) \
   GPUBIND_WORK(X, cuEventCreate, (void* out, unsigned flags), out, flags)
 
+// The copies that may go from one GPU to another. Their hooks give the shim the chance to enable
+// peer access first (see peers.hpp). cuMemFree is among them because freed addresses may later
+// belong to another context.
 #define GPUBIND_LINEAR_COPY(X, sync, async) \
   GPUBIND_SYNC(X, sync, (Pointer to, Pointer from, size_t size), \
     before_copy(to, from, size, call.stream()), after_copy(call(to, from, size))) \

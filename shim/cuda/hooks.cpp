@@ -1,4 +1,8 @@
-// Makes the three entry points of every hook from the table in hook_list.hpp.
+// Generates the CUDA hooks from the table in hook_list.hpp. Each hook has three entry points with
+// the same body:
+// - `linked` is the exported symbol, for code that is linked to libcuda or cudart.
+// - `looked_up` is handed out by dlsym and cuGetProcAddress.
+// - `steered` is handed out in the same way, to a library that --steer lists.
 
 #include "cuda/hooks.hpp"
 
@@ -23,11 +27,16 @@ enum class Id : size_t { GPUBIND_HOOKS(GPUBIND_ID) count };
 
 enum class EntryPoint { linked, looked_up, steered };
 
-// Two targets, because an interposer that comes next may itself get the driver from dlsym. With
-// one, it and the hook would call each other for ever.
+// The real function of each hook, once for the exported entry point and once for the other two.
+// They must be separate. The exported hook may call another preloaded tool, and that tool may get
+// the driver's function from dlsym, which gives it the looked-up hook. If that hook also called the
+// tool, the two would recurse for ever.
 std::array<std::atomic<void*>, static_cast<size_t>(Id::count)> next_definitions;
 std::array<std::atomic<void*>, static_cast<size_t>(Id::count)> looked_up_targets;
 
+// Finds the real function for an exported hook. A function of the driver is found once for the
+// whole process. One of the runtime is found for each calling library, because a process may hold
+// several copies of cudart.
 __attribute__((noinline)) void* resolve_linked(size_t index, const void* caller) {
   const Hook& hook = hooks()[index];
   static constinit CallSites set_device_sites;
@@ -38,7 +47,8 @@ __attribute__((noinline)) void* resolve_linked(size_t index, const void* caller)
   return next_definitions[index] = resolve_for_call(hook.name, caller);
 }
 
-// The real function, as one entry point of one hook reaches it.
+// The object `call` in the body of a hook. It calls the real function that belongs to this entry
+// point. `per_thread` is true for the _ptds and _ptsz variants of a function.
 template <class Function, EntryPoint entry, bool per_thread>
 class Call {
 public:
@@ -58,7 +68,8 @@ public:
     return real_(arguments...);
   }
 
-  // Asks the driver about the current context, once the thread has the one that it is due.
+  // Calls a real function that asks for the current context or device. Before that, it lends the
+  // thread a context on the rank's GPU if the thread should have one.
   template <class... Arguments>
   [[nodiscard]] Result with_default_context(Arguments... arguments) const {
     const Result error = supply_default_context(caller_);
@@ -67,20 +78,26 @@ public:
 
   [[nodiscard]] const void* caller() const { return caller_; }
 
+  // An exported hook serves every library, so it must check the caller on each call. For the other
+  // entry points, the lookup has already decided.
   [[nodiscard]] bool steered() const {
     return entry == EntryPoint::steered || (entry == EntryPoint::linked && is_steered(caller_));
   }
 
+  // Returns the device that the caller gets when it names `device`.
   [[nodiscard]] Device own(Device device) const {
     return steered() ? steer(device, caller_) : device;
   }
 
+  // Applies `own` to a device that the real function has returned, and passes `result` on.
   Result own_result(Result result, Device* device) const {
     if (result == success)
       *device = own(*device);
     return result;
   }
 
+  // Returns a handle that names the caller's stream in any driver call. In a per-thread variant the
+  // null stream means the thread's default stream, so that becomes CU_STREAM_PER_THREAD.
   [[nodiscard]] Stream stream(Stream given = nullptr) const {
     // NOLINTNEXTLINE(performance-no-int-to-ptr): the API defines this handle as a number
     return per_thread && given == nullptr ? reinterpret_cast<Stream>(per_thread_stream) : given;
@@ -91,7 +108,7 @@ private:
   const void* caller_;
 };
 
-// A created context is also pushed onto the thread's stack.
+// cuCtxCreate also pushes the new context onto the thread's stack, so it counts as a switch too.
 Result after_new_context(Result result, const Context* out, Device device) {
   if (after_create(result, out) == success)
     after_switch(result, *out, true);
@@ -109,7 +126,8 @@ constexpr bool is_per_thread(std::string_view symbol) {
 
 } // namespace
 
-// With no real function there is no CUDA in the process, and a weak reference has found the shim.
+// If there is no real function, CUDA is not loaded, and the program has reached the shim's export
+// through a weak reference. The hook then reports that there is no device.
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define GPUBIND_BODY(symbol, entry, parameters, ...)                                               \
   {                                                                                                \
@@ -118,6 +136,8 @@ constexpr bool is_per_thread(std::string_view symbol) {
     return call.real() != nullptr ? (__VA_ARGS__) : no_device;                                     \
   }
 
+// Defines the entry points of one hook. The template `SYMBOL_found` gives the two that lookups hand
+// out, and `gpubind_SYMBOL` is exported under the function's real name.
 // clang-format off
 #define GPUBIND_DEFINE(symbol, when, parameters, ...) \
   template <EntryPoint entry> \

@@ -1,4 +1,5 @@
-// The hooks as data, for the code that hands them out.
+// Describes the CUDA hooks to the code in lookup.cpp, which hands them out when a program calls
+// dlsym or cuGetProcAddress.
 #pragma once
 
 #include "common/cuda_types.hpp"
@@ -9,29 +10,33 @@
 
 namespace gpubind {
 
-// Who gets the hook from a lookup. Everyone else gets the driver's own pointer.
+// Says which callers get a hook when they look its function up. All other callers get the real
+// function, and so pay nothing for the hook.
 enum class When {
   always,
-  steered,   // a library that --steer names
-  defaulted, // a rank whose default device may not be 0
-  runtime,   // a function of cudart, not of the driver
+  steered,   // only a library that --steer lists
+  defaulted, // only a rank whose default device may differ from 0
+  runtime,   // any process that has a record; the function is cudart's, not the driver's
 };
 
 struct Hook {
   const char* name;
   When when;
-  void* looked_up; // handed out by dlsym and cuGetProcAddress; goes on to `target`
-  void* steered;   // the same, for a steered library
+  void* looked_up; // the entry point that dlsym and cuGetProcAddress hand out
+  void* steered;   // the entry point that they hand out to a steered library
 
+  // The real function that both entry points call. The first lookup sets it.
   [[nodiscard]] std::atomic<void*>& target() const;
 };
 
 std::span<const Hook> hooks();
 
-// The symbol in libcuda itself, past every interposer; null if libcuda is not loaded.
+// Returns libcuda's own function `name`, even if a preloaded library has replaced it. Returns null
+// if libcuda is not loaded or has no such function.
 void* driver_symbol(const char* name);
 
-// Replaces what cuGetProcAddress found by its hook, if it has one.
+// Call this after the real cuGetProcAddress, whose `result` it returns. If the function in `*found`
+// has a hook that this caller should get, it replaces `*found` by the hook.
 cuda::Result after_lookup(cuda::Result result, const char* name, void** found, const void* caller,
                           bool steered);
 

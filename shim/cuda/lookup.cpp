@@ -1,5 +1,7 @@
-// The roads to the driver that pass no linker: dlsym and cuGetProcAddress. cudart takes only
-// these, so exporting cuInit alone would catch no real program.
+// Hands out the CUDA hooks to code that finds the driver's functions with dlsym or
+// cuGetProcAddress. CUDA's runtime reaches the driver only in these ways: it gets cuGetProcAddress
+// from dlsym, and all the rest from cuGetProcAddress. So exporting cuInit and the others would not
+// be enough to intercept a real program.
 
 #include "cuda/default_device.hpp"
 #include "cuda/hooks.hpp"
@@ -18,13 +20,15 @@ const Hook* find_hook(std::string_view name) {
   return hook != hooks().end() ? &*hook : nullptr;
 }
 
-// What to hand out in place of `real`.
+// Returns the pointer that a lookup should hand out: an entry point of the hook, or `real` if this
+// caller does not need the hook.
 void* substitute(const Hook& hook, void* real, bool steered) {
   if (is_disabled() || (hook.when == When::steered && !steered) ||
       (hook.when == When::defaulted && !has_default_device()) ||
       (hook.when == When::runtime && known_record() == nullptr))
     return real;
-  // A hook has one target, so a second copy of the library goes unhooked.
+  // A hook can remember only one real function. If the process has loaded a second copy of the
+  // library, lookups in that copy get no hook.
   if (void* first = nullptr; !hook.target().compare_exchange_strong(first, real) && first != real)
     return real;
   if (hook.when == When::runtime)
@@ -32,7 +36,8 @@ void* substitute(const Hook& hook, void* real, bool steered) {
   return steered ? hook.steered : hook.looked_up;
 }
 
-// A tool that wraps dlsym, such as one that keeps a GPU quota, hands out functions of its own.
+// Returns whether `function` is the driver's function `name`, or a replacement for it from a
+// preloaded tool that wraps dlsym. Tools that enforce a GPU quota hand out such replacements.
 bool is_driver_function(const char* name, void* function) {
   return function == driver_symbol(name) ||
          (is_in_next_dlsym(function) && function == next_definition(name, nullptr));
@@ -55,7 +60,7 @@ void* driver_symbol(const char* name) {
     handle = path != nullptr ? dlopen(path, RTLD_LAZY | RTLD_NOLOAD) : nullptr;
     if (handle == nullptr)
       return nullptr;
-    known.store(handle); // never closed, so the pointers into it stay good
+    known.store(handle); // never closed, so that pointers into libcuda stay valid
   }
   return quiet_lookup(handle, name);
 }
@@ -69,8 +74,11 @@ cuda::Result after_lookup(cuda::Result result, const char* name, void** found, c
   if (result != cuda::success || name == nullptr || found == nullptr || *found == nullptr)
     return result;
   note_lookup(name, caller);
-  // One name has several signatures, by version and by stream. The driver answers with the address
-  // of an exported symbol, which tells which; a version that is newer than the shim matches none.
+  // One name can stand for several functions with different signatures. For "cuCtxCreate", the
+  // driver may return cuCtxCreate_v2 or cuCtxCreate_v4, depending on the version that the caller
+  // asks for, and other names have variants for per-thread streams. The driver returns the address
+  // of an exported symbol, so comparing addresses shows which variant it is. A variant that is
+  // newer than the shim matches no hook, and is handed out unchanged.
   for (const Hook& hook : hooks())
     if (std::string_view(hook.name).starts_with(name) && is_driver_function(hook.name, *found)) {
       *found = substitute(hook, *found, steered);

@@ -1,5 +1,10 @@
-// The driver hands out addresses in blocks of 2 MiB, each to one context. A block's entry is one
-// word, so no lock is needed. An entry that is out of date costs time only: a copy stays staged.
+// A cache that tells which context owns a device address, so that a copy hook rarely has to ask the
+// driver.
+//
+// The driver hands out addresses in blocks of 2 MiB, and each block belongs to one context. The
+// cache is a hash table with one 64-bit word for each block, so threads can use it without a lock.
+// A stale entry does no harm beyond speed: at worst, a copy goes through host memory when it could
+// have been direct.
 
 #include "cuda/copies.hpp"
 
@@ -14,14 +19,17 @@ constexpr int owner_bits = 8;
 constexpr int generation_bits = 20;
 constexpr uint64_t owner_mask = (1U << owner_bits) - 1;
 
+// Every entry holds the generation in which it was written, so raising this invalidates them all.
 constinit std::atomic<uint32_t> generation;
 
-// From the top: the block, the age, and the place in `owners`. Place 0 marks an empty entry, and
-// place 1 stays null.
+// From its high bits to its low bits, an entry holds the block's number, the generation, and the
+// index of the block's context in `owners`. Index 0 marks an empty entry. `owners[1]` always stays
+// null, so index 1 means that no context owns the block.
 constinit std::array<std::atomic<uint64_t>, size_t{1} << index_bits> entries{};
 constinit std::array<std::atomic<cuda::Context>, size_t{1} << owner_bits> owners{};
 
-// 0 if there is no room.
+// Returns the index of `context` in `owners`, and adds the context if it is new. Returns 0 if the
+// array is full.
 size_t owner_index_of(cuda::Context context) {
   if (context == nullptr)
     return 1;
@@ -32,6 +40,7 @@ size_t owner_index_of(cuda::Context context) {
   return 0;
 }
 
+// Asks the driver which context owns `pointer`, and stores the answer in `entry`.
 __attribute__((noinline)) cuda::Context ask_driver_for_owner(cuda::Pointer pointer, uint64_t key,
                                                              std::atomic<uint64_t>& entry) {
   unsigned type = 0;

@@ -1,4 +1,4 @@
-// The tables in which lazy peer access keeps its pairs of contexts.
+// The tables in which peers.cpp keeps its data about pairs of contexts.
 #pragma once
 
 #include "common/cuda_driver.hpp"
@@ -9,9 +9,10 @@
 
 namespace gpubind {
 
-// A count for each ordered pair of contexts, which any thread may read or raise with no lock. The
-// pairs are kept as fingerprints. If the table is crowded, a pair may lose its count, which only
-// costs time.
+// A hash table with a counter for each ordered pair of contexts. Any thread may read or raise a
+// counter without a lock. The table stores only a hash of each pair. If it gets too full, a new
+// pair takes the slot of another, which loses its count. That only costs time: the shim enables the
+// pair later, or examines it once more.
 class PairCounts {
 public:
   [[nodiscard]] uint64_t of(cuda::Context from, cuda::Context to) const {
@@ -22,7 +23,7 @@ public:
                : 0;
   }
 
-  // Returns the new count.
+  // Adds `amount` to the pair's counter, and returns the new value.
   uint64_t add(cuda::Context from, cuda::Context to, uint64_t amount) {
     const uint64_t key = key_of(from, to);
     Slot& slot = slots_[index_for(key)];
@@ -48,12 +49,15 @@ private:
     std::atomic<uint64_t> key, count;
   };
 
+  // The lowest bit is always set, because the key 0 marks a free slot.
   static uint64_t key_of(cuda::Context from, cuda::Context to) {
     return (reinterpret_cast<uintptr_t>(from) * 0x9e3779b97f4a7c15U +
             reinterpret_cast<uintptr_t>(to) * 0xc2b2ae3d27d4eb4fU) |
            1;
   }
 
+  // Returns the slot that holds `key`, or else the first free slot. If all the probed slots belong
+  // to other pairs, it returns the last of them.
   [[nodiscard]] size_t index_for(uint64_t key) const {
     size_t index = key >> (64 - index_bits);
     for (const size_t last = index + probes - 1; index < last; ++index)
@@ -67,19 +71,24 @@ private:
   std::atomic<bool> in_use_{};
 };
 
+// The state of a direction that is not off. peers.hpp explains the states.
 enum class Access { lazy, by_program, deferred };
 
+// Peer access in one direction, from one context to another.
 struct Link {
   driver::End from, to;
   Access access;
-  bool from_ending = false, to_ending = false; // a call that may end the context is under way
+
+  // True while a driver call that may end that context is under way (see contexts.cpp).
+  bool from_ending = false, to_ending = false;
 
   [[nodiscard]] bool touches(cuda::Context context) const {
     return from.context == context || to.context == context;
   }
 };
 
-// The pairs that are not off. Past its capacity, no more are made lazy or deferred.
+// All the directions whose peer access is not off. Once this table is full, the shim neither
+// enables nor defers any more of them.
 class Links {
 public:
   [[nodiscard]] std::span<Link> all() { return {links_.data(), count_}; }

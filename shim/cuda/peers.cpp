@@ -17,35 +17,49 @@ using driver::End;
 using driver::end_of;
 using driver::in_context;
 
-// A direction is enabled once this many bytes have been copied that way.
+// The shim enables a direction once the program has copied this many bytes that way.
 constexpr uint64_t worthwhile_bytes = uint64_t{1} << 20;
 
-// What is known of direct copies between two devices. It outlives their contexts.
+// What the shim knows about direct copies between two devices. This is a property of the hardware,
+// so it is kept when their contexts end.
 struct DevicePair {
-  std::array<bool, 2> proved; // from the lower device to the higher, and back
-  bool refused;               // the link is not safe, so the shim enables neither direction
-  bool left_to_program;       // the program has enabled or disabled one direction itself
-  unsigned waiting_copies;    // that have waited for a test copy
-  std::string_view problem;   // what went wrong with the test copy
+  // Whether the proof has passed: [0] from the lower device number to the higher, and [1] back.
+  std::array<bool, 2> proved;
+  // The link is unsafe or has failed its proof, so the shim enables neither direction.
+  bool refused;
+  // The program has enabled or disabled one of the directions itself.
+  bool left_to_program;
+  // How many copies have stayed staged so far because the proof could not run.
+  unsigned waiting_copies;
+  // What went wrong in the proof, as words for the warning. It is empty if nothing did.
+  std::string_view problem;
 };
 
 constexpr int max_peer_devices = 64;
 
-constinit Mutex peers_mutex; // over `links`, `routes`, the proofs and the writers of `settled`
+// The mutex guards `device_pairs`, `links`, the proofs, and all writes to `decided`.
+constinit Mutex peers_mutex;
 constinit std::array<std::array<DevicePair, max_peer_devices>, max_peer_devices> device_pairs{};
 constinit Links links;
-constinit PairCounts decided; // not 0: copies in this direction need nothing more from the shim
+
+// Nonzero for a direction whose copies need nothing more from the shim, whether they are direct or
+// staged. Copies read it without the lock. It is cleared whenever a decision may have to change.
+constinit PairCounts decided;
+
 constinit PairCounts bytes_copied;
 constinit std::atomic<bool> has_deferred;
 constinit std::atomic<bool> has_seen_pair;
 
-// Threads that are on their way to the driver with a copy whose pair has no verdict. A proof must
-// not enable the pair under them.
+// The number of threads that are about to pass a copy to the driver, in a direction whose proof has
+// not run yet. A proof enables peer access before it knows whether the link works, so it must not
+// start while there are such threads: their data could take the untested link. `has_undecided_copy`
+// says whether this thread is one of them.
 constinit std::atomic<int> undecided_copies;
 __attribute__((tls_model("initial-exec"))) thread_local bool has_undecided_copy = false;
 
-// Another interposer may stand between a hook and the driver, and call the driver through a
-// pointer that it got from the shim.
+// True while this thread holds the mutex. Another interposer may sit between a hook and the driver,
+// and call the driver through a pointer that it got from the shim. That call enters a hook again,
+// which must not take the mutex a second time.
 __attribute__((tls_model("initial-exec"))) thread_local bool holds_peers_lock = false;
 
 class PeersLock {
@@ -59,6 +73,8 @@ private:
   Lock lock_;
 };
 
+// Returns the mode of --peer. Returns `off` before cuInit, and in a hook that was entered from
+// under the mutex.
 PeerMode peer_mode() {
   const bool running = api.current.address.load() != nullptr;
   return running && !holds_peers_lock ? current_record().peer : PeerMode::off;
@@ -70,6 +86,7 @@ bool can_link(const End& from, const End& to) {
          api.can_access_peer(&can, from.device, to.device) == cuda::success && can != 0;
 }
 
+// Disables a direction that the shim has enabled.
 void evict(Link* link) {
   explain("evicting the lazy peer access from device ", link->from.device, " to ", link->to.device);
   in_context(link->from.context, [&] { return api.disable_peer(link->to.context); });
@@ -77,7 +94,10 @@ void evict(Link* link) {
   decided.clear();
 }
 
-// The program's need for a slot comes before ours: lazy pairs on either device go until it fits.
+// Calls `enable` for a direction that the program has asked for. A GPU can have only a limited
+// number of peers, and the shim's lazy links must not use up a slot that the program needs. So as
+// long as the driver reports too many peers, this disables a lazy pair on either device and tries
+// again.
 template <class Enable>
 cuda::Result enable_evicting_lazy(End from, End to, Enable enable) {
   cuda::Result result = enable();
@@ -109,7 +129,7 @@ cuda::Result enable_direction(const End& from, const End& to) {
   return result;
 }
 
-// The program asked for these, so they wait for no proof.
+// Enables a deferred direction. The program has asked for it itself, so no proof is made.
 void enable_if_deferred(const End& from, const End& to) {
   const Link* link = links.find(from.context, to.context);
   if (link != nullptr && link->access == Access::deferred &&
@@ -128,6 +148,7 @@ bool add_lazy(const End& from, const End& to) {
   return true;
 }
 
+// Disables whichever of the two directions between `a` and `b` the shim has enabled.
 void drop_lazy(const End& a, const End& b) {
   for (const auto& [from, to] : {std::pair(a, b), std::pair(b, a)})
     if (Link* link = links.find(from.context, to.context);
@@ -140,6 +161,7 @@ DevicePair* device_pair_of(const End& a, const End& b) {
   return low >= 0 && high < max_peer_devices ? &device_pairs[low][high] : nullptr;
 }
 
+// There are two forms of this warning, and a process prints each of them once at most.
 void warn_of_failed_proof(const DevicePair& pair, const End& a, const End& b) {
   static constinit std::array<bool, 2> warned{};
   if (!std::exchange(warned[pair.left_to_program ? 1 : 0], true))
@@ -152,7 +174,10 @@ void warn_of_failed_proof(const DevicePair& pair, const End& a, const End& b) {
         "; check the IOMMU and ACS with `gpubind doctor`");
 }
 
-// Whether even a test copy could hang. The program's next synchronize would then hang with it.
+// Returns whether even the proof could hang the GPUs, which would also hang the program's next
+// synchronization. That can happen over PCIe behind an IOMMU that translates addresses. In a
+// virtual machine the host's IOMMU cannot be seen, so PCIe counts as unsafe there, unless the user
+// gives `--peer lazy`.
 bool is_unsafe(PeerMode mode, const End& a, const End& b) {
   const bool behind_iommu = risks_hang(a.device, b.device);
   if (!behind_iommu && (mode == PeerMode::lazy || !may_hide_iommu(a.device, b.device)))
@@ -163,8 +188,9 @@ bool is_unsafe(PeerMode mode, const End& a, const End& b) {
   return true;
 }
 
-// Enables the direction if that is safe. Returns false if the GPUs are too busy for the test copy
-// now. It is then tried again at ever longer intervals.
+// Enables the direction if that is safe, and runs the proof if the direction has not passed it yet.
+// Returns true if the matter is decided, whether the direction was enabled or not. Returns false if
+// the proof cannot run at the moment, so that a later copy must try again.
 bool enable_if_safe(PeerMode mode, const End& from, const End& to) {
   DevicePair* pair = device_pair_of(from, to);
   if (pair == nullptr || pair->refused || !can_add(from, to))
@@ -177,6 +203,8 @@ bool enable_if_safe(PeerMode mode, const End& from, const End& to) {
   pair->refused = pair->waiting_copies == 0 && is_unsafe(mode, from, to);
   if (pair->refused)
     return true;
+  // The proof has to wait if another thread has an undecided copy under way, or if the GPUs are too
+  // busy or too full. An attempt can take 0.1 s, so only copies 1, 2, 4, 8 and so on make one.
   if (!std::has_single_bit(++pair->waiting_copies) ||
       undecided_copies > (has_undecided_copy ? 1 : 0) || !prepare_proof(from, to))
     return false;
@@ -193,16 +221,21 @@ bool enable_if_safe(PeerMode mode, const End& from, const End& to) {
   return true;
 }
 
-// The program has shown that it looks after this pair itself.
+// Notes that the program manages peer access between these two devices itself.
 void leave_to_program(const End& a, const End& b) {
   if (DevicePair* pair = device_pair_of(a, b))
     pair->left_to_program = true;
 }
 
+// The slow path of `prepare_copy`. It enables the deferred directions between the two contexts, and
+// enables a lazy one if enough bytes have been copied (`is_worthwhile`). If nothing remains to be
+// done, it marks the direction as decided, so that later copies do not come here.
 __attribute__((noinline)) void decide_direction(cuda::Context source, cuda::Context target,
                                                 bool is_worthwhile, cuda::Stream stream) {
   const PeerMode mode = peer_mode();
-  // A graph is being recorded, and nothing is copied yet. An error here means the same.
+  // If the stream is being captured into a graph, nothing is copied yet, so leave the decision to a
+  // later copy. An error from the query is taken to mean the same, unless the driver merely lacks
+  // the function.
   int capturing = 0;
   if (mode != PeerMode::off) {
     const cuda::Result result = api.capture_status(stream, &capturing);
@@ -218,7 +251,8 @@ __attribute__((noinline)) void decide_direction(cuda::Context source, cuda::Cont
     if (!from || !to)
       return;
     has_seen_pair = true;
-    // A capture on any other stream must not be invalidated by these calls.
+    // Another stream may be in a capture, and the driver calls below could invalidate it. The
+    // relaxed capture mode prevents that. The second exchange restores the thread's own mode.
     int capture_mode = cuda::capture_mode_relaxed;
     api.exchange_capture_mode(&capture_mode);
     enable_if_deferred(*from, *to);
@@ -249,7 +283,8 @@ void mark_ending(cuda::Context context, bool ending) {
 void prepare_copy(cuda::Context from, cuda::Context to, size_t size, cuda::Stream stream) {
   if (from == to || from == nullptr || to == nullptr || decided.of(from, to) != 0)
     return;
-  // What the program has asked for under `defer` is enabled at the first copy, however small.
+  // A direction that the program has asked for under `--peer defer` must be enabled at its first
+  // copy, however small. So once anything is deferred, small copies take the slow path too.
   const bool is_worthwhile = bytes_copied.add(from, to, size) >= worthwhile_bytes;
   if (is_worthwhile || has_deferred)
     decide_direction(from, to, is_worthwhile, stream);
@@ -271,6 +306,8 @@ cuda::Result enable_peer(cuda::Result (*real)(cuda::Context, unsigned), cuda::Co
     return real(peer, flags);
   const PeersLock lock;
   has_seen_pair = true;
+  // If the shim has already enabled this direction, the driver would answer "already enabled". The
+  // program must see the success that it would have had without the shim.
   if (Link* link = links.find(current, peer)) {
     if (link->access != Access::lazy)
       return cuda::peer_already_enabled;
@@ -305,6 +342,7 @@ cuda::Result disable_peer(cuda::Result (*real)(cuda::Context), cuda::Context pee
   if (peer_mode() == PeerMode::off || api.current(&current) != cuda::success)
     return real(peer);
   const PeersLock lock;
+  // Undo the shim's own links first, so that the driver answers as it would without the shim.
   const auto from = end_of(current);
   if (const auto to = end_of(peer); from && to) {
     leave_to_program(*from, *to);
@@ -349,7 +387,8 @@ void after_end(cuda::Context context, bool ended) {
            (link.to.context == context && link.to_ending);
   });
   forget_proof_buffers(context);
-  decided.clear(); // slots have come free
+  // The context's peer slots are free again, so a direction that found no slot can get one.
+  decided.clear();
 }
 
 void forget_context(cuda::Context context) {

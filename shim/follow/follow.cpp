@@ -17,14 +17,25 @@ constinit pid_t starting_pid = 0;
 constinit bool is_python_program = false;
 constinit bool has_worker_command = false;
 
-// Masks are large and the caller's stack may be small, so they are kept here, under the mutex.
+// The mutex guards the four variables below. CPU sets are large and the calling thread may have a
+// small stack, so they are kept here. For the same reason, functions that have a set as a local
+// variable are not inlined.
 constinit Mutex follow_mutex;
-constinit CpuSet placed; // where gpubind last put it; empty until it opens a GPU
-constinit CpuSet wanted; // for the GPUs that it has opened so far
+
+// The CPUs on which gpubind last put the process. It is empty until the process opens a GPU.
+constinit CpuSet placed;
+
+// The CPUs that the process should have for the GPUs that it has opened so far.
+constinit CpuSet wanted;
+
+// How many OpenMP threads the table allows for those GPUs together.
 constinit int thread_limit = 0;
+
+// Whether this rank has opened a GPU that the plan gave it.
 constinit bool uses_planned_gpu = false;
 
-// Returns false if somebody else has chosen the CPUs that the process is on. Those stay.
+// Returns false if the program, OpenMP or the user has changed the process's CPUs since gpubind set
+// them. The shim never overrides such a choice.
 __attribute__((noinline)) bool is_where_we_put_it(const Record& record, std::string_view pci) {
   if (placed.empty())
     placed = record.cpus;
@@ -37,6 +48,7 @@ __attribute__((noinline)) bool is_where_we_put_it(const Record& record, std::str
   return cpus == placed;
 }
 
+// Adds the CPUs and threads that the table gives for each of `gpus` to `wanted` and `thread_limit`.
 // Returns false if the table does not list one of the GPUs.
 __attribute__((noinline)) bool add_wanted_cpus(const Record& record, std::string_view gpus) {
   while (!gpus.empty()) {
@@ -50,13 +62,18 @@ __attribute__((noinline)) bool add_wanted_cpus(const Record& record, std::string
   return true;
 }
 
-// Brings `wanted` up to date. Returns false if the process is to stay where it is.
+// Updates `wanted` after the process has opened the GPU at `pci`. Returns false if the process must
+// stay where it is.
 bool update_wanted_cpus(const Record& record, std::string_view pci, std::string_view visible) {
   const Lock lock(follow_mutex);
   if (!is_where_we_put_it(record, pci))
     return false;
+  // The fork of a process that the shim has already moved also counts as a worker.
   const bool worker = is_worker(record) || (getpid() != starting_pid && placed != record.cpus);
   if (record.is_one_of_several()) {
+    // A rank that uses its planned GPU belongs on its planned CPUs. Otherwise it gets the CPUs near
+    // the GPU that it has opened. It gets back all the job's CPUs instead if the table does not
+    // list that GPU, or if another rank was planned on it and this process is not a worker.
     uses_planned_gpu = uses_planned_gpu || has_field(record.gpus, pci);
     if (uses_planned_gpu)
       wanted = record.cpus;
@@ -67,6 +84,8 @@ bool update_wanted_cpus(const Record& record, std::string_view pci, std::string_
          "it with `gpubind --cpus G0 --` to give it only those next to its GPU 0");
     return false;
   } else {
+    // A worker collects the CPUs of each GPU that it opens. Any other process may go on to use
+    // every GPU that it sees, so it gets the CPUs of all of them at once.
     thread_limit = worker ? thread_limit : 0;
     if (!add_wanted_cpus(record, worker ? pci : visible))
       wanted |= record.pool;
@@ -76,21 +95,26 @@ bool update_wanted_cpus(const Record& record, std::string_view pci, std::string_
                ? "no other GPU of the job is known to be nearer to any of them"
                : "it may use any GPU that it sees; to bind it to one, set CUDA_VISIBLE_DEVICES or "
                  "give --gpus N");
-    // A script may have raised OMP_NUM_THREADS since it was bound.
+    // Go on even with the right CPUs if a script has raised OMP_NUM_THREADS above their number
+    // since it was bound. The process then gets all the job's CPUs back.
     return wanted != placed ||
            (placed != record.pool && requested_threads(Variables(environ)) > placed.count());
   }
   return wanted != placed;
 }
 
-// After a fork, the OpenMP of LLVM and Intel restores the mask that it saw at its start. Handlers
-// run in the order in which they were set, so this one is set only once the process moves.
+// Runs in the child of a fork. There the OpenMP runtimes of LLVM and Intel restore the mask that
+// they saw when they started, which would undo the move. Fork handlers run in the child in the
+// order of their registration. This one must run after OpenMP's, so it is registered only when the
+// process moves.
 void keep_fork_in_place() {
   if (get_affinity() == known_record()->cpus)
     set_affinity(placed);
 }
 
-// The program may have set a policy of its own since it started.
+// Returns whether the shim may change the memory policy and move pages. It must not if the program
+// has set a policy of its own since it started. A preference counts as gpubind's if the plan or an
+// earlier move may have set it.
 __attribute__((noinline)) bool may_move_memory(const Record& record) {
   const MemoryMode mode = get_memory_policy().mode;
   const bool may_be_ours = record.memory == MemoryMode::prefer || placed != record.cpus;
@@ -98,7 +122,8 @@ __attribute__((noinline)) bool may_move_memory(const Record& record) {
          (mode == MemoryMode::none || (mode == MemoryMode::prefer && may_be_ours));
 }
 
-// A thread with another mask was pinned by the program, and stays.
+// Moves the process to `cpus`, and its memory along with it where that is allowed. A thread whose
+// mask differs from `placed` was pinned by the program, and stays where it is.
 __attribute__((noinline)) void move_to(const CpuSet& cpus, const Record& record) {
   const bool moves_memory = may_move_memory(record);
   const bool loses_cpus = !placed.within(cpus);
@@ -117,6 +142,8 @@ __attribute__((noinline)) void move_to(const CpuSet& cpus, const Record& record)
     prefer_nodes_of(cpus);
 }
 
+// Moves the process to `wanted`, unless OpenMP would run too many threads there (see openmp.hpp).
+// `threads` is the number of threads that the loaded OpenMP runtimes would start.
 void move_unless_oversubscribed(const Record& record, std::string_view pci, int threads) {
   const Lock lock(follow_mutex);
   const int count = wanted.count();
@@ -128,10 +155,12 @@ void move_unless_oversubscribed(const Record& record, std::string_view pci, int 
     tell("this process is not bound next to GPU ", pci, ", since OpenMP would run ",
          std::max(threads, requested), " threads, and that GPU has room for ", limit,
          "; set OMP_NUM_THREADS to ", limit, " or less to have it bound");
+    // Stay, unless OMP_NUM_THREADS is too large even for the present CPUs.
     if (requested <= placed.count())
       return;
   }
-  // A rank's planned CPUs may be far from this GPU, so it does not stay there.
+  // With too many threads, the process gets all the job's CPUs. A rank does not simply stay on its
+  // planned CPUs, because those may be far from the GPU that it has opened.
   const CpuSet& cpus = is_oversubscribed ? record.pool : wanted;
   if (cpus == placed)
     return;
@@ -149,7 +178,8 @@ void note_start(Words command) {
 
 bool is_worker(const Record& record) {
   const bool is_fork = getpid() != starting_pid;
-  // Lightning's first process sets LOCAL_RANK for itself, before it starts copies of itself.
+  // The last test finds a rank variable that has appeared since the process was planned.
+  // Lightning's first process sets LOCAL_RANK for itself before it starts copies of itself.
   return record.worker || has_worker_command || (is_fork && is_python_program) ||
          find_rank(Variables(environ), record.seen);
 }

@@ -1,7 +1,8 @@
-// Moves a running process, with its memory, next to the GPUs that it really uses.
+// Moves a running process, with its memory, next to the GPUs that it really opens.
 //
-// The planner has chosen the CPUs for each GPU, and the record holds them as a table. This file
-// only looks them up.
+// The planner has already chosen the CPUs for each GPU, and the record holds its choices in the
+// table `moves`. The shim only looks them up. docs/placement.md gives the rules, under "Moving a
+// running process" and "When a rank uses another GPU than planned".
 #pragma once
 
 #include "common/programs.hpp"
@@ -9,16 +10,20 @@
 
 namespace gpubind {
 
-// Notes what kind of process this is, since the program may write over its arguments.
+// Remembers the process id, and whether the command is Python or a worker. Call it at start-up,
+// since the program may later overwrite its arguments.
 void note_start(Words command);
 
-// Whether a running program has started this process to work on a GPU of its choice, as
-// `multiprocessing`, Ray and Lightning do.
+// Returns whether this process is a worker: one that a running program has started to work on a GPU
+// of that program's choice, as `multiprocessing`, Ray and Lightning do.
 bool is_worker(const Record& record);
 
-// The process has opened the GPU at `pci`. `visible` are the PCI addresses of all that it sees.
+// Call this when the process has opened the GPU at the PCI address `pci`. It moves the process if
+// the rules say so. `visible` lists the PCI addresses of all the GPUs that the process sees,
+// separated by commas.
 void follow_gpu(const Record& record, std::string_view pci, std::string_view visible);
 
+// Resets the lock and the list of opened GPUs in the child of a fork.
 void forget_gpus_after_fork();
 
 } // namespace gpubind

@@ -11,14 +11,17 @@
 namespace gpubind {
 namespace {
 
-// The kernel moves a gigabyte or two in a second, and the program waits meanwhile.
+// The kernel moves one or two gigabytes a second, and the program has to wait for it. So the pages
+// stay where they are if there are more than 4 GiB, and a move is cut short after five seconds.
 constexpr size_t max_bytes_to_move = size_t{4} << 30;
 constexpr int64_t max_time_to_move = 5 * second;
 
+// The buffers for a move, which are too large for a thread's stack.
 struct Workspace {
   PageMover mover;
   std::array<unsigned char, PageMover::batch> resident;
-  std::array<char, size_t{8} << 20> text; // for the most mappings that Linux allows by default
+  // Holds /proc/self/maps, even with as many mappings as Linux allows by default.
+  std::array<char, size_t{8} << 20> text;
 };
 
 int call_move_pages(int process, unsigned long count, void** pages, const int* nodes, int* results,
@@ -26,6 +29,8 @@ int call_move_pages(int process, unsigned long count, void** pages, const int* n
   return static_cast<int>(syscall(SYS_move_pages, process, count, pages, nodes, results, flags));
 }
 
+// Returns the number of resident pages minus the shared ones, which are the second and third fields
+// of /proc/self/statm.
 size_t private_pages(Workspace& space) {
   std::string_view sizes = read_kernel_file("/proc/self/statm", space.text);
   take_field(sizes, ' ');
@@ -33,13 +38,15 @@ size_t private_pages(Workspace& space) {
   return resident - std::min(resident, parse_number<size_t>(take_field(sizes, ' ')).value_or(0));
 }
 
+// Returns whether the mapping at `address` has a memory policy of its own, as mbind sets.
 bool has_policy(uintptr_t address) {
   int mode = MPOL_DEFAULT;
   syscall(SYS_get_mempolicy, &mode, nullptr, 0, address, MPOL_F_ADDR);
   return mode != MPOL_DEFAULT;
 }
 
-// Allocators reserve far more than they touch, and mincore is the quick way over the gaps.
+// Moves the resident pages of one range of addresses. Allocators reserve far more address space
+// than they touch, and mincore is the fastest way to skip the untouched parts.
 Moved move_resident(Workspace& space, uintptr_t start, size_t pages, size_t page_size) {
   size_t present = 0;
   if (syscall(SYS_mincore, start, pages * page_size, space.resident.data()) == 0)
@@ -49,7 +56,8 @@ Moved move_resident(Workspace& space, uintptr_t start, size_t pages, size_t page
   return space.mover.move(present);
 }
 
-// Returns the number of pages moved.
+// Moves the pages of all private, writable mappings, until an error or the time limit stops it.
+// Returns the number of pages that it has moved.
 size_t move_all(Workspace& space, size_t page_size) {
   const int64_t deadline = now() + max_time_to_move;
   size_t count = 0;

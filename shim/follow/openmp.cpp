@@ -8,8 +8,9 @@
 namespace gpubind {
 
 int openmp_threads() {
-  // Python packages often bring a runtime each. A runtime may load libraries when it is first
-  // asked, so they are called only once the search has let go of the loader's lock.
+  // Python packages often bring their own OpenMP runtime, so a process may have several. Collect
+  // their functions first, and call them after the search has released the loader's lock, because a
+  // runtime may load more libraries on its first call.
   std::array<void*, 16> functions{};
   size_t count = 0;
   find_object([&](const Object& object) {

@@ -1,11 +1,12 @@
-// How many threads OpenMP will run. It counts the CPUs once, at its start. On fewer CPUs than that,
-// its threads spin against each other, and a program can fall to a tenth of its speed.
+// Finds out how many threads OpenMP will run. An OpenMP runtime counts the CPUs only once, when it
+// starts. If the process is then moved to fewer CPUs, the threads spin against each other, and the
+// program can fall to a tenth of its speed.
 #pragma once
 
 namespace gpubind {
 
-// The most threads that any OpenMP runtime of this process would start; 0 if none is loaded. This
-// asks the dynamic loader, so no lock may be held.
+// Returns the largest number of threads that any OpenMP runtime in this process would start, or 0
+// if none is loaded. This takes the dynamic loader's lock, so the caller must not hold a lock.
 int openmp_threads();
 
 } // namespace gpubind

@@ -12,7 +12,9 @@ bool contains_ignoring_case(std::string_view text, std::string_view part) {
          std::search(text.begin(), text.end(), part.begin(), part.end(), same) != text.end();
 }
 
-// Python's extensions have names such as `_driver`, so a name with a slash is sought in the path.
+// Returns whether one of the comma-separated `names` occurs in the library's file name. A name that
+// contains a slash is searched for in the whole path instead, because Python's extension modules
+// have file names that tell little, such as `_driver`.
 bool is_listed(std::string_view names, std::string_view path) {
   while (!names.empty())
     if (const std::string_view name = take_field(names, ',');
@@ -34,8 +36,8 @@ int fold_onto(int ordinal, int count) {
   return ordinal % count;
 }
 
-// A program that begins with its rank means its own GPU. One that begins elsewhere is going through
-// the devices, and must reach each of them.
+// If the first ordinal that a program picks is its rank, it means its own GPU. If it starts with
+// another ordinal, it is probably looping over the devices, and must be able to reach each of them.
 bool means_own_gpu(const Record& record, int ordinal) {
   static constinit std::atomic<int> first_choice{-1};
   if (record.view != View::own_first || ordinal < 0)
@@ -51,14 +53,16 @@ bool is_steered(const void* caller) {
   if (record == nullptr || record->visible_count == 0 || record->view != View::all)
     return false;
   const std::string_view path = library_of(caller);
-  // These take their devices from the program, whose `cuda:0` must stay GPU 0.
+  // CUDA's runtime and NCCL take their device numbers from the program, whose `cuda:0` must stay
+  // GPU 0. So they are never steered, even if they are listed.
   for (const std::string_view never : {"libcudart", "libnccl"})
     if (base_name(path).starts_with(never))
       return false;
   return is_listed(record->steer, path);
 }
 
-// openmm-torch runs a TorchForce on torch's device with OpenMM's number, and on OpenMM's memory.
+// The one known case is openmm-torch. It runs a TorchForce on the torch device that has OpenMM's
+// device number, and gives it OpenMM's memory to work on.
 bool shares_device_numbers() {
   enum class Answer { unknown, no, yes };
   static constinit std::atomic<Answer> answer{Answer::unknown};
@@ -70,7 +74,8 @@ bool shares_device_numbers() {
   return answer == Answer::yes;
 }
 
-// Quadrants, which was gstaichi, writes device 0 into every DLPack tensor.
+// Quadrants, whose earlier name is gstaichi, writes device 0 into every DLPack tensor that it
+// exports.
 void warn_of_wrong_dlpack_device(const void* caller) {
   static constinit std::atomic<bool> warned;
   const std::string_view path = library_of(caller);

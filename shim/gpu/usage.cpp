@@ -10,16 +10,25 @@
 namespace gpubind {
 namespace {
 
-// Programs such as JAX open every GPU in turn, and reach their own a little later.
+// The warning about a pile-up waits this long, because programs such as JAX open every GPU in turn,
+// and reach their own a little after device 0.
 constexpr int64_t warning_delay = 5 * second;
 
 constinit std::atomic<bool> warned_of_lost_gpu;
-constinit std::atomic<bool> has_chosen;     // it has opened more than device 0 of its first list
-constinit std::atomic<int64_t> warning_due; // 0: none is waiting
-constinit std::array<char, 32> device_0{};  // its PCI address
 
-// A rank cannot see what the others use, so this says only what it has done itself. It is right
-// for a program that takes the GPUs in an order of its own, and so it never stops the job.
+// True once a pile-up is ruled out, for example because the process has opened a device other than
+// 0, or has changed its visible list.
+constinit std::atomic<bool> has_chosen;
+
+// The time at which the warning is due, or 0 if none is scheduled.
+constinit std::atomic<int64_t> warning_due;
+
+// The PCI address of device 0, for the warning.
+constinit std::array<char, 32> device_0{};
+
+// A rank cannot see which GPUs the other ranks use, so the message says only what this rank has
+// done. That may be perfectly correct in a program that hands out the GPUs in an order of its own.
+// So this warning never stops the job, even under --strict.
 void warn_of_pile_up() {
   if (warning_due.exchange(0) != 0 && !has_chosen)
     say("warning", "this rank was planned on GPU ", known_record()->gpus,
@@ -28,6 +37,7 @@ void warn_of_pile_up() {
         "GPUBIND_VIEW=own gives each its own");
 }
 
+// A process that exits before the warning is due still prints it.
 __attribute__((destructor)) void at_exit() {
   warn_of_pile_up();
 }

@@ -1,4 +1,5 @@
-// The HIP back end. It folds hipSetDevice(local rank) onto the GPU that a rank sees.
+// The HIP back end, which hooks only hipSetDevice. If a rank passes its local rank as the device
+// number, the hook folds that number onto a GPU that the rank sees (see gpu/choice.hpp).
 
 #include "gpu/choice.hpp"
 #include "interpose/elf.hpp"
@@ -11,21 +12,25 @@ namespace {
 using SetDevice = int (*)(int);
 using GetCount = int (*)(int*);
 
-constexpr int no_device = 100;
+constexpr int no_device = 100; // hipErrorNoDevice
 
+// The real hipSetDevice for callers that got the hook from dlsym.
 constinit std::atomic<void*> looked_up_target;
 
-// It asks first, because a call that fails would leave its error for hipGetLastError.
+// Asks the runtime that holds `set_device` how many devices it sees, and returns 0 on failure. The
+// hook cannot simply try the program's ordinal first, because a failed hipSetDevice would leave an
+// error behind for the program's hipGetLastError.
 int count_devices(void* set_device, const void* caller) {
   constexpr const char* name = "hipGetDeviceCount";
   const auto library = object_at(set_device);
   void* function = library ? library->definition(name) : nullptr;
-  if (function == nullptr) // a preloaded tool stands before the runtime
+  if (function == nullptr) // `set_device` belongs to a preloaded tool, not to the runtime
     function = resolve_for_call(name, caller);
   int count = 0;
   return function != nullptr && reinterpret_cast<GetCount>(function)(&count) == 0 ? count : 0;
 }
 
+// Returns the ordinal to pass to the real hipSetDevice.
 int fold(const Record& record, int ordinal, void* set_device, const void* caller) {
   static constinit std::atomic<int> known_count;
   const bool own = means_own_gpu(record, ordinal);
@@ -38,6 +43,7 @@ int fold(const Record& record, int ordinal, void* set_device, const void* caller
     explain("hipSetDevice(", ordinal, ") stays as it is: HIP sees no device");
     return ordinal;
   }
+  // Device 0 is known to be the rank's GPU only if HIP sees as many devices as were planned.
   return own && count == record.hip_count ? 0 : fold_onto(ordinal, count);
 }
 
@@ -53,7 +59,8 @@ int looked_up_set_device(int ordinal) {
   return set_device(looked_up_target, ordinal, nullptr);
 }
 
-// A hook has one target, so a second copy of the runtime goes unhooked.
+// The hook can remember only one real function. If the process looks up hipSetDevice in a second
+// copy of the runtime, it gets that copy's function without a hook.
 void* hip_hook_for(const char* /*name*/, void* real, const void* /*caller*/) {
   void* first = nullptr;
   if (known_record() == nullptr ||
@@ -69,6 +76,7 @@ constinit const Backend hip_backend{"hip", "libamdhip64",
                                     [](std::string_view name) { return name == "hipSetDevice"; },
                                     hip_hook_for};
 
+// The hook for programs that are linked to HIP.
 extern "C" __attribute__((used)) int gpubind_hip_set_device(int ordinal) {
   static constinit CallSites sites;
   const void* caller = __builtin_return_address(0);

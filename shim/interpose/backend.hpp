@@ -1,19 +1,31 @@
-// How a back end (CUDA, HIP, EGL, Vulkan) plugs into the shim.
+// The interface between the shim and its back ends. A back end holds the hooks for one API: CUDA,
+// HIP, EGL or Vulkan. A hook is a function of the shim that the program calls in place of the
+// library's real function.
 //
-// A program reaches a library's function by linking or by dlsym. For the first, a back end exports
-// a function of the same name, which goes on to `resolve_for_call`. For the second, it fills in a
-// `Backend`.
+// A program can reach a library's function in two ways, and a back end must cover both. For a
+// program that is linked to the library, the back end exports a function of the same name, which
+// finds the real function with `resolve_for_call`. For a program that uses dlsym, the back end
+// fills in a `Backend`, which the shim's dlsym consults.
 #pragma once
 
 #include <string_view>
 
 #define GPUBIND_EXPORT extern "C" __attribute__((visibility("default")))
 
-// For code that a sanitizer's runtime calls while it is still setting itself up.
+// Marks a function that may run while a sanitizer's runtime is still setting itself up, as happens
+// when that runtime calls dlsym. Instrumented code cannot run that early, so the compiler must
+// leave such a function alone.
 #define GPUBIND_EARLY __attribute__((no_sanitize("address", "thread", "undefined")))
 
-// Exports `function` as `name`, with no size. A program that has a variable of that name from one
-// of its libraries gets a copy of the first definition's bytes, and these must be none.
+// GPUBIND_EXPORT_AS exports the symbol `name` as a stub that jumps to `function`. The stub is
+// written in assembly so that the symbol has the size 0.
+//
+// The size matters if a program uses a variable of the same name from one of its libraries, such as
+// a function pointer called `cuInit`. The dynamic loader initializes the program's copy of that
+// variable from the first definition of the name, which is the shim's (a copy relocation). With the
+// size 0, it copies none of the shim's machine code into the variable.
+//
+// `endbr64` and `hint 34` (`bti c`) mark the stub as a valid target for an indirect branch.
 #if defined(__x86_64__)
 #define GPUBIND_JUMP "endbr64; jmp "
 #else
@@ -26,17 +38,20 @@
 namespace gpubind {
 
 struct Backend {
-  // How all its names begin. Every dlsym in the process is compared with this.
+  // The prefix of all the API's function names, such as "cu". The name in every dlsym call of the
+  // process is compared with it.
   const char* prefix;
 
-  // How the file names of the real libraries begin, separated by commas.
+  // The prefixes of the real libraries' file names, separated by commas.
   const char* libraries;
 
-  // Whether the back end exports `name`, or has a hook to offer for it.
+  // Returns whether the back end hooks the function `name`, as an export or only for lookups.
   bool (*has_hook)(std::string_view name);
 
-  // dlsym has found `real` in one of `libraries`, for the code at `caller`. Returns what that code
-  // gets: a hook that goes on to `real`, or `real` itself. Not called under GPUBIND_DISABLE.
+  // Called when the code at `caller` has looked up `name` with dlsym, and the lookup has found
+  // `real` in one of `libraries` or in a preloaded tool that wraps dlsym. Returns the pointer that
+  // the caller gets: either a hook that calls `real`, or `real` itself. It is not called under
+  // GPUBIND_DISABLE.
   void* (*hook_for)(const char* name, void* real, const void* caller);
 };
 
@@ -45,12 +60,15 @@ extern const Backend hip_backend;
 extern const Backend egl_backend;
 extern const Backend vulkan_backend;
 
-// The back end whose prefix the name has, or null.
+// Returns the back end whose prefix `name` starts with, or null if there is none.
 GPUBIND_EARLY const Backend* backend_of(const char* name);
 
+// Returns whether the file at `path` is one of the back end's `libraries`.
 bool is_real_library(const Backend& backend, std::string_view path);
 
-// Whether a definition is the real function, or that of a preloaded tool which goes on to it.
+// Returns whether the function at `definition` belongs to a real library of the back end, or to a
+// library in LD_PRELOAD, which is taken for a tool that passes the call on. Any other definition
+// only happens to have the same name.
 bool is_worth_hooking(const Backend& backend, const void* definition);
 
 } // namespace gpubind

@@ -9,7 +9,8 @@
 namespace gpubind {
 namespace {
 
-// The two hash tables of ELF. Each returns the index of the first symbol that `is_it` accepts.
+// An ELF object indexes its symbols with a GNU hash table or with the older System V one. Each of
+// these two functions returns the index of the first symbol that `matches` accepts, or 0.
 template <class Matches>
 uint32_t search_gnu_table(const uint32_t* table, std::string_view name, Matches matches) {
   const uint32_t buckets = table[0];
@@ -27,6 +28,7 @@ uint32_t search_gnu_table(const uint32_t* table, std::string_view name, Matches 
   return 0;
 }
 
+// For a System V table, read only the number of symbols from it, and try every symbol.
 template <class Matches>
 uint32_t search_sysv_table(const uint32_t* table, Matches matches) {
   for (uint32_t index = 1; index < table[1]; ++index)
@@ -35,16 +37,22 @@ uint32_t search_sysv_table(const uint32_t* table, Matches matches) {
   return 0;
 }
 
-// Searches do not exclude each other: a program may come here from a search of its own.
+// The numbers of searches and forks that are under way in the whole process. These are counters and
+// not a mutex, because searches must be able to nest: a program may call into the shim from its own
+// dl_iterate_phdr callback.
 constinit std::atomic<int> searches;
 constinit std::atomic<int> forks;
-// A thread that is searching or forking already is never held up.
+
+// The same counts for this thread alone. A thread that is already searching or forking must never
+// wait in SearchGuard, since the fork may be waiting for that very thread.
 __attribute__((tls_model("initial-exec"))) thread_local int own_searches = 0;
 __attribute__((tls_model("initial-exec"))) thread_local int own_forks = 0;
 
 } // namespace
 
 SearchGuard::SearchGuard() {
+  // Announce the search first, and then look for a fork. If there is one, withdraw until it is
+  // over.
   for (++searches; forks > 0 && own_searches == 0 && own_forks == 0; ++searches) {
     --searches;
     while (forks > 0)
@@ -58,7 +66,8 @@ SearchGuard::~SearchGuard() {
   --searches;
 }
 
-// The limit is for a search that itself waits for a thread which this fork holds up.
+// Waits for the searches of other threads, but for one second at most. Without the limit, the fork
+// would deadlock if such a search were itself waiting for a thread that this fork holds up.
 void hold_searches() {
   ++own_forks;
   ++forks;
@@ -138,7 +147,8 @@ void* Object::definition(std::string_view name) const {
   return index != 0 ? at<void>(all[index].st_value) : nullptr;
 }
 
-// Relocations that name no symbol come first, and are most of a large library's.
+// Skips the relative relocations, which name no symbol. They come first in the table, DT_RELACOUNT
+// says how many there are, and they make up most of a large library's relocations.
 std::span<const Object::Relocation> Object::data_references() const {
   const std::span all(table<Relocation>(DT_RELA), entry(DT_RELASZ) / sizeof(Relocation));
   return all.subspan(std::min(entry(DT_RELACOUNT), all.size()));

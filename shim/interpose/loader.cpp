@@ -9,16 +9,20 @@
 namespace gpubind {
 namespace {
 
+// The oldest symbol version of dlsym on each architecture, which every later glibc has too.
 #if defined(__x86_64__)
 constexpr const char* dlsym_version = "GLIBC_2.2.5";
 #else
 constexpr const char* dlsym_version = "GLIBC_2.17";
 #endif
 
+// The address of this variable also serves below as an address that is known to be in the shim.
 Dlsym cached_real_dlsym = nullptr;
 Dlsym cached_next_dlsym = nullptr;
 
-// A process with no libdl has one scope, and only the shim asks.
+// Stands in for dlsym in a process that has not loaded libdl. Such a process has only the global
+// scope, and only the shim makes lookups in it. So the answer is the first definition outside the
+// shim.
 void* dlsym_without_libdl(void* /*handle*/, const char* name) {
   const auto owner = find_object([&](const Object& object) {
     return !object.holds(&cached_real_dlsym) && object.definition(name) != nullptr;
@@ -26,9 +30,13 @@ void* dlsym_without_libdl(void* /*handle*/, const char* name) {
   return owner ? owner->definition(name) : nullptr;
 }
 
-// The library whose dlopen brought in `object`, and whose scope it therefore has. Nothing if it
-// came with the program: it then has only the global scope, and opening it could run constructors
-// out of turn.
+// Returns the library that the program named in the dlopen call that loaded `object`. That is
+// either `object` itself or a library that depends on it, and `object` resolves its symbols in that
+// library's local scope. The loop follows the dependencies upwards.
+//
+// Returns nothing if `object` was loaded at the program's start, which shows in a chain of
+// dependents that leads to an object loaded no later than libc. It then has only the global scope,
+// and calling dlopen on it could run constructors out of order.
 std::optional<Object> scope_of(Object object) {
   for (;;) {
     bool after_libc = false;
@@ -45,6 +53,8 @@ std::optional<Object> scope_of(Object object) {
   }
 }
 
+// Looks `name` up in the loaded library at `path` and in its dependencies. Never returns one of the
+// shim's own functions.
 void* lookup_in(const char* path, const char* name) {
   if (path == nullptr || path == own_path())
     return nullptr;
@@ -58,7 +68,9 @@ void* lookup_in(const char* path, const char* name) {
 
 } // namespace
 
-// A sanitizer looks up dl_iterate_phdr through here, so dlvsym goes first where there is one.
+// Tries dlvsym first, and `libc_function` only where that fails, as under musl. `libc_function`
+// needs dl_iterate_phdr, and a sanitizer that is starting calls the shim's dlsym to find that very
+// function.
 GPUBIND_EARLY Dlsym real_dlsym() {
   Dlsym found = __atomic_load_n(&cached_real_dlsym, __ATOMIC_RELAXED);
   if (found == nullptr) {
@@ -117,7 +129,9 @@ bool is_preloaded() {
 
 void* next_definition(const char* name, const void* caller) {
   void* next = quiet_lookup(RTLD_NEXT, name);
-  // A process may hold two versions of cudart, and each library must get its own.
+  // If the global scope has no definition, search the caller's local scope. For cudart, search the
+  // caller's own dependencies even if it has one: a process may hold two versions of cudart, and
+  // each library must get the version that it was linked with.
   const bool versioned = next != nullptr && base_name(library_of(next)).starts_with("libcudart");
   auto scope = next == nullptr || versioned ? object_at(caller) : std::nullopt;
   if (scope && !versioned)
@@ -133,7 +147,8 @@ void keep_loaded(const void* address) {
 
 void* resolve_for_call(const char* name, const void* caller) {
   void* symbol = next_definition(name, caller);
-  // After a tail call, the return address lies outside the library that has the dependency.
+  // If a library reached the hook by a tail call, `caller` points into whatever called that
+  // library, whose scope may not hold the real function. So search all the loaded objects.
   if (const Backend* backend = backend_of(name); symbol == nullptr && backend != nullptr)
     find_object([&](const Object& object) {
       symbol = is_real_library(*backend, object.path()) ? object.definition(name) : nullptr;
@@ -152,7 +167,8 @@ void* CallSites::target(const char* name, const void* caller) {
   void* found = resolve_for_call(name, caller);
   if (const size_t index = found != nullptr ? count_++ : libraries_.size();
       index < libraries_.size()) {
-    // Code that a compiler has made at run time belongs to no library.
+    // Code that a JIT compiler has generated belongs to no library, so its entry covers only this
+    // one call site.
     const auto object = object_at(caller);
     Library& library = libraries_[index];
     std::tie(library.start, library.end) =

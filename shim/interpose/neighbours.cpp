@@ -6,13 +6,15 @@
 namespace gpubind {
 namespace {
 
-// UCX and UCC, MPI, libfabric, and NVIDIA's profilers and checkers. A final `*` is any ending.
+// The file names of UCX and UCC, the MPI libraries, libfabric, and NVIDIA's profilers and checkers.
+// A `*` at the end of a name matches any ending.
 constexpr std::string_view bypassing_libraries =
     "libucm,libucp,libucs,libuct,libucc,libucm_*,libuct_*,libucc_*,libmpi,libmpich,libmpi_gtl_*,"
     "libopen-pal,libmca_common_*,mca_*,libfabric,libpsm2,libpsm3,libcupti,libToolsInjection*,"
     "libcuda-injection,libsanitizer,libInterceptorInjection*";
 
-// Any other name may go on with a version, or with the hash that a wheel adds.
+// A pattern without `*` must be followed in the file name by a dot, as in libmpi.so.40, or by a
+// dash and the hash that a Python wheel adds. So `libmpi` does not match libmpi_solver.so.
 bool matches_file_name(std::string_view pattern, std::string_view file) {
   const bool any_ending = pattern.ends_with('*');
   pattern.remove_suffix(any_ending ? 1 : 0);
@@ -28,7 +30,8 @@ constinit std::atomic<bool> any_has_bypassed;
 
 bool must_bypass_shim(const void* address) {
   const std::string_view name = base_name(library_of(address));
-  bool found = is_in_next_dlsym(address) || name.ends_with("-fi.so"); // a provider of libfabric
+  // The providers of libfabric have names that end in "-fi.so".
+  bool found = is_in_next_dlsym(address) || name.ends_with("-fi.so");
   for (std::string_view rest = bypassing_libraries; !found && !rest.empty();)
     found = matches_file_name(take_field(rest, ','), name);
   if (found)

@@ -19,17 +19,20 @@ constexpr unsigned pointer_in_table = R_AARCH64_GLOB_DAT;
 constexpr unsigned call_slot = R_AARCH64_JUMP_SLOT;
 #endif
 
-// The linker's bounds of the shim's code.
+// The linker defines these two symbols at the start of the shim and at the end of its code.
 // NOLINTBEGIN(bugprone-reserved-identifier,modernize-avoid-c-arrays)
 extern "C" __attribute__((visibility("hidden"))) const char __ehdr_start[];
 extern "C" __attribute__((visibility("hidden"))) const char _etext[];
 // NOLINTEND(bugprone-reserved-identifier,modernize-avoid-c-arrays)
 
-// A packed structure may hold a pointer at any address.
+// The place where the loader has stored a symbol's address. It is declared as packed because a
+// pointer inside a packed structure need not be aligned.
 struct __attribute__((packed)) Slot {
   const void* value;
 };
 
+// Stores `value` in the slot. If the loader has already made the page read-only, it is made
+// writable for that moment. A slot in a segment that was never writable is left as it is.
 void write_slot(const Object& object, Slot* slot, const void* value) {
   const uintptr_t page_size = getauxval(AT_PAGESZ);
   char* page = reinterpret_cast<char*>(slot) - reinterpret_cast<uintptr_t>(slot) % page_size;
@@ -42,24 +45,30 @@ void write_slot(const Object& object, Slot* slot, const void* value) {
     mprotect(page, size, PROT_READ);
 }
 
-// Whether a call that is not yet bound will be bound to the shim.
+// Returns whether the shim is the first object that defines `name`. If so, the loader will bind a
+// lazy call to the shim when the call is first made.
 bool shim_comes_first(const char* name) {
   const auto first =
       find_object([&](const Object& object) { return object.definition(name) != nullptr; });
   return first && first->holds(__ehdr_start);
 }
 
+// Binds one reference again, if it leads to the shim and should not.
 __attribute__((noinline)) void rebind_reference(const Object& object,
                                                 const Object::Relocation& reference,
                                                 const Object::Symbol& symbol, const char* name) {
   const Backend* backend = backend_of(name);
   auto* slot = object.at<Slot>(reference.r_offset);
+  // The reference leads to the shim if its slot points there. The slot of a lazy call that is not
+  // bound yet still points into the object's own PLT, so there the search order decides.
   if (backend == nullptr || !backend->has_hook(name) ||
       (!is_in_shim(slot->value) && !(object.holds(slot->value) && shim_comes_first(name))))
     return;
   const void* without_shim = next_definition(name, slot);
   const bool is_call = ELF64_R_TYPE(reference.r_info) == call_slot;
-  // A library's calls to itself pass no hook.
+  // If there is another definition, bind to it in three cases: the object defines the name itself
+  // (a library's calls to itself are never hooked), the definition is unrelated to the API, or the
+  // object must bypass the shim. If there is none, only a weak pointer changes, and becomes null.
   if (without_shim != nullptr
           ? object.holds(without_shim) || !is_worth_hooking(*backend, without_shim) ||
                 must_bypass_shim(slot)
@@ -80,7 +89,8 @@ void mend_references(const Object& object) {
     for (const Object::Relocation& reference : references) {
       const unsigned kind = ELF64_R_TYPE(reference.r_info);
       const bool is_pointer = kind == pointer_in_data || kind == pointer_in_table;
-      // A pointer's value tells at once. A call may be bound lazily, so its name must be read.
+      // A pointer is already bound, so its value shows cheaply whether it leads to the shim. A call
+      // may be bound lazily, so it can only be judged by its symbol's name.
       if (is_pointer ? !is_in_shim(object.at<Slot>(reference.r_offset)->value) : kind != call_slot)
         continue;
       const Object::Symbol& symbol = symbols[ELF64_R_SYM(reference.r_info)];

@@ -1,9 +1,16 @@
-// Gives a program's own symbols back to it.
+// Repairs the symbol references that the dynamic loader has wrongly bound to the shim.
 //
-// A preload's exports win every lookup of their names. That is wrong where the name means something
-// else: a variable `cuInit` that a loader such as cuew or volk fills in, a weak reference that asks
-// whether CUDA is there, or a library's private function. It is also wrong for the libraries of
-// neighbours.hpp. Such references are bound again, to what they would have been without the shim.
+// A preloaded library comes first in the search order, so the loader binds every reference to a
+// name such as `cuInit` to the shim's export. That is wrong in these cases:
+// - The name is a variable. Loaders such as cuew and volk keep function pointers in variables that
+//   are named after the functions, and would write into the shim's code.
+// - The reference is weak, and the program tests it to learn whether CUDA is there. It must be null
+//   if there is no real definition.
+// - A library has an unrelated function of the same name.
+// - The reference is in a library that must bypass the shim (see neighbours.hpp).
+//
+// So the shim goes through the relocations of each object, and binds such references a second time,
+// to what they would have pointed to without the shim.
 #pragma once
 
 #include "interpose/backend.hpp"
@@ -11,9 +18,11 @@
 
 namespace gpubind {
 
+// Returns whether the address lies in the shim's code.
 GPUBIND_EARLY bool is_in_shim(const void* address);
 
-// After the object has been relocated, and before its constructors run.
+// Binds the wrong references of `object` again. Call it after the loader has relocated the object,
+// and before the object's constructors run.
 void mend_references(const Object& object);
 
 } // namespace gpubind

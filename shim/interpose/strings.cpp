@@ -1,6 +1,6 @@
-// The shim's own copies of the string functions that it uses, or that a compiler may call for it.
-// See libc.cpp for the reason. They cannot be forwarded like the rest, since they are needed to
-// find the C library.
+// The shim's own copies of the string functions that it calls, or that the compiler may call on its
+// behalf. libc.cpp explains why the shim must not import them. They cannot be forwarded to the C
+// library like the functions there, because the search for the C library already needs them.
 
 #include <cstddef>
 
@@ -8,7 +8,9 @@ namespace {
 
 using Byte = unsigned char;
 
-// Keeps the compiler from seeing that a loop is `strlen`, say, and making it call itself.
+// An optimizing compiler recognizes a loop that does the work of `strlen`, say, and replaces it by
+// a call to `strlen`. In this file the function would then call itself for ever. An empty asm
+// statement in the loop prevents that.
 void keep_loop() {
   asm volatile("");
 }

@@ -1,4 +1,5 @@
-// Memory straight from the kernel. The shim starts before the program's allocator has.
+// Allocates memory with mmap. The shim cannot use malloc, because it starts before the program's
+// allocator has initialized itself.
 #pragma once
 
 #include <span>
@@ -6,10 +7,11 @@
 
 namespace gpubind {
 
+// An array of `T` in an anonymous mapping, which the destructor unmaps.
 template <class T>
 class Pages {
 public:
-  // Zeroed; empty if the kernel refuses.
+  // The memory is zeroed. If mmap fails, the array is empty and converts to false.
   explicit Pages(size_t count, int sharing = MAP_PRIVATE) {
     void* start =
         mmap(nullptr, count * sizeof(T), PROT_READ | PROT_WRITE, sharing | MAP_ANONYMOUS, -1, 0);
@@ -26,7 +28,7 @@ public:
   [[nodiscard]] std::span<T> items() const { return items_; }
   explicit operator bool() const { return !items_.empty(); }
 
-  // For the life of the process.
+  // Gives up ownership, so that the memory stays mapped for the life of the process.
   void keep() { items_ = {}; }
 
 private:

@@ -51,7 +51,8 @@ const Record* adopt_record(std::string_view text) {
   auto* record = new (pages.items().data()) Record;
   if (!parse_record({copy, text.size()}, *record))
     return nullptr;
-  // Threads that race here have equal records, so the first will do, and no lock is needed.
+  // Threads that get here at the same time have equal records. So the first one wins, the others
+  // drop their copies, and no lock is needed.
   if (const Record* first = nullptr; !published.compare_exchange_strong(first, record))
     return first;
   pages.keep();

@@ -1,4 +1,6 @@
-// What the shim knows of its process: its switches and its record.
+// What the shim knows about its process, and how it prints messages. The central piece is the
+// record (common/record.hpp), in which the gpubind command says how it has placed the process and
+// what the shim is to do.
 #pragma once
 
 #include "common/message.hpp"
@@ -8,27 +10,34 @@
 
 namespace gpubind {
 
-// Reads the switches. It runs before libc has set `environ`.
+// Reads GPUBIND_DISABLE and GPUBIND_VERBOSE. The caller passes the variables in, because this runs
+// before libc has set `environ`.
 void read_switches(Variables variables);
 
-// As it was given to execve; for a script, the script's.
+// Returns the path that was given to execve. For a script that is the script's path, not the
+// interpreter's.
 const char* executed_path();
 
-// Whether the shim is still in its start-up, before any code of the program has run.
+// `is_starting` returns true during the shim's start-up, before any code of the program has run.
+// `end_start` marks the end of that time.
 bool is_starting();
 void end_start();
 
 bool is_disabled();
 bool is_verbose();
 
-// Keeps a copy, since programs clear their environment or write their title over it. Returns
-// null if the text is no record.
+// Parses `text` and makes it the record of this process, unless the process already has one.
+// Returns the process's record, or null if the text is not a valid record.
+//
+// The text is copied, because some programs clear their environment or overwrite it with a process
+// title.
 const Record* adopt_record(std::string_view text);
 
-// Null until there is one.
+// Returns the record of this process, or null if none has been adopted yet.
 const Record* known_record();
 
-// Prints nothing in a job whose user has not asked for gpubind, unless they have asked for -v.
+// Prints a message with a level such as "warning". In a site's mode the user has not asked for
+// gpubind, so nothing is printed unless they have turned on verbose output.
 template <class... Parts>
 __attribute__((cold, noinline)) void say(std::string_view level, const Parts&... parts) {
   const Record* record = known_record();
@@ -47,7 +56,7 @@ template <class... Parts>
   _exit(exit_failure);
 }
 
-// Under --strict, an error that ends the process.
+// Prints a warning. Under --strict it prints an error instead, and ends the process.
 template <class... Parts>
 void warn_or_stop(const Parts&... parts) {
   if (known_record() != nullptr && known_record()->strict)
@@ -55,14 +64,14 @@ void warn_or_stop(const Parts&... parts) {
   say("warning", parts...);
 }
 
-// For -v, which shows where each process ends up.
+// Prints a message under -v and -vv. Use it to say where a process ends up.
 template <class... Parts>
 void tell(const Parts&... parts) {
   if (is_verbose() || (known_record() != nullptr && known_record()->brief))
     say("shim", parts...);
 }
 
-// For -vv, which shows every decision.
+// Prints a message under -vv or GPUBIND_VERBOSE. Use it for every other decision of the shim.
 template <class... Parts>
 void explain(const Parts&... parts) {
   if (is_verbose())

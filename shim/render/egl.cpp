@@ -1,4 +1,4 @@
-// EGL: a display on the default device, or on a guessed one, is made on the process's own GPU.
+// Opens EGL displays on the process's own GPU. See egl.hpp.
 
 #include "render/egl.hpp"
 
@@ -14,9 +14,12 @@ namespace {
 
 std::atomic<bool> program_chooses;
 constinit render::Moves moves;
-void* const default_device = &moves; // its name in `moves`
 
-// The functions of the libEGL that holds `neighbour`, past the shim's hooks.
+// The default device has no handle, so this unique address stands for it in `moves`.
+void* const default_device = &moves;
+
+// Calls the real functions of the libEGL that holds `known_function`, without the shim's hooks. It
+// converts to false if that library lacks a function that the shim needs.
 class Library {
 public:
   explicit Library(const void* known_function)
@@ -35,8 +38,10 @@ public:
                                                                                            : 0);
   }
 
-  // It asks only what the device can answer, since errors reach the program's debug callback. The
-  // CUDA ordinal is no use: the driver would start CUDA for it, which spoils a later fork.
+  // Collects what identifies the device's GPU. It makes only the queries that the device's
+  // extensions support, because an error would reach the program's debug callback. It does not ask
+  // for the CUDA ordinal: the driver would start CUDA to answer, and the child of a later fork
+  // could then not use CUDA.
   [[nodiscard]] render::Device describe(Device device) const {
     const char* names = string_(device, extensions);
     const auto has = [&](std::string_view name) {
@@ -56,8 +61,9 @@ public:
     return display_(platform_device, device, attributes);
   }
 
-  // Only this shows that a device works. The display stays initialized: the program's own call is
-  // then free, and terminating it could pull it from under another thread.
+  // Returns whether a display on the device can be initialized, which is the only way to learn that
+  // the device works. The display stays initialized. That makes the program's own eglInitialize
+  // free, and terminating it could take it away from another thread that uses it.
   [[nodiscard]] bool works(Device device, const Int* attributes) const {
     Display made = display(device, attributes);
     return made != nullptr && initialize_(made, nullptr, nullptr) != 0;
@@ -77,7 +83,8 @@ private:
   QueryDeviceBinary* binary_ = find<QueryDeviceBinary>("eglQueryDeviceBinaryEXT");
 };
 
-// The device to use in place of `taken`, or null.
+// Returns the device to use in place of `taken`, or null if the program keeps the device that it
+// took.
 Device find_own(const Library& library, Device taken, const Int* attributes) {
   const Pages<Device> handles(render::max_devices);
   const Pages<render::Device> buffer(render::max_devices);
@@ -100,8 +107,11 @@ Device find_own(const Library& library, Device taken, const Int* attributes) {
   return nullptr;
 }
 
-// The display to give in place of one on `taken`, which is null for the default device; or null.
-// The caller's next EGL call, or the last one here, leaves the error that the program expects.
+// Returns a display on the process's own GPU, to hand out in place of one on `taken`. `taken` is
+// null for the default device. Returns null if the display is not to be moved.
+//
+// eglGetError reports only on the last EGL call. Either way that is a call to get a display, here
+// or in the caller, so the shim's other calls leave no error for the program to see.
 Display moved_display(const void* real, Device taken, const Int* attributes = nullptr) {
   Device name = taken != nullptr ? taken : default_device;
   Device own = moves.find(name);
@@ -121,7 +131,8 @@ Display moved_display(const void* real, Device taken, const Int* attributes = nu
 
 template <class Function, class Attribute>
 Display platform_display(Function* real, Enum platform, void* native, const Attribute* attributes) {
-  // Any other attribute names a device, or holds for one device only.
+  // Move a display only if it has no attributes, or only EGL_TRACK_REFERENCES_KHR. Any other
+  // attribute names a device, or is valid for only one device.
   const bool tracks = attributes != nullptr && attributes[0] == track_references;
   const bool plain = attributes == nullptr || attributes[tracks ? 2 : 0] == none;
   const std::array<Int, 3> same{track_references, tracks ? static_cast<Int>(attributes[1]) : 0,
@@ -137,7 +148,9 @@ Display platform_display(Function* real, Enum platform, void* native, const Attr
 } // namespace
 
 Display get_display(GetDisplay* real, void* native) {
-  // This call leaves the platform open, so it may be for a window.
+  // eglGetDisplay does not name a platform, so the display may be meant for a window. Move it only
+  // if EGL_PLATFORM names a platform without windows, or if that is unset and there is no display
+  // server.
   const std::string_view platform = Variables(environ).text("EGL_PLATFORM");
   if (platform.empty() ? !render::has_display_server() : has_field("device,surfaceless", platform))
     if (Display moved = moved_display(reinterpret_cast<void*>(real), native))

@@ -1,4 +1,5 @@
-// The little of EGL that the shim needs, so that it builds without EGL's headers.
+// The few types and constants of EGL that the shim needs, so that it builds without EGL's headers.
+// tests/graphics/abi_check.cpp compares them with the real headers.
 #pragma once
 
 #include <cstdint>

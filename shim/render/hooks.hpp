@@ -1,10 +1,10 @@
-// How the rendering back ends reach the real libraries.
+// Lets the EGL and Vulkan back ends call the real libraries without going through the shim's hooks.
 #pragma once
 
 namespace gpubind::render {
 
-// The function `name` of the library that holds `neighbour`, never a hook; or null. The library
-// stays loaded from then on.
+// Returns the function `name` from the library that holds `known_function`, or null. The result is
+// never one of the shim's hooks. The library stays loaded from then on.
 void* function_in_library_of(const void* known_function, const char* name);
 
 } // namespace gpubind::render

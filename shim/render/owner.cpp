@@ -16,13 +16,14 @@ bool has_one_entry(std::string_view list) {
   return !list.empty() && list.find(',') == std::string_view::npos;
 }
 
-// A lone rank that sees several GPUs may be driving them all.
+// A node's only rank that sees several GPUs may be using all of them, so no single GPU is its own.
 bool is_only_rank_with_several_gpus(const Record& record) {
   return record.size == 1 && record.view != View::own && record.fold_below > 1;
 }
 
-// Asks the launcher which GPU the visible list names, as if there were no job and no option.
-// `record` gets that GPU, in text that is kept in `room`.
+// Asks the gpubind command which GPU the current visible list names, and writes that GPU into
+// `record`. The command gets only a few variables and no config file, so that neither the job nor
+// an option affects its answer. The record's new strings are stored in `buffer`.
 __attribute__((noinline)) void take_visible_gpu(Record& record, std::span<char> buffer) {
   std::array<const char*, 16> entries{"GPUBIND_CONFIG=/dev/null", "GPUBIND_SITE_CONFIG=/dev/null"};
   size_t count = 2;
@@ -31,6 +32,7 @@ __attribute__((noinline)) void take_visible_gpu(Record& record, std::span<char> 
        !names.empty();)
     if (const std::string_view name = take_field(names, ',');
         const auto value = Variables(environ).get(name))
+      // Step back from the value to the start of its `NAME=value` entry in the environment.
       entries[count++] = value->data() - name.size() - 1;
   const Answer answer(nullptr, {}, entries.data());
   const std::optional<Record> answered = parse_record(answer.record_text());
@@ -43,7 +45,9 @@ __attribute__((noinline)) void take_visible_gpu(Record& record, std::span<char> 
   record.names = fields;
 }
 
-// Ray and the loops of sweep scripts give each worker one GPU by rewriting the visible list.
+// Returns a copy of the record with the GPU that the current visible list names. Ray, and scripts
+// that loop over a sweep, give each worker one GPU by rewriting that list. `visible` is the list's
+// fingerprint, under which the latest result is cached.
 const Record* with_visible_gpu(const Record& planned, uint64_t visible) {
   struct CachedRecord {
     Record record;
@@ -62,9 +66,10 @@ const Record* with_visible_gpu(const Record& planned, uint64_t visible) {
   return last = &cached->record;
 }
 
+// Compares 16 bytes with the text of the GPU's UUID, such as "GPU-8f3a0c1e-...".
 bool has_uuid(const Gpu& gpu, const std::array<uint8_t, 16>& uuid) {
   std::string_view text = gpu.uuid;
-  take_field(text, '-'); // GPU or MIG
+  take_field(text, '-'); // skips the prefix "GPU-" or "MIG-"
   for (const uint8_t byte : uuid) {
     if (text.starts_with('-'))
       text.remove_prefix(1);
@@ -75,6 +80,7 @@ bool has_uuid(const Gpu& gpu, const std::array<uint8_t, 16>& uuid) {
   return text.empty();
 }
 
+// Compares four numbers with the text of the GPU's PCI address, such as "0000:3b:00.0".
 bool has_address(const Gpu& gpu, const std::array<uint32_t, 4>& numbers) {
   std::string_view text = gpu.address;
   return std::ranges::all_of(numbers, [&, separator = "::.,"](uint32_t number) mutable {
@@ -82,6 +88,7 @@ bool has_address(const Gpu& gpu, const std::array<uint32_t, 4>& numbers) {
   });
 }
 
+// Returns whether sysfs lists the node at `path`, such as /dev/dri/renderD128, under this GPU.
 bool has_drm_node(const Gpu& gpu, const char* path) {
   const Pages<char> buffer(PATH_MAX);
   if (path == nullptr || base_name(path).empty() || !buffer)
@@ -106,7 +113,10 @@ const Record* render_record() {
   const Variables variables(environ);
   const uint64_t visible = visible_fingerprint(variables);
   const auto list = variables.get("CUDA_VISIBLE_DEVICES");
-  // A worker that hides all GPUs from CUDA, as those of a simulator do, still belongs on its own.
+  // The planned GPU holds if the visible list is unchanged. It also holds if the process has hidden
+  // all GPUs from CUDA, as a simulator's workers do, because they still render. If the list was
+  // rewritten to one other GPU, the process renders on that GPU. If it was unset or names several,
+  // the process has no GPU of its own.
   if (visible == record->visible || (list && (trim(*list).empty() || trim(*list) == "-1")))
     record = is_only_rank_with_several_gpus(*record) ? nullptr : record;
   else if (!list || !has_one_entry(*list))

@@ -1,30 +1,36 @@
-// Which GPUs a process is to render on, and which of a graphics library's devices those are.
+// Finds the GPU that a process should render on, and recognizes that GPU among the devices that EGL
+// or Vulkan lists.
 #pragma once
 
 #include "common/record.hpp"
 
 namespace gpubind::render {
 
-// False if the shim will never move this process's renderer. It costs nothing to ask.
+// Returns false if the shim will never move this process's rendering, because the shim is disabled
+// or --render is off. This check is cheap, since it never runs the gpubind command.
 bool may_move();
 
-// A record whose only GPU is the one to render on, or null if there is no such GPU.
+// Returns a record whose only GPU is the one that the process should render on. Returns null if the
+// process does not own exactly one GPU. This may have to run the gpubind command.
 const Record* render_record();
 
-// The process's record if --gpus or a lease confines its rendering, and otherwise null.
+// Returns the process's record if --gpus or a lease limits the GPUs that it may render on, and
+// otherwise null.
 const Record* confined_record();
 
-// A GPU as a record names it. The UUID may be empty.
+// A GPU's PCI address and UUID, as the record spells them. The UUID may be empty.
 struct Gpu {
   std::string_view address;
   std::string_view uuid;
 };
 
-// How well a device matches a GPU. The parts of a divided GPU share an address, and Mesa lists GPUs
-// that it cannot drive, so a UUID counts for more.
+// How well a device matches a GPU, from worst to best. A matching UUID counts for more than a
+// matching PCI address, because the partitions of a GPU share one address, and because Mesa also
+// lists GPUs that it cannot drive.
 enum class Match { none, address, uuid };
 
-// A device of EGL or Vulkan, with all that it has told of itself. What it has not told is zero.
+// A device of EGL or Vulkan, with all that it has reported about its identity. A field that it has
+// not reported is zero.
 struct Device {
   void* handle = nullptr;
   bool software = false;
@@ -34,7 +40,8 @@ struct Device {
 
   [[nodiscard]] Match match(const Gpu& gpu) const;
 
-  // Whether it has told enough to show that it is not this GPU.
+  // Returns whether the device is known to be another GPU than `gpu`. Returns false for a software
+  // renderer, and for a device that has reported too little to tell.
   [[nodiscard]] bool is_other_than(const Gpu& gpu) const;
 };
 

@@ -9,6 +9,8 @@
 namespace gpubind::render {
 namespace {
 
+// Returns whether any of the comma-separated variables is set to something that does not mean
+// "off".
 bool any_is_set(std::string_view names) {
   while (!names.empty())
     if (const auto value = Variables(environ).text(take_field(names, ','));
@@ -17,21 +19,24 @@ bool any_is_set(std::string_view names) {
   return false;
 }
 
-// By these, the user has said which device comes first, or that the default one is software.
+// Returns whether the user has set a variable that puts a certain device first in the list. If the
+// program opens the default device, a variable that asks for a software renderer counts too.
 bool user_chose_device(bool is_default) {
   return !Variables(environ).text("DRI_PRIME").empty() ||
          any_is_set("MESA_VK_DEVICE_SELECT,VK_LOADER_DEVICE_SELECT") ||
          (is_default && any_is_set("LIBGL_ALWAYS_SOFTWARE,GALLIUM_DRIVER"));
 }
 
+// Returns whether the user has set a variable that selects the graphics driver.
 bool user_chose_driver() {
   return any_is_set("LIBGL_ALWAYS_SOFTWARE,GALLIUM_DRIVER,__EGL_VENDOR_LIBRARY_FILENAMES,"
                     "__EGL_VENDOR_LIBRARY_DIRS,VK_DRIVER_FILES,VK_ICD_FILENAMES,"
                     "VK_LOADER_DRIVERS_SELECT");
 }
 
-// The numbers that programs take for their GPU's: 0, the rank, the CUDA ordinal, and the GPU's or
-// the first entry of CUDA_VISIBLE_DEVICES.
+// Returns whether `index` is a number that programs commonly assume to be their GPU's place in the
+// list of devices. These are 0, the local rank, the GPU's CUDA ordinal, the GPU's entry in
+// CUDA_VISIBLE_DEVICES, and the first entry of that variable.
 bool is_guess(const Record& record, int index) {
   const Variables variables(environ);
   std::string_view visible = variables.text("CUDA_VISIBLE_DEVICES");
@@ -47,7 +52,8 @@ Match best_match(Devices devices, const Gpu& gpu) {
   return best;
 }
 
-// The move of a program that has only guessed at the process's own GPU.
+// Returns the move to the process's own GPU, if the program has only guessed at its device and has
+// taken another one. `index` is the place of the taken device in the list.
 std::optional<Move> move_to_own_gpu(const Record& record, const Opening& opening, int index) {
   const auto& [api, devices, taken, is_own_choice] = opening;
   if (is_own_choice || user_chose_device(taken == nullptr))
@@ -58,7 +64,8 @@ std::optional<Move> move_to_own_gpu(const Record& record, const Opening& opening
   const auto is_foreign = [&](const Device& one) {
     return !one.software && one.match(gpu) == Match::none;
   };
-  // There is no telling which GPU the default device is on, unless only one is listed.
+  // No move is needed if the program has taken its own GPU. There is no way to tell which GPU the
+  // default device is on, so that counts as the own GPU only if no other GPU is listed.
   if (move.match != Match::none && (taken != nullptr ? device.match(gpu) == move.match
                                                      : std::ranges::none_of(devices, is_foreign))) {
     explain(api, " device ", index, " is the own GPU, ", record.gpus);
@@ -68,13 +75,14 @@ std::optional<Move> move_to_own_gpu(const Record& record, const Opening& opening
     explain(api, " device ", index, " is the program's own choice");
     return std::nullopt;
   }
-  // A container without the graphics driver falls to software, which nobody has chosen.
+  // A software renderer is never moved. But in a container without the graphics driver, the program
+  // falls back to software although nobody has chosen that, so the user gets a warning.
   if (device.software && move.match == Match::none && !user_chose_driver())
     report_failed_move(move, api);
   return device.software ? std::nullopt : std::optional(move);
 }
 
-// The one of the requested GPUs that has this place in their list.
+// Returns the GPU at `position` in the list of those that --gpus or the lease gives the job.
 Gpu requested_gpu(const Record& record, size_t position) {
   std::string_view addresses = record.requested;
   std::string_view uuids = record.requested_uuids;
@@ -89,6 +97,7 @@ size_t requested_count(const Record& record) {
   return std::ranges::count(record.requested, ',') + 1;
 }
 
+// Returns whether the program is about to open a GPU that --gpus or the lease does not allow.
 bool is_outside_request(const Record& record, const Opening& opening, int index) {
   const auto is_outside = [&](const Device& device) {
     for (size_t position = 0; position < requested_count(record); ++position)
@@ -96,7 +105,8 @@ bool is_outside_request(const Record& record, const Opening& opening, int index)
         return false;
     return true;
   };
-  // The default device may be any of those that are listed, unless the user has made it software.
+  // The default device may be on any listed GPU, so it counts as outside if any of them is. The
+  // exception is a user who has asked for a software renderer.
   return opening.taken != nullptr ? is_outside(opening.devices[index])
                                   : !any_is_set("LIBGL_ALWAYS_SOFTWARE,GALLIUM_DRIVER") &&
                                         std::ranges::any_of(opening.devices, is_outside);
@@ -121,10 +131,11 @@ std::optional<Move> find_move(const Opening& opening) {
   const Record* own = render_record();
   const Record* confined = confined_record();
   if (own != nullptr && confined != nullptr && !is_requested(*confined, own->gpus))
-    own = nullptr; // the program has rewritten its visible list to a GPU that it may not use
+    own = nullptr; // the program has rewritten its visible list to a GPU that it must not use
   if (confined == nullptr || !is_outside_request(*confined, opening, index))
     return own != nullptr ? move_to_own_gpu(*own, opening, index) : std::nullopt;
-  // A process with several GPUs counts among them, as it does in CUDA.
+  // The device is not allowed, so the program must be moved. It gets its own GPU if it has one. If
+  // it has several, the index counts among the job's GPUs, as a CUDA ordinal would.
   const size_t count = requested_count(*confined);
   const Gpu gpu =
       own != nullptr ? Gpu{own->gpus, own->uuids} : requested_gpu(*confined, index % count);

@@ -1,7 +1,8 @@
-// Vulkan: a logical device on a guessed physical device is made on the process's own GPU.
+// Creates Vulkan's logical devices on the process's own GPU. See vulkan.hpp.
 //
-// By then the program has read the abilities of the device that it took, and it goes on using that
-// handle. So the two must be alike, as the GPUs of a cluster's node are.
+// By the time it calls vkCreateDevice, the program has read the capabilities of the physical device
+// that it took, and it goes on using that handle afterwards. So the shim replaces the device only
+// by one with the same capabilities. The GPUs of a cluster's node normally have them.
 
 #include "render/vulkan.hpp"
 
@@ -14,22 +15,28 @@ namespace gpubind::vulkan {
 namespace {
 
 std::atomic<bool> program_chooses;
-std::atomic<bool> shows_window; // it needs the GPU that the screen is on, whichever that is
 
-// The live instances whose devices can tell who they are.
+// True if the program has a window. It then needs the GPU that drives the screen, and is not moved.
+std::atomic<bool> shows_window;
+
+// A live instance whose physical devices the shim can ask for their identities. The devices of any
+// other instance are never moved.
 struct InstanceEntry {
   std::atomic<Instance> instance;
-  std::atomic<const void*> key;
+  std::atomic<const void*> key; // see `key_of`
   render::Moves moves;
 };
 constinit std::array<InstanceEntry, 32> instances{};
 
-// The loader's interface for layers promises that an instance and its physical devices begin with
-// the same pointer.
+// Returns a key that an instance shares with all its physical devices. The Vulkan loader's
+// interface for layers promises that their handles point to objects that start with the same
+// pointer.
 const void* key_of(const void* handle) {
   return *static_cast<const void* const*>(handle);
 }
 
+// Returns the entry for an instance, or for the instance that a physical device belongs to. Returns
+// null if the instance has no entry.
 InstanceEntry* instance_of(const void* handle) {
   for (InstanceEntry& entry : instances)
     if (handle != nullptr && entry.key != nullptr && entry.key == key_of(handle))
@@ -51,6 +58,7 @@ bool enables(const Info& info, std::string_view extension) {
                              [&](const char* name) { return name == extension; });
 }
 
+// Returns whether a structure of the given type is chained to `first`.
 bool chain_contains(const Link& first, Type type) {
   for (const Link* link = first.next; link != nullptr; link = link->next)
     if (link->type == type)
@@ -58,7 +66,8 @@ bool chain_contains(const Link& first, Type type) {
   return false;
 }
 
-// What a program builds on before it makes a logical device.
+// The properties of a physical device that a program reads, and relies on, before it creates a
+// logical device.
 struct Capabilities {
   Properties2 properties;
   MemoryProperties memory;
@@ -66,7 +75,8 @@ struct Capabilities {
   uint32_t extension_count;
 };
 
-// The functions of the loader that holds `neighbour`, past the shim's hooks.
+// Calls the real functions of the Vulkan loader that holds `known_function`, without the shim's
+// hooks. It converts to false if that loader lacks a function that the shim needs.
 class Loader {
 public:
   explicit Loader(const void* known_function) : known_function_(known_function) {}
@@ -82,7 +92,8 @@ public:
     return buffer.first(list_(instance, &count, buffer.data()) >= success ? count : 0);
   }
 
-  // A driver skips the structures that it does not know, and zeros match no GPU.
+  // Collects what identifies the device's GPU. A driver skips the chained structures that it does
+  // not know. Their fields then stay zero, which matches no GPU.
   [[nodiscard]] render::Device describe(PhysicalDevice device) const {
     PciProperties pci{{Type::pci_properties, nullptr}, {}};
     IdProperties id{{Type::id_properties, &pci.link}, {}, {}};
@@ -92,7 +103,9 @@ public:
     return {device, properties.device_type == device_type_cpu, id.uuid, pci.address};
   }
 
-  // vkCreateDevice itself checks the features and extensions that the program has asked for.
+  // Returns whether a program that has prepared for one of the devices can run on the other.
+  // Features and extensions need no comparison one by one, because vkCreateDevice itself fails if
+  // the device lacks one that the program asks for.
   [[nodiscard]] bool are_alike(PhysicalDevice one, PhysicalDevice other) const {
     const Capabilities& a = read(one, capabilities_.items()[0]);
     const Capabilities& b = read(other, capabilities_.items()[1]);
@@ -138,7 +151,8 @@ struct Target {
   PhysicalDevice device;
 };
 
-// The device to use in place of `taken`, if any.
+// Returns the device to use in place of `taken`, or nothing if the program keeps the device that it
+// took. A device that the program names as part of a device group is never replaced.
 std::optional<Target> find_own(const Loader& loader, Instance instance, PhysicalDevice taken,
                                bool is_in_group) {
   const Pages<PhysicalDevice> handles(render::max_devices);
@@ -161,7 +175,8 @@ std::optional<Target> find_own(const Loader& loader, Instance instance, Physical
   return std::nullopt;
 }
 
-// Headless engines enable swapchains too, wherever they can.
+// Returns whether the logical device is meant to draw into a window. The swapchain extension alone
+// does not show that, because headless engines also enable it wherever it is available.
 bool is_for_window(const DeviceCreateInfo& info) {
   return shows_window || (enables(info, "VK_KHR_swapchain") && render::has_display_server());
 }
@@ -172,7 +187,9 @@ Result create_instance(CreateInstance* real, const InstanceCreateInfo* info, con
                        Instance* instance) {
   if (info == nullptr || !render::may_move())
     return real(info, allocator, instance);
-  // Under Vulkan 1.0, devices tell who they are only with this extension.
+  // Under Vulkan 1.0, a device reports its identity only if the instance has this extension. So the
+  // shim adds the extension if it may have to move a device. If the loader does not have it, the
+  // instance is created as the program asked.
   constexpr const char* needed = "VK_KHR_get_physical_device_properties2";
   const bool can_ask = enables(*info, needed) || (info->application != nullptr &&
                                                   info->application->api_version >= version_1_1);
@@ -220,6 +237,8 @@ Result create_device(CreateDevice* real, PhysicalDevice taken, const DeviceCreat
     entry->moves.add(taken, own->device);
     explain("this Vulkan device is made on the own GPU, ", own->move.gpu.address);
   } else if (!own->move.is_required) {
+    // The own GPU has refused, so fall back to the device that the program took. Warn only if that
+    // one works, since otherwise the failure has nothing to do with the move.
     result = real(taken, info, allocator, device);
     if (result == success)
       render::report_failed_move(own->move, "Vulkan", "vkCreateDevice fails there");

@@ -1,4 +1,5 @@
-// The little of Vulkan that the shim needs, so that it builds without Vulkan's headers.
+// The few types and constants of Vulkan that the shim needs, so that it builds without Vulkan's
+// headers. tests/graphics/abi_check.cpp compares them with the real headers.
 #pragma once
 
 #include <array>
@@ -26,7 +27,8 @@ enum class Type : uint32_t {
   drm_properties = 1000353000,
 };
 
-// How every structure of a chain begins.
+// Vulkan extends a structure by chaining others to it. Each of them starts with these two fields,
+// which Vulkan calls sType and pNext.
 struct Link {
   Type type;
   Link* next;

@@ -9,9 +9,12 @@
 namespace gpubind {
 namespace {
 
-constinit const CpuSet* cpus_to_restore = nullptr; // while the mask is wider
+// The rank's own CPUs while the mask is widened for numactl, and otherwise null.
+constinit const CpuSet* cpus_to_restore = nullptr;
 
-// Our default counted the rank's cores. Without it, OpenMP counts those that the user has chosen.
+// Removes OMP_NUM_THREADS if it still has the value that gpubind gave it. That value is the number
+// of the rank's cores, which the process has left. Without the variable, OpenMP counts the CPUs
+// that the user has chosen.
 void drop_thread_count(const Record& record, char** environment) {
   constexpr std::string_view name = "OMP_NUM_THREADS";
   std::array<char, 48> buffer{};
@@ -24,7 +27,8 @@ void drop_thread_count(const Record& record, char** environment) {
   explain("this process was moved from the rank's CPUs, so ", name, " is unset");
 }
 
-// Whether numactl's CPUs count within those that it starts on, as `+0-1`, `!3` and `all` do.
+// Returns whether numactl's -C or --physcpubind has a value such as `+0-1`, `!3` or `all`. These
+// are relative to the mask that numactl starts with, so a wider mask would change their meaning.
 bool has_relative_cpus(Words command) {
   for (size_t at = 1; at < command.size(); ++at) {
     std::string_view cpus = command[at];
@@ -38,7 +42,9 @@ bool has_relative_cpus(Words command) {
   return false;
 }
 
-// A process that `safe` or `observe` has left on the CPUs that it was given gets no others.
+// Returns the CPUs that numactl may choose from, which are normally all those of the job. But if
+// the mode `safe` or `observe` has left the process on the CPUs that it was given, numactl gets
+// only those, as it would without gpubind.
 __attribute__((noinline)) CpuSet cpus_for_numactl(const Record& record, Variables variables) {
   const UndoRecord undo = read_undo_record(variables).value_or(UndoRecord{});
   const CpuSet given = CpuSet::parse(undo.cpus).value_or(CpuSet{});
@@ -52,15 +58,18 @@ void make_way_for_binders(const Record& record, std::span<const char* const> com
                           char** environment) {
   if (record.cpus.empty())
     return;
+  // If the mask is not the one that gpubind set, a binder has already moved this process.
   if (get_affinity() != record.cpus) {
     drop_preference_if_pinned_elsewhere(record);
     return drop_thread_count(record, environment);
   }
-  // Memory is to follow the CPUs that the binder picks, unless it sets a policy of its own.
+  // A binder is about to pick other CPUs. Drop gpubind's preferred NUMA nodes, so that memory is
+  // allocated next to the new CPUs, unless the binder sets a policy of its own.
   if (is_binder(command[0], command.size() > 1 ? command[1] : ""))
     drop_preference(record);
-  // numactl refuses CPUs outside the mask that libnuma found when it started. The mask is narrowed
-  // again before numactl acts, so that one which sets only memory leaves the rank its cores.
+  // numactl refuses CPUs outside the mask that libnuma saw when it started, so widen the mask while
+  // the libraries start. `finish_making_way` narrows it again before numactl acts. That way a
+  // command such as `numactl --membind=0`, which sets no CPUs, leaves the rank on its own cores.
   if (base_name(command[0]) == "numactl" && !has_relative_cpus(command) &&
       set_affinity(cpus_for_numactl(record, Variables(environment))) == 0)
     cpus_to_restore = &record.cpus;
