@@ -1,7 +1,7 @@
 shim_sources = files(
   'process/state.cpp',
   'interpose/backend.cpp', 'interpose/dlsym.cpp', 'interpose/elf.cpp', 'interpose/loader.cpp',
-  'interpose/neighbours.cpp', 'interpose/references.cpp',
+  'interpose/bypass.cpp', 'interpose/references.cpp',
   'ask/answer.cpp', 'ask/child.cpp',
   'follow/follow.cpp', 'follow/memory.cpp', 'follow/openmp.cpp',
   'gpu/choice.cpp', 'gpu/request.cpp', 'gpu/usage.cpp',

@@ -4,8 +4,8 @@
 #include "cuda/contexts.hpp"
 #include "cuda/devices.hpp"
 #include "gpu/usage.hpp"
+#include "interpose/bypass.hpp"
 #include "interpose/loader.hpp"
-#include "interpose/neighbours.hpp"
 #include "process/state.hpp"
 
 #include <utility>

@@ -8,7 +8,7 @@
 // The loan is one reference to the primary context of the rank's GPU. The thread may still go on to
 // choose another device. If it switches to another context before anything has been created in the
 // lent one, the shim releases the reference, which ends the unused context. The shim does not
-// release it if a library bypasses the hooks (see interpose/neighbours.hpp), since that library may
+// release it if a library bypasses the hooks (see interpose/bypass.hpp), since that library may
 // have created something there unseen.
 //
 // A context takes hundreds of megabytes, so the shim answers cudaGetDevice with the rank's GPU and

@@ -35,7 +35,7 @@ std::atomic<pid_t> init_pid;                   // the process that called cuInit
 std::atomic<int> folded;                       // the last ordinal that was folded
 std::atomic<int> folded_onto{unknown};         // the ordinal that it was folded onto
 std::atomic<int> devices_used;
-std::array<std::atomic<bool>, max_devices> used;
+std::array<std::atomic<bool>, max_devices> device_is_used;
 
 // Returns the record if this process is a rank with a CUDA device of its own, and otherwise null.
 const Record* rank_record() {
@@ -257,7 +257,7 @@ void before_context(cuda::Device device) {
 }
 
 void note_use(cuda::Device device) {
-  if (device < 0 || device >= max_devices || used[device].exchange(true))
+  if (device < 0 || device >= max_devices || device_is_used[device].exchange(true))
     return;
   const bool first = devices_used++ == 0;
   const Record& record = current_record();
@@ -288,7 +288,7 @@ cuda::Result after_context(cuda::Result result, cuda::Device device) {
 }
 
 bool is_used(cuda::Device device) {
-  return device >= 0 && device < max_devices && used[device];
+  return device >= 0 && device < max_devices && device_is_used[device];
 }
 
 bool uses_only_others(cuda::Device device) {

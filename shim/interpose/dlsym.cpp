@@ -9,8 +9,8 @@
 // - the C library's dlsym, in all other cases.
 
 #include "interpose/backend.hpp"
+#include "interpose/bypass.hpp"
 #include "interpose/loader.hpp"
-#include "interpose/neighbours.hpp"
 #include "process/state.hpp"
 
 #include <dlfcn.h>

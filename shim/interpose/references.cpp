@@ -1,7 +1,7 @@
 #include "interpose/references.hpp"
 
+#include "interpose/bypass.hpp"
 #include "interpose/loader.hpp"
-#include "interpose/neighbours.hpp"
 
 #include <sys/auxv.h>
 #include <sys/mman.h>
@@ -82,7 +82,7 @@ GPUBIND_EARLY bool is_in_shim(const void* address) {
   return address >= __ehdr_start && address < _etext;
 }
 
-void mend_references(const Object& object) {
+void rebind_references(const Object& object) {
   const Object::Symbol* symbols = object.symbols();
   const char* strings = object.strings();
   for (const auto references : {object.data_references(), object.call_references()})

@@ -23,6 +23,6 @@ GPUBIND_EARLY bool is_in_shim(const void* address);
 
 // Binds the wrong references of `object` again. Call it after the loader has relocated the object,
 // and before the object's constructors run.
-void mend_references(const Object& object);
+void rebind_references(const Object& object);
 
 } // namespace gpubind

@@ -203,7 +203,7 @@ __attribute__((constructor)) void construct(int argc, char** argv, char** envp) 
   if (gnu_get_libc_version == nullptr) {
     start_once(arguments_before_environ(), environ);
     finish_making_way();
-    find_object([](const Object& object) { return mend_references(object), false; });
+    find_object([](const Object& object) { return rebind_references(object), false; });
   } else if (argc > 0 && argv != nullptr) {
     start_once({argv, static_cast<size_t>(argc)}, envp);
   }
@@ -216,7 +216,7 @@ void before_constructors(const void* caller) {
   if (is_starting())
     start_once(arguments_before_environ(), environ);
   if (const auto object = object_at(caller)) {
-    mend_references(*object);
+    rebind_references(*object);
     if (object->is_program())
       finish_making_way();
   }

@@ -1,4 +1,4 @@
-#include "interpose/neighbours.hpp"
+#include "interpose/bypass.hpp"
 
 #include "common/chars.hpp"
 #include "interpose/loader.hpp"
