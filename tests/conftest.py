@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from harness import runs
-from harness.launchers import Schedulers
+from harness.launchers import Schedulers, find_mpirun
 from harness.leases import listed
 from harness.node import Node
 from harness.outcomes import Tally
@@ -36,6 +36,12 @@ def node(tmp_path):
 @pytest.fixture
 def four(tmp_path):
     return Node(tmp_path, (runs.B, runs.B, runs.A, runs.A))
+
+
+@pytest.fixture
+def hydra():
+    """The start of a command that runs two ranks under MPICH's mpirun."""
+    return [find_mpirun("hydra"), "-n", 2]
 
 
 @pytest.fixture

@@ -101,6 +101,12 @@ class Node:
         path.write_text(text)
         return path
 
+    def script(self, text, name="run.sh"):
+        """Writes an executable shell script, and returns its path."""
+        path = self.write(name, f"#!/bin/sh\n{text}\n")
+        path.chmod(0o755)
+        return path
+
     def add_device(self, pci, pci_id, class_id, cpu):
         vendor, model = pci_id.split(":")
         files = {"vendor": f"0x{vendor}", "device": f"0x{model}", "class": class_id}

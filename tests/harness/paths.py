@@ -20,6 +20,7 @@ RUNTIME_USER = FIXTURES / "runtime_user"
 PHYSICS = FIXTURES / "libtaichi_like.so"
 RESTRICT = FIXTURES / "restrict"
 SCRIPTS = SOURCE / "tests/fixtures/scripts"
+EXPECTED_PLACEMENTS = SOURCE / "tests/expected_placements"
 TOPOLOGIES = Path(os.environ.get("TEST_TOPOLOGIES", SOURCE.parent / "shared/topologies"))
 
 

@@ -14,3 +14,12 @@ for device in sys.argv[1:]:
 
 def opens(*devices, then=""):
     return [sys.executable, "-c", OPEN + then, *devices]
+
+
+# The start of a Python program. open_gpu(N) opens device N and prints the process's CPUs.
+OPEN_GPU = """import ctypes, os, sys
+cuda, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+def open_gpu(device):
+    assert cuda.cuInit(0) == cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), device) == 0
+    print(*sorted(os.sched_getaffinity(0)), sep=",", flush=True)
+"""

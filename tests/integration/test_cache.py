@@ -8,7 +8,14 @@ import resource
 import pytest
 from harness.node import Node
 from harness.paths import GPUBIND, need_root
-from harness.runs import A, B, plan, rank, run, started
+from harness.runs import (
+    A,
+    B,
+    plan,
+    rank,
+    run,
+    started,
+)
 
 
 def was_used(node, *prefix):
@@ -164,3 +171,7 @@ def test_if_nvml_fails_for_one_rank_it_has_failed_for_all_and_is_tried_again_lat
     assert links_job(node) == (["0,2", "1,3"], 1)
     # With nowhere to share the answer, a rank stops and does not guess.
     assert links_job(node, **crash, GPUBIND_CACHE="off") == (["", ""], 2)
+
+
+def test_a_note_is_given_once_with_a_cold_cache(node):
+    assert run(GPUBIND, "--wait", "--", "true", env=node.live).stderr.count("nothing to wait") == 1

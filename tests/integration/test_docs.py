@@ -7,7 +7,16 @@ import pytest
 from harness.node import CROSSED, Node
 from harness.paths import BUILD, GPUBIND, INSTALLED, PROBE, RESTRICT, SCRIPTS, SOURCE, program, tool
 from harness.recipes import blocks, recipes
-from harness.runs import A, B, need_private_network, out, placements, plan, reports
+from harness.runs import (
+    A,
+    B,
+    need_private_network,
+    out,
+    placements,
+    plan,
+    reports,
+    run,
+)
 
 
 def follow(recipe, node, mpi="mpich", env=None, prefix=()):
@@ -121,3 +130,13 @@ def test_the_recipes_for_containers(tmp_path, runtime):
 
 def test_the_recipe_for_a_node_with_no_gpubind(node):
     assert placements(follow(*recipes("Where gpubind cannot be installed"), node)) == CROSSED
+
+
+def test_the_prolog_of_the_manual_drains_only_a_node_whose_gpus_are_broken(node, tmp_path):
+    (recipe,) = [block for block in blocks("docs/administrators.md", "sh") if "Prolog" in block]
+    prolog = ["sh", "-c", recipe.replace("/opt/gpubind", f"{INSTALLED}")]
+    bare = Node(tmp_path / "bare", ()).env
+    run(*prolog, env=bare)
+    run(*prolog, env=node.env)
+    run(*prolog, env=bare | {"SLURM_JOB_GPUS": 0}, status=1)
+    run(*prolog, env=node.env | {"SIM_FAULT": "cuInit=999"}, status=1)

@@ -6,7 +6,19 @@ import pytest
 from harness.launchers import WAYS, find_mpirun, in_way
 from harness.node import Node
 from harness.paths import CLIENT, GPUBIND, PROBE, SCRIPTS
-from harness.runs import PRELOAD, A, B, numbers, out, placements, rank, report, run, worker
+from harness.programs import OPEN_GPU
+from harness.runs import (
+    PRELOAD,
+    A,
+    B,
+    numbers,
+    out,
+    placements,
+    rank,
+    report,
+    run,
+    worker,
+)
 
 either_mode = pytest.mark.parametrize("mode", ["normal", "safe"])
 PYTHON = [sys.executable, "-B", "-c"]
@@ -161,3 +173,8 @@ def test_a_site_does_not_stop_or_warn_a_job_with_an_impossible_rank(node):
     env = node.env | PRELOAD | rank(7, 2) | {"GPUBIND_SITE_MODE": "safe"}
     result = run("sh", "-c", "/bin/echo ran", env=env)
     assert (result.stdout, result.stderr) == ("ran\n", "")
+
+
+def test_ranks_that_all_open_device_0_keep_their_cores_in_use(node, hydra):
+    text = out(*hydra, GPUBIND, "--", sys.executable, "-c", OPEN_GPU + "open_gpu(0)", env=node.env)
+    assert set().union(*map(numbers, text.split())) == {A, B}

@@ -1,14 +1,12 @@
 """gpubind reproduces the placements that sites publish, and the manual shows how."""
 
-from pathlib import Path
-
 import pytest
 import tomllib
 from harness.machines import Layout
-from harness.paths import SOURCE
+from harness.paths import EXPECTED_PLACEMENTS, SOURCE
 from harness.runs import numbers, plan
 
-MACHINES = tomllib.loads(Path(__file__).with_name("published_machines.toml").read_text())
+MACHINES = tomllib.loads((EXPECTED_PLACEMENTS / "published_machines.toml").read_text())
 
 
 @pytest.mark.parametrize("name", MACHINES)

@@ -4,7 +4,17 @@ import pytest
 from harness.node import Node
 from harness.paths import GPUBIND, PROBE, SHIM, program, tool
 from harness.recipes import recipes
-from harness.runs import BASE, out, placements, reports, run, wait_until
+from harness.runs import (
+    BASE,
+    A,
+    B,
+    out,
+    placements,
+    report,
+    reports,
+    run,
+    wait_until,
+)
 
 TWO_TASKS = ["srun", "-N1", "-n2"]
 
@@ -144,3 +154,16 @@ def test_torchrun_on_each_task_divides_that_tasks_share(env):
     text = out(*TWO_TASKS, "--gres=gpu:4", GPUBIND, "--", *torchrun, PROBE, env=env)
     assert placements(text) == [("0,1", "1")] * 2 + [("2,3", "0")] * 2
     assert len({one["GPUBIND_PLACED_GPUS"] for one in reports(text)}) == 4
+
+
+def test_a_plugins_table_lets_tasks_trade_their_cores(four):
+    step = {"SLURM_LOCALID": 0, "SLURM_STEP_ID": 0, "SLURM_STEP_TASKS_PER_NODE": 2}
+    step |= {"CUDA_VISIBLE_DEVICES": 1, "SLURM_GPUS_PER_TASK": 1}
+    step |= {"SLURM_CPU_BIND_LIST": "0x1,0x2"}
+    command = ["taskset", "-c", A, GPUBIND, "--", PROBE]
+    for table, cpu in (
+        (f"srun;1={A};2={B}", B),
+        (f"srun;1={A}!;2={B}!", A),
+        (f"srun;3={A};2={B}", A),
+    ):
+        assert report(*command, env=four.env | step | {"GPUBIND_TASKS": table})["cpus"] == f"{cpu}"

@@ -8,7 +8,12 @@ import xml.etree.ElementTree as ElementTree
 import pytest
 from harness.node import large_xml
 from harness.paths import GPUBIND
-from harness.runs import out, plan, rank, run
+from harness.runs import (
+    out,
+    plan,
+    rank,
+    run,
+)
 
 EXAMPLE = [GPUBIND, "plan", "--topology", "example"]
 
@@ -89,3 +94,11 @@ def test_a_template_stays_text(node):
         shown = out(*launcher, "printenv", "A", "C", env=node.env | rank(1, 2), cwd=node.root)
         assert shown == expected + "\n1"
     assert not (node.root / "x").exists()
+
+
+def test_remarks_have_codes_in_the_json(node):
+    found = plan("--ranks", 3, env=node.env)
+    shared = [remark for remark in found["remarks"] if remark["code"] == "shared-core"]
+    assert shared and all(remark["severity"] == "warning" for remark in shared)
+    assert [r["text"] for r in found["remarks"] if r["severity"] != "reason"] == found["warnings"]
+    assert shared[0]["local_rank"] in range(3)

@@ -5,10 +5,12 @@ import random
 import xml.etree.ElementTree as ElementTree
 
 import pytest
+import tomllib
 from harness.machines import Layout
-from harness.paths import BUILD, GPUBIND, TOPOLOGIES
+from harness.paths import BUILD, EXPECTED_PLACEMENTS, GPUBIND, TOPOLOGIES
 from harness.runs import numbers, out, plan
 
+EXPECTED = tomllib.loads((EXPECTED_PLACEMENTS / "saved_machines.toml").read_text())
 OWN = {
     "own-two-sockets": Layout(sockets=2, cores=11, threads=2, gpus="1 1 0 0", gpus_on_a_switch=2),
     "own-eight-domains": Layout(sockets=2, domains=4, cores=8, l3=4, gpus="3 3 1 1 7 7 5 5"),
@@ -132,15 +134,9 @@ def test_shuffled_and_partial_visible_lists(name):
             assert [row["cpus"] for row in ranks] == [row["cpus"] for row in chosen]
 
 
-@pytest.mark.parametrize(
-    ("name", "nodes", "cpus"),
-    [
-        ("eas-tioga", "3 3 1 1 0 0 2 2", "48-55 56-63 16-23 24-31 0-7 8-15 32-39 40-47"),
-        ("g4dnmetal", "0 0 0 0 1 1 1 1", "0-5 6-11 12-17 18-23 24-29 30-35 36-41 42-47"),
-        ("cts1-pascal", "0 0", "0-8 9-17"),
-    ],
-)
-def test_the_published_maps(name, nodes, cpus):
+@pytest.mark.parametrize("name", EXPECTED)
+def test_the_expected_placement(name):
+    nodes, cpus = EXPECTED[name]["memory"], EXPECTED[name]["cpus"]
     ranks = ranks_of(name, "--smt", 1)
     assert [row["memory_nodes"] for row in ranks] == [[int(node)] for node in nodes.split()]
     assert [set(row["cpus"]) for row in ranks] == [numbers(part) for part in cpus.split()]
