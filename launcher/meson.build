@@ -97,8 +97,13 @@ launcher_sources = files(
   'launch/picked_gpus.cpp',
   'launch/preload.cpp',
   'launch/prepare.cpp',
+  'launch/remarks.cpp',
   'launch/unbound.cpp',
   'launch/undo.cpp',
+  'ask/answer.cpp',
+  'ask/shim_question.cpp',
+  'ask/task_question.cpp',
+  'ask/task_rows.cpp',
 )
 
 libraries = {}
@@ -143,7 +148,6 @@ own_runtime += '-Wl,--gc-sections,-z,noseparate-code'
 gpubind = executable(
   'gpubind',
   'cli/main.cpp',
-  'cli/record.cpp',
   'cli/run.cpp',
   dependencies: launcher_code,
   link_args: own_runtime,

@@ -10,7 +10,7 @@ shim_sources = files(
   'cuda/hooks.cpp', 'cuda/lookup.cpp', 'cuda/owners.cpp', 'cuda/peers.cpp',
   'hip/hooks.cpp',
   'render/egl.cpp', 'render/hooks.cpp', 'render/owner.cpp', 'render/rule.cpp', 'render/vulkan.cpp',
-  'startup/binders.cpp', 'startup/restart.cpp', 'startup/startup.cpp',
+  'startup/binders.cpp', 'startup/binding.cpp', 'startup/restart.cpp', 'startup/startup.cpp',
 )
 
 # One code segment fewer is one mmap fewer in every process.

@@ -1,7 +1,7 @@
 # The shim has the plain name. It also has a C++ runtime of its own, so that it fits into any Python.
 api_library = shared_library(
   'gpubind-api',
-  files('library.cpp', 'self.cpp'),
+  files('ask.cpp', 'library.cpp', 'self.cpp'),
   dependencies: [launcher_code, dl, dependency('threads')],
   link_args: own_runtime + ['-Wl,--version-script=' + meson.current_source_dir() / 'exports.map'],
   link_depends: 'exports.map',

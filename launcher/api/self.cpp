@@ -71,10 +71,8 @@ bool is_intact(const Environment& now, const Environment& before, const Environm
 int move_thread(const State& from, const State& to) {
   if (const int error = from.cpus == to.cpus ? 0 : set_affinity(to.cpus))
     return error;
-  if (from.memory.mode != to.memory.mode || from.memory.nodes != to.memory.nodes) {
-    clear_memory_policy();
-    set_memory_policy(to.memory.mode, to.memory.nodes);
-  }
+  if (from.memory != to.memory)
+    replace_memory_policy(to.memory);
   return 0;
 }
 

@@ -3,13 +3,18 @@
 // Every rank runs this program, so it holds only what a rank needs before it executes its own. For
 // anything else it executes gpubind-tools with the same arguments.
 
-#include "cli/commands.hpp"
+#include "ask/questions.hpp"
 #include "cli/exit_status.hpp"
+#include "cli/run.hpp"
 #include "common/build_config.hpp"
+#include "common/protocol.hpp"
 #include "launch/exec.hpp"
 #include "lease/helper.hpp"
 #include "os/files.hpp"
 #include "os/installed.hpp"
+
+#include <csignal>
+#include <sys/prctl.h>
 
 namespace gpubind {
 namespace {
@@ -19,21 +24,35 @@ namespace {
   become(tools_file(), {argv.begin(), argv.end()}, Environment(environ));
 }
 
+int answer_question(std::span<char* const> argv) {
+  // The asker may be killed while this process waits for GPUs on its behalf.
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  const std::string_view question = argv[2];
+  const Words words(argv.data() + 3, argv.size() - 3);
+  if (question == "start")
+    answer_start(words);
+  else if (question == "running")
+    answer_running();
+  else if (question == "options")
+    answer_options(words);
+  else if (question == "task")
+    answer_task(words);
+  else
+    hand_over_to_tools(argv);
+  return 0;
+}
+
 int dispatch(std::span<char* const> argv) {
   if (!argv.empty() && argv[0] == lease_helper_name)
     return run_lease_helper();
-  if (!argv.empty() && argv[0] == library_helper_name)
-    hand_over_to_tools(argv);
+  if (argv.size() > 2 && argv[1] == std::string_view(ask_flag))
+    return answer_question(argv);
   Arguments arguments = parse_arguments(argv);
   const Command command = arguments.command;
   if (command == Command::version) {
     print(cat("gpubind ", version, "\n"));
     return 0;
   }
-  if (command == Command::resume)
-    return resume_command(std::move(arguments));
-  if (command == Command::record)
-    return record_command(std::move(arguments));
   if (command != Command::run)
     hand_over_to_tools(argv);
   Invocation call(std::move(arguments), Environment(environ));

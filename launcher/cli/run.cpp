@@ -1,8 +1,5 @@
-// `gpubind -- command`.
+#include "cli/run.hpp"
 
-#include "cli/commands.hpp"
-#include "common/kernel.hpp"
-#include "launch/descendants.hpp"
 #include "launch/exec.hpp"
 #include "launch/handoff.hpp"
 #include "launch/picked_gpus.hpp"
@@ -37,31 +34,7 @@ bool stays_bound(const Invocation& call, Facts facts) {
   return !has_new_flags(call) && (facts & earlier.undone->replan_on).empty();
 }
 
-[[noreturn]] void start(Launch& launch) {
-  if (launch.decision)
-    keep_lease(launch.decision->lease.connection);
-  become(launch.path, launch.command, launch.environment);
-}
-
-// The remarks that tell where a process is, now that another visible list has moved it.
-Remarks news_among(const Remarks& remarks, const Invocation& call) {
-  Remarks news;
-  const bool has_moved = call.earlier.list_changed && call.earlier.record &&
-                         call.earlier.record->cpus != get_affinity();
-  for (const Remark& remark : remarks)
-    if (remark.code == "mask-replaced" || (remark.code == "placed" && has_moved))
-      news.add(remark);
-  return news;
-}
-
 } // namespace
-
-bool must_be_met(const Invocation& call) {
-  const bool named = std::ranges::any_of(call.settings, [](const Setting& setting) {
-    return setting.option->reach == Reach::spent && setting.option != find_option("map");
-  });
-  return call.request.strict || call.request.free_gpus || (named && call.earlier.from_command);
-}
 
 void run_command(Invocation& call) {
   const std::vector<const char*>& words = call.arguments.operands;
@@ -83,45 +56,9 @@ void run_command(Invocation& call) {
     bind_for_launch(launch, call, target);
   }
   call.report(launch.remarks);
-  start(launch);
-}
-
-int resume_command(Arguments arguments) {
-  const std::vector<const char*> words = arguments.operands;
-  if (words.size() < 2)
-    fail("`gpubind resume` is for the shim to call; write `gpubind -- command`");
-  const Words command = Words(words).subspan(1);
-  // The shim found the program by this path, so it must not be searched for.
-  const auto as_it_came = [&] {
-    Launch launch{cat(contains(words[0], "/") ? "" : "./", words[0]),
-                  {command.begin(), command.end()},
-                  Environment(environ)};
-    launch.environment.unset(undo_variable); // or the shim would come back here for ever
-    return launch;
-  };
-  Launch launch = as_it_came();
-  bool stops = false;
-  try {
-    const Invocation call(std::move(arguments), Environment(environ));
-    stops = must_be_met(call);
-    const Target target = examine(call, command, launch.path);
-    // A new rank comes here to take its lease. A process that is planned again has printed its
-    // remarks already, so it prints only what has changed.
-    const bool is_new = call.earlier.nesting != Nesting::same && target.is_rank;
-    if (is_new || needs_new_plan(call, target)) {
-      prepare_launch(launch, call, target);
-      bind_for_launch(launch, call, target);
-      const Remarks& remarks = launch.remarks;
-      const bool prints_all = is_new || call.request.strict || call.request.verbose;
-      call.report(prints_all ? remarks : news_among(remarks, call));
-    }
-  } catch (const Error& error) {
-    if (stops)
-      throw;
-    write_message(-1, "warning", cat(error.what(), " (the program runs as it is)"));
-    launch = as_it_came();
-  }
-  start(launch);
+  if (launch.decision)
+    keep_lease(launch.decision->lease.connection);
+  become(launch.path, launch.command, launch.environment);
 }
 
 } // namespace gpubind

@@ -20,6 +20,8 @@ int set_affinity(const CpuSet& cpus, pid_t thread = 0);
 struct MemoryPolicy {
   MemoryMode mode = MemoryMode::none;
   NodeSet nodes;
+
+  bool operator==(const MemoryPolicy&) const = default;
 };
 
 // Returns the calling thread's memory policy. The mode is `none` if the thread has the kernel's
@@ -27,6 +29,19 @@ struct MemoryPolicy {
 MemoryPolicy get_memory_policy();
 int set_memory_policy(MemoryMode mode, const NodeSet& nodes);
 int clear_memory_policy();
+
+// Replaces the calling thread's policy. Unlike `set_memory_policy`, it takes `none` for the
+// default.
+inline void replace_memory_policy(const MemoryPolicy& policy) {
+  clear_memory_policy();
+  set_memory_policy(policy.mode, policy.nodes);
+}
+
+// Parses a text such as `prefer 0-1`, as the command's answers hold it.
+inline MemoryPolicy parse_memory_policy(std::string_view text) {
+  const MemoryMode mode = parse_mode<MemoryMode>(take_field(text, ' ')).value_or(MemoryMode::none);
+  return {mode, NodeSet::parse(text).value_or(NodeSet{})};
+}
 
 // Returns the NUMA nodes whose memory the cpuset allows, or nothing if the kernel refuses the call.
 std::optional<NodeSet> get_allowed_nodes();

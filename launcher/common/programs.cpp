@@ -126,8 +126,7 @@ Facts facts_of_variables(Variables variables) {
                     contains(variables.text("KMP_AFFINITY"), "proclist");
   // A wrapper may hand an offloading program its device by the rank.
   const bool names_device = parse_number(trim(variables.text("OMP_DEFAULT_DEVICE"))) > 0 ||
-                            parse_number(trim(variables.text("ACC_DEVICE_NUM"))) > 0 ||
-                            variables.get(picks_device_variable);
+                            parse_number(trim(variables.text("ACC_DEVICE_NUM"))) > 0;
   return (variables.text(mps_variable).empty() ? Facts{} : Facts{names_mps_daemon}) |
          (names_device ? Facts{counts_devices} : Facts{}) | (pins ? Facts{names_cpus} : Facts{});
 }

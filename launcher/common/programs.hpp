@@ -70,22 +70,17 @@ Facts facts_of_command(Words command, std::string_view added);
 
 constexpr std::string_view mps_variable = "CUDA_MPS_PIPE_DIRECTORY";
 
-// The shim sets this for a rank that has loaded a library which picks its GPU by the rank. Only the
-// running process knows which files its libraries are.
-constexpr std::string_view picks_device_variable = "GPUBIND_PICKS_DEVICE";
-
 Facts facts_of_variables(Variables variables);
 
 // The number in OMP_NUM_THREADS, or 0. A list such as `4,2` starts with the outer level.
 int requested_threads(Variables variables);
 
-// The names under which gpubind starts itself as a helper.
+// The name under which gpubind starts itself to hold a lease.
 constexpr std::string_view lease_helper_name = "gpubind-lease";
-constexpr std::string_view library_helper_name = "gpubind-library";
 
 inline bool is_gpubind(std::string_view program) {
   const std::string_view name = base_name(program);
-  return name == "gpubind" || name == lease_helper_name || name == library_helper_name;
+  return name == "gpubind" || name == lease_helper_name;
 }
 
 bool is_python(std::string_view program);

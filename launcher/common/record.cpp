@@ -25,7 +25,6 @@ void for_each_field(R& record, Visit visit) {
   visit("lease", record.lease);
   visit("lease-network", record.lease_network);
   visit("no-lease", record.lacks_lease);
-  visit("unset-memory", record.drops_memory_policy);
   visit("defaults", record.defaults);
   visit("view", record.view);
   visit("visible", record.visible);
@@ -37,7 +36,6 @@ void for_each_field(R& record, Visit visit) {
   visit("steer", record.steer);
   visit("peer", record.peer);
   visit("render", record.render);
-  visit("binds", record.binds);
   visit("moves", record.moves);
   visit("move-memory", record.moves_memory);
   visit("worker", record.worker);

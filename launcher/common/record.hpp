@@ -23,11 +23,6 @@ constexpr std::string_view site_mode_variable = "GPUBIND_SITE_MODE";
 // Linux refuses an environment string of 128 KiB or more.
 constexpr size_t max_record_size = size_t{120} * 1024;
 
-// `gpubind record` answers the shim with the changes to its environment: `NAME=value` to set and
-// `NAME` to unset, each ended by a NUL, and a further NUL after the last. Or with one of these:
-constexpr std::string_view stop_answer = "stop";     // it has failed, and the program must not run
-constexpr std::string_view resume_answer = "resume"; // the process is to become `gpubind resume`
-
 // The views point into the text that the record was parsed from. Lists are separated by commas.
 struct Record {
   // Who was bound.
@@ -44,12 +39,11 @@ struct Record {
   CpuSet cpus; // empty: the process was left unbound
   NodeSet nodes;
   MemoryMode memory = MemoryMode::none;
-  bool drops_memory_policy = false; // the inherited one was ours, and none takes its place
-  std::string_view gpus;            // PCI addresses
-  std::string_view uuids;           // of the same GPUs; empty if any is unknown
-  std::string_view names;           // of the same GPUs, as the visible list spells them
-  std::string_view taken;           // PCI addresses of the other ranks' GPUs
-  std::string_view defaults;        // `NAME:fingerprint` of each variable that an inner rank drops
+  std::string_view gpus;     // PCI addresses
+  std::string_view uuids;    // of the same GPUs; empty if any is unknown
+  std::string_view names;    // of the same GPUs, as the visible list spells them
+  std::string_view taken;    // PCI addresses of the other ranks' GPUs
+  std::string_view defaults; // `NAME:fingerprint` of each variable that an inner rank drops
 
   // What --gpus or a lease confines its job to. The shim refuses the node's other GPUs.
   std::string_view requested = {};       // PCI addresses; empty if there is no such request
@@ -69,7 +63,6 @@ struct Record {
   std::string_view grant = {}; // the variable whose GPUs the visible list has numbered anew
 
   // What the shim is to do.
-  bool binds = true;      // false: a process that has asked for this record stays where it is
   std::string_view near;  // a table for `find_gpu`: the CPUs around each GPU, for reports
   std::string_view moves; // another: where the process goes when it opens each GPU
   bool only_workers_move = false;

@@ -45,14 +45,4 @@ Decision decide_plan(const Invocation& call);
 // Its first step, for a machine that is at hand: all but the lease and the plan.
 Decision read_planned_job(const Invocation& call, const Machine& machine);
 
-// The remarks that this process is to make. Every rank makes the same ones on the node, so only
-// the first says those.
-Remarks own_remarks(const Invocation& call, const Decision& decision);
-
-// A remark on a plan may not come true: a script may yet set another visible list, a program that
-// sees every GPU may pick another, and a process that has only inherited LOCAL_RANK may use none.
-// Such a remark is moved from `remarks` into the decision. See `Record::remark`.
-void defer_remarks(Remarks& remarks, Decision& decision, const Invocation& call,
-                   const Target& target);
-
 } // namespace gpubind

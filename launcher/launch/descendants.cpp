@@ -78,7 +78,6 @@ Environment inherited_plan(const Invocation& call, bool is_worker) {
   Record record = call.earlier.record.value_or(Record{});
   std::optional<UndoRecord> undo = read_undo_record(call.inherited.variables());
   record.seen = seen;
-  record.binds = false;
   if (is_worker) {
     record.worker = true;
     record.visible_count = record.hip_count = 0;

@@ -96,7 +96,8 @@ void add_undo_record(Environment& environment, UndoRecord undo_record, const Inv
   mark_place(undo_record, environment.variables());
   // A batch job inherits the step id of the task that submitted it, and its own first step may get
   // the same. With no ids, the record holds only where the scheduler's start marks are the same.
-  if (undo_record.is_job_parent && (earlier.moved || (earlier.undone && earlier.undone->allocation == 0)))
+  if (undo_record.is_job_parent &&
+      (earlier.moved || (earlier.undone && earlier.undone->allocation == 0)))
     undo_record.allocation = 0;
   undo_record.from_command = earlier.from_command || call.arguments.command == Command::run;
   undo_record.programs = call.request.programs;
@@ -186,7 +187,6 @@ void add_record(Environment& environment, const Invocation& call, const Target& 
       .cpus = own.cpus,
       .nodes = own.memory_nodes,
       .memory = plan.memory,
-      .drops_memory_policy = decision.given.our_policy && plan.memory == MemoryMode::none,
       .gpus = gpus,
       .uuids = uuids,
       .names = names,
@@ -332,17 +332,6 @@ Environment passing_environment(const Invocation& call, Facts facts) {
                    .picked = earlier.picked},
                   call, std::move(changed));
   return environment;
-}
-
-std::string changes_between(const Environment& before, const Environment& after) {
-  std::string changes;
-  for (std::string_view entry : before.entries())
-    if (const std::string_view name = take_field(entry, '='); !name.empty() && !after.get(name))
-      changes += cat(name, '\0');
-  for (const char* entry : after.entries())
-    if (std::ranges::count(before.entries(), entry) == 0)
-      changes += cat(entry, '\0');
-  return changes + '\0';
 }
 
 } // namespace gpubind

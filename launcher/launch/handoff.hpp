@@ -24,7 +24,4 @@ std::string seen_ranks(const Environment& environment);
 void set_record(Environment& environment, const Record& record);
 void set_undo_record(Environment& environment, const UndoRecord& record);
 
-// What the shim or a plugin must do to turn one environment into the other: see `stop_answer`.
-std::string changes_between(const Environment& before, const Environment& after);
-
 } // namespace gpubind

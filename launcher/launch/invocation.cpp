@@ -11,8 +11,7 @@ namespace gpubind {
 namespace {
 
 bool rebinds(Command command) {
-  return command == Command::run || command == Command::resume || command == Command::record ||
-         command == Command::plan;
+  return command == Command::run || command == Command::ask || command == Command::plan;
 }
 
 // Whether --local-rank says another rank than the one that this process has inherited.
@@ -87,7 +86,7 @@ void Invocation::report(const Remarks& remarks) const {
   for (const Remark& remark : remarks)
     if (remark.severity != Severity::reason)
       write_message(number, remark.severity == Severity::note ? "note" : "warning", remark.text);
-    else if (request.verbose || (request.shows_place && remark.code == "placed"))
+    else if (request.verbose || (request.shows_place && remark.code == placed_code.name))
       write_message(number, "", remark.text);
 }
 

@@ -8,6 +8,10 @@
 
 namespace gpubind {
 
+// The codes of the two remarks that tell where a process is. -v prints the first.
+constexpr Code placed_code{"placed"};
+constexpr Code new_mask_code{"mask-replaced"};
+
 struct MachineNeeds {
   bool ask_drivers = true;
   bool nic_ports = false;
@@ -26,6 +30,9 @@ struct Invocation {
   bool unasked = false;        // the mode is the site's: the job's user has not asked for gpubind
   mutable Ancestors ancestors; // of `process`
   Rank rank;
+
+  // What the shim has seen in the libraries of the process, which only the loader can list.
+  Facts facts_from_shim;
 
   // For the library: see `LeaseRequest`.
   int replaced_lease = -1;

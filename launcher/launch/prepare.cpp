@@ -4,6 +4,7 @@
 #include "launch/gpu_request.hpp"
 #include "launch/handoff.hpp"
 #include "launch/logging.hpp"
+#include "launch/remarks.hpp"
 
 namespace gpubind {
 namespace {

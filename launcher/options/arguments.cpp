@@ -1,6 +1,7 @@
 #include "options/arguments.hpp"
 
 #include "common/programs.hpp"
+#include "os/child.hpp"
 #include "planner/error.hpp"
 
 #include <getopt.h>
@@ -24,7 +25,7 @@ std::vector<option> getopt_table() {
 std::optional<Command> find_command(std::string_view word) {
   for (const Command command :
        {Command::plan, Command::status, Command::fix, Command::doctor, Command::selftest,
-        Command::bandwidth, Command::compare, Command::report, Command::record, Command::resume})
+        Command::bandwidth, Command::compare, Command::report})
     if (word == name_of(command))
       return command;
   return std::nullopt;
@@ -94,6 +95,18 @@ const Option* option_in(std::string_view word) {
   return find_option(has_field("-v,-vv", word) ? "verbose" : without_dashes(take_field(word, '=')));
 }
 
+// Spells a word such as `VIEW=all` or `cpu_scope=numa` as the flag that getopt knows.
+std::string as_flag(const std::string& word) {
+  const Option* option = option_in(word);
+  const size_t equals = std::min(word.find('='), word.size());
+  if (option == nullptr)
+    fail("unknown option ", quote(word.substr(0, equals)),
+         suggest_option(to_lower(without_dashes(word.substr(0, equals))), ""));
+  if (equals == word.size() && !option->value.empty())
+    fail(option->name, " needs a value; write ", option->name, "=", option->value);
+  return word == "-v" ? word : cat("--", option->name, word.substr(equals));
+}
+
 // The subcommand may stand before `--help` or `help`, or after it.
 Arguments ask_for_help(Command before, std::span<char* const> after) {
   const auto named = after.empty() ? std::nullopt : find_command(after[0]);
@@ -102,10 +115,10 @@ Arguments ask_for_help(Command before, std::span<char* const> after) {
 
 } // namespace
 
-Arguments parse_arguments(std::span<char* const> argv) {
+Arguments parse_arguments(std::span<char* const> argv, Command implied) {
   const std::vector<option> table = getopt_table();
   const int count = static_cast<int>(argv.size());
-  Arguments arguments;
+  Arguments arguments{implied, {}, {}};
   optind = 0;
   opterr = 0;
   for (int at = 1; at < count; at = optind) {
@@ -171,20 +184,11 @@ std::vector<std::string> split_options(std::string_view text) {
 }
 
 Arguments parse_options(const std::vector<std::string>& words, Command command) {
-  Arguments arguments{command, {}, {}};
-  for (const std::string& word : words) {
-    const Option* option = option_in(word);
-    const size_t equals = std::min(word.find('='), word.size());
-    if (option == nullptr)
-      fail("unknown option ", quote(word.substr(0, equals)),
-           suggest_option(to_lower(without_dashes(word.substr(0, equals))), ""));
-    if (equals == word.size() && !option->value.empty())
-      fail(option->name, " needs a value; write ", option->name, "=", option->value);
-    const char* plain = word == "-v" ? "brief" : nullptr;
-    add_flag(arguments.flags, *option, equals < word.size() ? &word[equals + 1] : plain);
-  }
-  check(arguments);
-  return arguments;
+  std::vector<std::string> flags{"gpubind"};
+  for (const std::string& word : words)
+    flags.push_back(as_flag(word));
+  const std::vector<char*> argv = argv_of(flags);
+  return parse_arguments(std::span(argv).first(flags.size()), command);
 }
 
 } // namespace gpubind

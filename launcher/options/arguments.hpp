@@ -12,8 +12,8 @@ struct Arguments {
   Command topic = Command::run;      // of `Command::help`
 };
 
-// Takes argv as main gets it.
-Arguments parse_arguments(std::span<char* const> argv);
+// Takes argv as main gets it. `implied` is the command, unless the arguments name one.
+Arguments parse_arguments(std::span<char* const> argv, Command implied = Command::run);
 
 // The words of a text such as `--view all --nic` or `view=all,gpus=0,1,nic`, each as `name=value`
 // or `name`. The words `on` and `off` are kept too.

@@ -12,7 +12,7 @@ std::string Option::variable() const {
 }
 
 bool Option::applies_to(Command command) const {
-  if (command == Command::record || command == Command::resume)
+  if (command == Command::ask)
     return reach != Reach::command;
   // `compare` runs its job with the options that it is given.
   return has_field(commands, name_of(command)) ||
@@ -79,9 +79,8 @@ bool names_file(const Setting& setting) {
 }
 
 std::string_view name_of(Command command) {
-  constexpr std::array names{"run",      "plan",      "status",  "fix",    "doctor",
-                             "selftest", "bandwidth", "compare", "report", "record",
-                             "resume",   "help",      "version"};
+  constexpr std::array names{"run",       "plan",    "status", "fix", "doctor", "selftest",
+                             "bandwidth", "compare", "report", "ask", "help",   "version"};
   return names[static_cast<size_t>(command)];
 }
 

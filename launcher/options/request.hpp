@@ -16,8 +16,7 @@ enum class Command {
   bandwidth,
   compare,
   report,
-  record,
-  resume,
+  ask, // `gpubind --ask`; see common/protocol.hpp
   help,
   version
 };

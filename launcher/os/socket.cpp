@@ -20,9 +20,9 @@ struct alignas(cmsghdr) Control {
 
 } // namespace
 
-std::pair<Descriptor, Descriptor> socket_pair() {
+std::pair<Descriptor, Descriptor> socket_pair(int type) {
   std::array<int, 2> ends{-1, -1};
-  socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data());
+  socketpair(AF_UNIX, type | SOCK_CLOEXEC, 0, ends.data());
   return {Descriptor(ends[0]), Descriptor(ends[1])};
 }
 

@@ -9,7 +9,7 @@
 namespace gpubind {
 
 // Both are invalid if the kernel refuses.
-std::pair<Descriptor, Descriptor> socket_pair();
+std::pair<Descriptor, Descriptor> socket_pair(int type = SOCK_SEQPACKET);
 
 // False if the other end is gone, or has no room. Linux takes up to 253 descriptors.
 bool send_message(int socket, std::string_view text, const std::vector<int>& descriptors = {});

@@ -181,7 +181,7 @@ void apply_expression(Plan& plan, const Machine& machine, const Job& job, const 
     rank.cpus = common | named_near_cpus(machine, policy, plan.pool, rank);
     rank.cores = static_cast<int>(cores_within(machine, rank.cpus).size());
     if (rank.cpus.meets(taken))
-      rank.remarks.add(Severity::note, Code{"cpus-overlap"},
+      rank.remarks.add(Severity::note, about_option("cpus-overlap"),
                        "--cpus gives this rank CPUs that another has too; ask for ",
                        "fewer to keep them apart");
     taken |= rank.cpus;

@@ -29,8 +29,9 @@ public:
     if (!nodes.meets(allowed_))
       fail("--memory: the job has no memory on NUMA node ", nodes, "; choose among ", allowed_);
     if (!nodes.within(allowed_))
-      remarks.add(Severity::degraded, Code{"memory-denied"}, "--memory: the job has no memory on ",
-                  "NUMA node ", nodes - allowed_, ", which is left out; choose among ", allowed_);
+      remarks.add(Severity::degraded, about_option("memory-denied"),
+                  "--memory: the job has no memory on ", "NUMA node ", nodes - allowed_,
+                  ", which is left out; choose among ", allowed_);
     return nodes & allowed_;
   }
 

@@ -29,12 +29,12 @@ NicList ports_to_consider(const Machine& machine, const Policy& policy, Remarks&
       ports.push_back(&nic);
   for (const std::string& pattern : policy.nic_ports)
     if (std::ranges::none_of(ports, [&](const Nic* nic) { return is_named(*nic, pattern); }))
-      remarks.add(Severity::degraded, Code{"nic-absent"}, "--nic: no port that is up is called ",
-                  quote(pattern), "; ",
+      remarks.add(Severity::degraded, about_option("nic-absent"),
+                  "--nic: no port that is up is called ", quote(pattern), "; ",
                   machine.nics.empty() ? "this node has none, so leave --nic out"
                                        : "`gpubind plan` shows the ports");
   if (policy.nic && policy.nic_ports.empty() && ports.empty())
-    remarks.add(Severity::degraded, Code{"no-nic"},
+    remarks.add(Severity::degraded, about_option("no-nic"),
                 "--nic finds no RDMA or Slingshot port that is up; ",
                 "check the fabric, or leave --nic out");
   return ports;

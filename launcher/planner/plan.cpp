@@ -55,7 +55,7 @@ void assign_gpus(Plan& plan, const Machine& machine, const Job& job, const Polic
                  const std::vector<GrantedGpu>& gpus) {
   if (job.size > 0 &&
       std::ranges::any_of(policy.cpu_only_ranks, [&](int rank) { return rank >= job.size; }))
-    plan.remarks.add(Severity::degraded, Code{"cpu-only-rank-absent"}, "--cpu-only-ranks ",
+    plan.remarks.add(Severity::degraded, about_option("cpu-only-rank-absent"), "--cpu-only-ranks ",
                      policy.cpu_only_ranks, " reaches past this node's ",
                      count_of(job.size, "rank"), "; give local ranks, counted from 0");
   const auto wants_gpu = [&](const Placement& rank) {

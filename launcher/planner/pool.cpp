@@ -93,7 +93,7 @@ CpuSet listed_cpus(const Machine& machine, const CpuTerm& term, const CpuSet& al
   if (const CpuSet absent = term.indexes - machine.cpus(); !absent.empty())
     fail("--cpus: this node has no CPU ", absent, "; choose among ", machine.cpus());
   if (const CpuSet denied = term.indexes - allowed; !denied.empty())
-    remarks.add(Severity::degraded, Code{"cpus-denied"}, "--cpus: CPUs ", denied,
+    remarks.add(Severity::degraded, about_option("cpus-denied"), "--cpus: CPUs ", denied,
                 " are not this job's and are left ", "out; choose among ", allowed);
   return term.indexes;
 }
@@ -122,8 +122,8 @@ CpuSet usable_cpus(const Machine& machine, const CpuSet& allowed, const Policy& 
   for (const auto& [option, cpus] :
        {std::pair{"--reserve-cpus", &policy.reserved_cpus}, {"--fast-cpus", &policy.fast_cpus}})
     if (!cpus->within(all))
-      remarks.add(Severity::degraded, Code{"cpus-absent"}, option, ": this node has no CPU ",
-                  *cpus - all, "; choose among ", all);
+      remarks.add(Severity::degraded, about_option("cpus-absent"), option,
+                  ": this node has no CPU ", *cpus - all, "; choose among ", all);
   CpuSet listed;
   for (const CpuTerm& term : policy.cpus)
     if (term.domain == Domain::os_indexes)
@@ -154,8 +154,9 @@ CpuSet usable_cpus(const Machine& machine, const CpuSet& allowed, const Policy& 
   if (policy.cores == CoreKinds::all)
     return usable;
   if (fast.empty())
-    remarks.add(Severity::degraded, Code{"no-fast-cores"}, "--cores fast: none of the job's CPUs (",
-                usable, ") is fast, so all are used; ask for others, or leave the option out");
+    remarks.add(Severity::degraded, about_option("no-fast-cores"),
+                "--cores fast: none of the job's CPUs (", usable,
+                ") is fast, so all are used; ask for others, or leave the option out");
   else if (fast == usable)
     remarks.add(Severity::reason, Code{"cores-alike"}, "no core of the job is known to be slower ",
                 "than another; --fast-cpus names the fast ones");

@@ -1,17 +1,8 @@
-helper_dir = get_option('prefix') / libexec_dir
+# The plugins find the command by its path from their own folder, so that a tree can be moved.
 plugin_dir = get_option('prefix') / private_dir
-helper = run_command(python, '-c', relative, helper_dir / 'gpubind-task', plugin_dir, check: true).stdout()
+helper = run_command(python, '-c', relative, bindir / 'gpubind', plugin_dir, check: true).stdout()
 
-scheduler_plugins = [
-  executable(
-    'gpubind-task',
-    files('task.cpp', 'task_rows.cpp'),
-    dependencies: launcher_code,
-    link_args: own_runtime,
-    install: true,
-    install_dir: libexec_dir,
-  ),
-]
+scheduler_plugins = []
 configure_file(input: 'flux.lua.in', output: 'flux.lua', configuration: {'helper': helper}, install_dir: private_dir)
 
 # Slurm loads only a plugin that was built for its own version, so the source goes along.

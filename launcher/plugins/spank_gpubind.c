@@ -3,8 +3,9 @@
 //   optional /opt/gpubind/lib/gpubind/spank_gpubind.so [off] [partitions=LIST] [accounts=LIST]
 //   [OPTIONS]
 //
-// It only runs gpubind-task, once a task has become its user, and sets the variables which that
-// names. While Slurm is root, the user's options are text that is kept and not looked into.
+// Once a task has become its user, the plugin runs `gpubind --ask`, and sets the variables that the
+// answer names. gpubind's common/protocol.hpp describes that exchange. While Slurm is still root,
+// the plugin only stores the text of the user's options, and does not look into it.
 //
 // It needs nothing but Slurm's header:  cc -shared -fPIC -o spank_gpubind.so spank_gpubind.c -ldl
 
@@ -38,26 +39,37 @@ static const uint32_t first_special_step = 0xfffffff0U;
 
 static char user_options[max_options];
 static char answer[max_answer];
+static size_t answer_size;
 static int rows = -1; // the file through which a step's tasks tell each other what they have
 static ino_t rows_inode;
 
-// What the helper can learn only from Slurm's daemon. Each is a variable in its environment.
-static char asked_type[256] = "ASKED_CPU_BIND_TYPE=";
-static char asked_words[256] = "ASKED_CPU_BIND_LIST=";
-static char first_argument[4096] = "FIRST_ARGUMENT=";
+// The values of SLURM_CPU_BIND_TYPE and SLURM_CPU_BIND_LIST as srun has set them.
+static char asked_type[256];
+static char asked_list[256];
+
+// Returns the rest of the field if it starts with `key`, which includes the space, or else NULL.
+static char* value_of(char* field, const char* key) {
+  return strncmp(field, key, strlen(key)) == 0 ? field + strlen(key) : NULL;
+}
+
+// Returns the value of the answer's first field that has this key, or NULL.
+static const char* find_value(const char* key) {
+  for (char* field = answer; field < answer + answer_size; field += strlen(field) + 1)
+    if (value_of(field, key) != NULL)
+      return value_of(field, key);
+  return NULL;
+}
 
 static void become_helper(char** command, char** job, int out) {
   size_t count = 0;
   while (job != NULL && job[count] != NULL)
     ++count;
-  // Marked, so that the job's LD_PRELOAD loads nothing here, before Slurm's limits apply.
-  char* environment[count + 4];
-  environment[0] = asked_type;
-  environment[1] = asked_words;
-  environment[2] = first_argument;
-  environment[count + 3] = NULL;
+  // Each variable is marked, so that the job's LD_PRELOAD loads nothing into this process, to which
+  // Slurm's limits do not apply yet.
+  char* environment[count + 1];
+  environment[count] = NULL;
   for (size_t i = 0; i < count; ++i)
-    if (asprintf(&environment[i + 3], "JOB:%s", job[i]) < 0)
+    if (asprintf(&environment[i], "JOB:%s", job[i]) < 0)
       _exit(1);
   sigset_t none;
   sigemptyset(&none);
@@ -70,8 +82,8 @@ static void become_helper(char** command, char** job, int out) {
   _exit(1);
 }
 
-// Fills in command[0]. Returns the end of the answer, which has been cleared if it is not whole.
-static const char* ask_helper(char** command, char** job) {
+// Runs gpubind, and reads its answer into `answer`. The path of gpubind goes into command[0].
+static void ask_helper(char** command, char** job) {
   Dl_info self;
   char path[8192] = "";
   char* real = dladdr(answer, &self) != 0 ? realpath(self.dli_fname, NULL) : NULL;
@@ -95,16 +107,18 @@ static const char* ask_helper(char** command, char** job) {
   }
   command[0] = NULL;
   answer[size] = '\0';
-  if (size == 0 || status != 0 || answer[size - 1] != '\0')
-    size = (size_t)snprintf(answer, sizeof answer,
-                            "fault%c%s gave no answer; install gpubind again, or put its line in "
-                            "plugstack.conf before that of Pyxis",
-                            '\0', path);
-  return answer + size;
+  answer_size = size;
+  if (status != 0 || find_value("end ") == NULL)
+    answer_size =
+        (size_t)snprintf(answer, sizeof answer,
+                         "message %s gave no answer; install gpubind again, or put its line in "
+                         "plugstack.conf before that of Pyxis%cend failed%c",
+                         path, '\0', '\0');
 }
 
-static const char* next_field(const char* field) {
-  return field + strlen(field) + 1;
+static int has_outcome(const char* outcome) {
+  const char* found = find_value("end ");
+  return found != NULL && strcmp(found, outcome) == 0;
 }
 
 // srun and sbatch run as the user, and refuse wrong options before there is a job.
@@ -118,11 +132,11 @@ static int take_options(int value, const char* text, int remote) {
   snprintf(user_options, sizeof user_options, "%s", text != NULL ? text : "");
   if (remote)
     return 0;
-  char* command[] = {NULL, "check", "", user_options, NULL};
+  char* command[] = {NULL, "--ask", "options", user_options, NULL};
   ask_helper(command, NULL);
-  if (strcmp(answer, "refused") != 0)
+  if (!has_outcome("stop"))
     return 0;
-  slurm_error("gpubind: %s", next_field(answer));
+  slurm_error("gpubind: %s", find_value("message "));
   return -1;
 }
 
@@ -135,18 +149,13 @@ int slurm_spank_init(spank_t spank, int count, char** words) {
   return 0;
 }
 
-static void append_value(spank_t spank, const char* name, char* text, size_t size) {
-  const size_t used = strlen(text);
-  spank_getenv(spank, name, text + used, (int)(size - used));
-}
-
 int slurm_spank_init_post_opt(spank_t spank, int count, char** words) {
   (void)count, (void)words;
   if (spank_remote(spank) != 1)
     return 0;
   // These still say what srun was asked for. Each task's are later set to its masks.
-  append_value(spank, "SLURM_CPU_BIND_TYPE", asked_type, sizeof asked_type);
-  append_value(spank, "SLURM_CPU_BIND_LIST", asked_words, sizeof asked_words);
+  spank_getenv(spank, "SLURM_CPU_BIND_TYPE", asked_type, sizeof asked_type);
+  spank_getenv(spank, "SLURM_CPU_BIND_LIST", asked_list, sizeof asked_list);
   // Not in user_init: under contain_spank, that hook shares no descriptors with the tasks.
   struct stat status;
   rows = memfd_create("gpubind-tasks", MFD_CLOEXEC);
@@ -155,14 +164,16 @@ int slurm_spank_init_post_opt(spank_t spank, int count, char** words) {
   return 0;
 }
 
-static void apply_changes(spank_t spank, const char* end) {
-  for (char* field = answer + sizeof "ok"; field < end && *field != '\0';) {
+static void apply_changes(spank_t spank) {
+  for (char* field = answer; field < answer + answer_size;) {
     char* next = field + strlen(field) + 1;
-    const char* name = strsep(&field, "=");
-    if (field != NULL)
-      spank_setenv(spank, name, field, 1);
-    else
-      spank_unsetenv(spank, name);
+    char* assignment = value_of(field, "set ");
+    if (assignment != NULL && strchr(assignment, '=') != NULL) {
+      const char* name = strsep(&assignment, "=");
+      spank_setenv(spank, name, assignment, 1);
+    } else if (value_of(field, "unset ") != NULL) {
+      spank_unsetenv(spank, value_of(field, "unset "));
+    }
     field = next;
   }
 }
@@ -180,10 +191,11 @@ int slurm_spank_task_init(spank_t spank, int count, char** words) {
       spank_get_item(spank, S_TASK_ID, &task) != 0 || spank_get_item(spank, S_JOB_ENV, &job) != 0)
     return 0;
 
+  char first_argument[4096] = "";
   int argument_count = 0;
   char** arguments = NULL;
   if (spank_get_item(spank, S_JOB_ARGV, &argument_count, &arguments) == 0 && argument_count > 1)
-    snprintf(first_argument, sizeof first_argument, "FIRST_ARGUMENT=%s", arguments[1]);
+    snprintf(first_argument, sizeof first_argument, "%s", arguments[1]);
 
   char site[max_options] = "";
   for (int i = 0; i < count; ++i)
@@ -192,16 +204,19 @@ int slurm_spank_task_init(spank_t spank, int count, char** words) {
   snprintf(numbers[0], sizeof numbers[0], "%d", rows);
   snprintf(numbers[1], sizeof numbers[1], "%d", task);
   snprintf(numbers[2], sizeof numbers[2], "%u", tasks);
-  char* command[] = {NULL, "srun", site, user_options, numbers[0], numbers[1], numbers[2], NULL};
+  char* command[] = {NULL,         "--ask",        "task",     "srun",     site,
+                     user_options, first_argument, asked_type, asked_list, numbers[0],
+                     numbers[1],   numbers[2],     NULL};
+  enum { first_number = 9 };
   // Slurm, or another plugin, may have closed the file and used its number again.
   struct stat status;
   if (step >= first_special_step || fstat(rows, &status) != 0 || status.st_ino != rows_inode)
-    command[4] = NULL;
+    command[first_number] = NULL;
 
-  const char* end = ask_helper(command, job);
-  if (strcmp(answer, "ok") == 0)
-    apply_changes(spank, end);
+  ask_helper(command, job);
+  if (has_outcome("ok"))
+    apply_changes(spank);
   else if (task == 0)
-    dprintf(STDERR_FILENO, "gpubind: warning: %s (the job runs unbound)\n", next_field(answer));
+    dprintf(STDERR_FILENO, "gpubind: warning: %s (the job runs unbound)\n", find_value("message "));
   return 0;
 }

@@ -5,7 +5,7 @@ tools_cli_sources = files(
   'cli/fix.cpp',
   'cli/help.cpp',
   'cli/helpers.cpp',
-  'cli/library.cpp',
+  'cli/library_question.cpp',
   'cli/main.cpp',
   'cli/plan.cpp',
   'cli/process_table.cpp',

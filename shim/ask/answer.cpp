@@ -12,13 +12,12 @@
 namespace gpubind {
 namespace {
 
-constexpr size_t max_answer_size = size_t{1024} * 1024;
-
-// Two paths, which are too long for the stack of some threads.
+// Room for two paths. They are too long for the stack of some threads.
 using Paths = Pages<std::array<char, PATH_MAX>>;
 
-// Relative to the shim, so that an installed tree can be moved: installed, built, or copied.
-const char* find_launcher(const Paths& paths) {
+// The command is found relative to the shim, so that an installed tree can be moved. The three
+// places are those of an installed tree, of a build directory, and of files copied into one folder.
+const char* find_command(const Paths& paths) {
   if (!paths || realpath(own_path(), paths.items()[0].data()) == nullptr)
     return nullptr;
   std::string_view directory = paths.items()[0].data();
@@ -32,25 +31,16 @@ const char* find_launcher(const Paths& paths) {
   return nullptr;
 }
 
-// `gpubind VERB -- PATH ARGUMENT...`
-struct LauncherCall {
-  LauncherCall(const char* verb, const char* path, Words arguments) : words(arguments.size() + 5) {
-    if (!words)
-      return;
-    launcher = find_launcher(paths);
-    const std::array front{"gpubind", verb, "--", path};
-    std::ranges::copy(arguments, std::ranges::copy(front, words.items().data()).out);
-  }
+// An answer holds the changed variables, and may repeat all the words of the command.
+size_t room_for_answer(Words command) {
+  size_t size = size_t{1024} * 1024;
+  for (const std::string_view word : command)
+    size += key::argument.size() + word.size() + 2;
+  return size;
+}
 
-  Paths paths{2};
-  Pages<const char*> words;
-  const char* launcher = nullptr;
-};
-
-constexpr std::string_view end_of_changes{"\0\0", 2};
-
-bool is_whole_answer(std::string_view text) {
-  return text.ends_with(end_of_changes) || text == stop_answer || text == resume_answer;
+bool is_complete_answer(std::string_view text) {
+  return find_value(text, key::end).has_value();
 }
 
 } // namespace
@@ -62,40 +52,61 @@ size_t count_entries(const char* const* environment) {
   return count;
 }
 
-void resume_in_launcher(const char* path, Words arguments, const char* const* environment) {
-  // In the launcher, such a path would name the launcher.
-  if (const LauncherCall call("resume", path, arguments);
-      call.launcher != nullptr && !std::string_view(path).starts_with("/proc/"))
-    execve(call.launcher, const_cast<char* const*>(call.words.items().data()),
-           const_cast<char* const*>(environment));
+CommandAnswer::CommandAnswer(Words question, Words command, const char* const* environment)
+    : buffer_(room_for_answer(command), MAP_SHARED) {
+  const Paths paths(2);
+  const char* path = find_command(paths);
+  if (path == nullptr) {
+    problem_ = "the gpubind program is not beside libgpubind.so (install the two together)";
+    return;
+  }
+  const std::array front{"gpubind", ask_flag};
+  const auto preloads = Variables(environment).get("LD_PRELOAD");
+  const Pages<const char*> words(front.size() + question.size() + command.size() + 1);
+  const Pages<const char*> variables(count_entries(environment) + 1);
+  const Pages<char> marked(job_variable_mark.size() +
+                           sizeof "LD_PRELOAD=" + preloads.value_or("").size());
+  if (!buffer_ || !words || !variables || !marked)
+    return;
+
+  const char** word = words.items().data();
+  for (const Words part : {Words(front), question, command})
+    word = std::ranges::copy(part, word).out;
+
+  // The command must know the job's LD_PRELOAD, but must not load the libraries in it.
+  const char** end = copy_environment(environment, variables.items().data(), [](const char* entry) {
+    return !Variables::defines(entry, "LD_PRELOAD");
+  });
+  if (Writer entry(marked.items()); preloads)
+    *end = (entry << job_variable_mark << "LD_PRELOAD=" << *preloads).c_str();
+
+  const ChildOutput output = run_child(
+      {path, words.items().data(), variables.items().data(), buffer_.items(), is_complete_answer});
+  lease_ = output.descriptor;
+  if (is_complete_answer(output.text))
+    fields_ = output.text;
 }
 
-Answer::Answer(const char* path, Words command, const char* const* environment)
-    : text_(max_answer_size, MAP_SHARED) {
-  const LauncherCall call("record", path, command);
-  const Pages<const char*> variables(count_entries(environment) + 1);
-  if (call.launcher == nullptr)
-    problem_ = "the gpubind program is not beside libgpubind.so (install the two together)";
-  if (call.launcher == nullptr || !text_ || !variables)
-    return;
-  copy_environment(environment, variables.items().data(),
-                   [](const char* entry) { return !Variables::defines(entry, "LD_PRELOAD"); });
-  whole_ = run_child({call.launcher, call.words.items().data(), variables.items().data(),
-                      text_.items(), is_whole_answer});
-  if (whole_.ends_with(end_of_changes))
-    changes_ = {whole_.data(), whole_.size() - 1};
+std::string_view CommandAnswer::record_text() const {
+  std::string_view text;
+  for_each_value(fields_, key::set, [&](std::string_view assignment) {
+    if (take_field(assignment, '=') == record_variable)
+      text = assignment;
+  });
+  return text;
 }
 
 const Record& current_record() {
   if (const Record* record = known_record())
     return *record;
-  const Answer answer(nullptr, {}, environ);
+  const CommandAnswer answer(std::array{"running"}, {}, environ);
   if (const Record* record = adopt_record(answer.record_text()))
     return *record;
 
   static constinit std::atomic<bool> warned;
   if (!warned.exchange(true) && !Variables(environ).get(site_mode_variable))
     say("warning", answer.problem(), ", so this process is not moved next to its GPU");
+  // Peer access needs no plan, so the process still gets a record that holds that one option.
   std::array<char, 32> buffer{};
   Writer bare(buffer);
   bare << "v1;peer="
@@ -104,13 +115,6 @@ const Record& current_record() {
   static constinit const Record none{};
   const Record* record = adopt_record(bare.text());
   return record != nullptr ? *record : none;
-}
-
-std::string_view Answer::record_text() const {
-  for (std::string_view rest = changes_; !rest.empty();)
-    if (std::string_view entry = take_field(rest, '\0'); take_field(entry, '=') == record_variable)
-      return entry;
-  return {};
 }
 
 } // namespace gpubind

@@ -1,36 +1,43 @@
-// The shim never plans. It runs `gpubind record`, the command beside it, and reads the answer.
+// The shim never plans. It runs the gpubind command that is installed with it, and reads the
+// answer. common/protocol.hpp describes the questions and the answers.
 #pragma once
 
 #include "common/programs.hpp"
+#include "common/protocol.hpp"
 #include "common/record.hpp"
 #include "process/pages.hpp"
 
 namespace gpubind {
 
-class Answer {
+// Runs `gpubind --ask QUESTION... COMMAND...`, and holds what it has answered.
+class CommandAnswer {
 public:
-  // For a process that is about to run `command` from `path`. A running one gives neither.
-  Answer(const char* path, Words command, const char* const* environment);
+  CommandAnswer(Words question, Words command, const char* const* environment);
 
-  // Changes to the environment, as record.hpp describes them; empty if that is not the answer.
-  [[nodiscard]] std::string_view changes() const { return changes_; }
+  // Returns the fields of the answer. They are empty if the command gave no complete answer.
+  [[nodiscard]] std::string_view fields() const { return fields_; }
+  [[nodiscard]] bool ends_with(std::string_view outcome) const {
+    return find_value(fields_, key::end) == outcome;
+  }
+
+  // Returns the value that the answer gives to GPUBIND_STATE, or an empty text.
   [[nodiscard]] std::string_view record_text() const;
 
-  // Whether it is `stop_answer` or `resume_answer`.
-  [[nodiscard]] bool says(std::string_view word) const { return whole_ == word; }
+  // Returns the connection of a lease that the command has taken for this process, or -1.
+  [[nodiscard]] int lease() const { return lease_; }
+
+  // Says why there is no plan, for an answer that does not end with `ok`.
   [[nodiscard]] std::string_view problem() const { return problem_; }
 
 private:
-  Pages<char> text_;
-  std::string_view whole_;
-  std::string_view changes_;
+  Pages<char> buffer_;
+  std::string_view fields_;
+  int lease_ = -1;
   std::string_view problem_ = "the gpubind command gave no placement";
 };
 
-// Becomes `gpubind resume`, which executes `path` with `arguments` again. Returns if it cannot.
-void resume_in_launcher(const char* path, Words arguments, const char* const* environment);
-
-// A process that came with no record is no rank. It asks for one, once it uses a GPU.
+// Returns the record of this process. A process that started with none is not a rank. It asks the
+// command for a record here, which happens when it first uses a GPU.
 const Record& current_record();
 
 // Copies the pointers of `environment` for which `keep` holds, and returns the end of the copy.

@@ -14,6 +14,7 @@
 #include <csignal>
 #include <fcntl.h>
 #include <sched.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -39,10 +40,11 @@ struct alignas(16) Stack {
 
 // In shared pages, because Valgrind and QEMU turn these clones into forks.
 struct Run {
-  const Child* child;
+  const ChildCall* child;
   Clone clone;
   Signals mask, handled;
   int output;
+  int received;
   size_t size;
   Stack middle, helper;
 };
@@ -75,16 +77,34 @@ int become_helper(void* data) {
   return 1;
 }
 
+// Reads more of the helper's output into the buffer, and takes a descriptor that comes with it.
+// Returns what `read` would.
+long receive_more(Run& run, int socket) {
+  const std::span<char> room = run.child->buffer.subspan(run.size);
+  iovec part{room.data(), room.size()};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
+  msghdr header{};
+  header.msg_iov = &part;
+  header.msg_iovlen = 1;
+  header.msg_control = control.data();
+  header.msg_controllen = control.size();
+  const long count = syscall(SYS_recvmsg, socket, &header, MSG_CMSG_CLOEXEC);
+  if (const cmsghdr* rights = count > 0 ? CMSG_FIRSTHDR(&header) : nullptr;
+      rights != nullptr && rights->cmsg_type == SCM_RIGHTS)
+    run.received = *reinterpret_cast<const int*>(CMSG_DATA(rights));
+  return count;
+}
+
 void run_helper(Run& run) {
   std::array<int, 2> ends{};
-  if (syscall(SYS_pipe2, ends.data(), O_CLOEXEC) != 0)
+  if (syscall(SYS_socketpair, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
     return;
   run.output = ends[1];
   const pid_t helper = start_child(run, become_helper, run.helper, SIGCHLD);
   syscall(SYS_close, ends[1]);
   const std::span<char> buffer = run.child->buffer;
   while (run.size < buffer.size() && !run.child->is_complete({buffer.data(), run.size})) {
-    const long count = syscall(SYS_read, ends[0], &buffer[run.size], buffer.size() - run.size);
+    const long count = receive_more(run, ends[0]);
     if (count == 0 || (count < 0 && errno != EINTR))
       break;
     run.size += std::max(count, 0L);
@@ -127,7 +147,7 @@ void run_beside_program(Run& run) {
 
 } // namespace
 
-std::string_view run_child(const Child& child) {
+ChildOutput run_child(const ChildCall& child) {
   const Pages<Run> pages(1, MAP_SHARED);
   const auto clone = reinterpret_cast<Clone>(libc_function("clone"));
   if (!pages || clone == nullptr)
@@ -135,8 +155,9 @@ std::string_view run_child(const Child& child) {
   Run& run = pages.items()[0];
   run.child = &child;
   run.clone = clone;
+  run.received = -1;
   is_starting() ? run_before_program(run) : run_beside_program(run);
-  return {child.buffer.data(), run.size};
+  return {{child.buffer.data(), run.size}, is_starting() ? run.received : -1};
 }
 
 } // namespace gpubind

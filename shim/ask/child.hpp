@@ -6,18 +6,24 @@
 
 namespace gpubind {
 
-struct Child {
+struct ChildCall {
   const char* path;
   const char* const* arguments;
   const char* const* environment;
   std::span<char> buffer; // in shared pages
 
-  // Reading stops here, since a process that the helper leaves behind may hold the pipe open.
+  // Reading stops here, since a process that the helper leaves behind may hold its stdout open.
   bool (*is_complete)(std::string_view output);
 };
 
-// Returns the output. Before the program has started, the helper is this process's child. After
-// that it is a grandchild, so that the program gets no SIGCHLD and sees no descriptor.
-std::string_view run_child(const Child& child);
+struct ChildOutput {
+  std::string_view text; // in the buffer
+  int descriptor = -1;   // one that the helper has sent along; exec closes it
+};
+
+// Before the program has started, the helper is a child of this process. After that it is a
+// grandchild, so that the program gets no SIGCHLD and sees no new descriptor. Only a child can send
+// a descriptor back.
+ChildOutput run_child(const ChildCall& child);
 
 } // namespace gpubind

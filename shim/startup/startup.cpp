@@ -22,6 +22,7 @@
 #include "interpose/references.hpp"
 #include "process/state.hpp"
 #include "startup/binders.hpp"
+#include "startup/binding.hpp"
 #include "startup/restart.hpp"
 
 #include <cerrno>
@@ -34,82 +35,6 @@ extern "C" __attribute__((weak)) const char* gnu_get_libc_version();
 
 namespace gpubind {
 namespace {
-
-// Whether the shim is here by the site's choice. The record knows; where there is none, the
-// variables that would ask for gpubind tell.
-bool is_unasked(Variables variables) {
-  const Record* record = known_record();
-  if (!variables.get(site_mode_variable) || (record != nullptr && !record->cpus.empty()))
-    return record != nullptr && record->quiet;
-  return !variables.get("GPUBIND_MODE") && !variables.get("GPUBIND_GPUS") &&
-         !variables.get(undo_variable);
-}
-
-// A record with no CPUs, so that the rank's children do not try and warn again.
-void restart_unbound(Words arguments, const char* const* environment, const Rank& rank) {
-  const Variables variables(environment);
-  std::array<char, 1024> seen_buffer{};
-  Writer seen(seen_buffer);
-  write_seen(seen, variables);
-  Record record;
-  record.rank = rank.local;
-  record.seen = seen.text();
-  record.peer = PeerMode::off;
-  std::array<char, 2048> buffer{};
-  Writer change(buffer);
-  write_record(change << record_variable << "=", record);
-  restart(arguments, environment, {change.c_str(), change.text().size() + 1});
-}
-
-// `rank` is nothing for a process that has a plan already, and may need another. It is always the
-// launcher's answer that says to resume: one that cannot run here, as in a container with an older
-// libc, must not be executed in the program's place.
-__attribute__((noinline)) void ask_for_plan(const Rank& rank, Words command,
-                                            const char* const* environment) {
-  const Words arguments = restart_arguments(command);
-  std::string_view problem = "this process cannot be started again (use `gpubind --` for it)";
-  const bool stop = Variables(environment).is_on("GPUBIND_STRICT");
-  if (!arguments.empty()) {
-    const CpuSet inherited = get_affinity();
-    const Answer answer(executed_path(), command, environment);
-    if (answer.says(stop_answer)) // the launcher has said why
-      _exit(exit_failure);
-    if (answer.says(resume_answer))
-      resume_in_launcher(executed_path(), arguments, environment);
-    const std::optional<Record> record = parse_record(answer.record_text());
-    if (record && !record->binds)
-      return restart(arguments, environment, answer.changes());
-    if (record) {
-      const bool refused =
-          (set_affinity(record->cpus) | set_memory_policy(record->memory, record->nodes)) != 0;
-      if (refused && record->strict) {
-        write_message(rank.local, "error",
-                      "the kernel refuses the CPUs or the memory policy; "
-                      "set GPUBIND_MEMORY=none, or turn strict off");
-        _exit(exit_failure);
-      }
-      if (record->drops_memory_policy)
-        clear_memory_policy();
-      restart(arguments, environment, answer.changes());
-      set_affinity(inherited);
-      if (record->memory != MemoryMode::none)
-        clear_memory_policy();
-    } else {
-      problem = answer.problem();
-    }
-  }
-  if (!rank)
-    return;
-  std::array<char, 256> buffer{};
-  Writer text(buffer);
-  text << problem << (stop ? "" : ", so this rank runs unbound");
-  if (stop || !is_unasked(Variables(environment)))
-    write_message(rank.local, stop ? "error" : "warning", text.text());
-  if (stop)
-    _exit(exit_failure);
-  if (!arguments.empty())
-    restart_unbound(arguments, environment, rank);
-}
 
 // The kernel lays out argc, the arguments, the environment and its own bytes one after the other.
 // Empty if `environ` is not set, or is no longer the kernel's array.
@@ -163,10 +88,9 @@ void start(Words command, char** envp) {
       is_unasked(variables) && facts_of_name(command[0], {}, "").has(Fact::hides_shim);
   if (!(needs_plan || record != nullptr || is_multi_prog || leaves) || !is_preloaded())
     return;
-  if (needs_plan)
-    ask_for_plan(rank, command, envp);
-  else if (undo && undo->replan_on.has(Fact::counts_devices))
-    mark_offloading_libraries(command, envp);
+  if (needs_plan ||
+      (undo && undo->replan_on.has(Fact::counts_devices) && has_library_that_picks_gpu()))
+    bind_and_restart(rank, command, envp);
   if (is_multi_prog)
     mark_multi_prog_step(command, envp);
   if (leaves)
@@ -178,10 +102,10 @@ void start(Words command, char** envp) {
 // Only the forking thread lives on, so the locks of the others are made afresh.
 void after_fork_in_child() {
   resume_searches_in_child();
+  forget_usage_after_fork();
   if (!Mutex::any_was_locked())
     return;
   forget_gpus_after_fork();
-  forget_usage_after_fork();
   forget_contexts_after_fork();
   forget_peers_after_fork();
 }

@@ -107,13 +107,6 @@ def test_a_second_gpubind_in_a_rank_adds_its_flags(node):
     assert (placements(result.stdout), result.stderr) == ([("1", f"{A}")], "")
 
 
-def test_flags_come_too_late_for_a_rank_that_an_earlier_release_bound(node):
-    earlier = [GPUBIND, "--", "env", "-u", "GPUBIND_JOB"]
-    result = run(*earlier, GPUBIND, "--smt", 1, "--", PROBE, env=node.env | rank(0, 2))
-    assert placements(result.stdout) == [("0", f"{B}")]
-    assert "--smt comes too late" in result.stderr
-
-
 @pytest.mark.parametrize("inner", [[GPUBIND, "--"], []], ids=["launcher", "shim"])
 def test_an_inner_rank_divides_the_outer_share(tmp_path, inner):
     node = Node(tmp_path, (A, A, B, A))

@@ -86,8 +86,8 @@ def tables(text):
 
 
 def ask_helper(site, options):
-    helper = site / "moved/libexec/gpubind-task"
-    return run(helper, "flux", "", options, env={"GPUBIND_DISABLE": 1}).stdout.split("\0")
+    question = ["--ask", "task", "flux", "", options]
+    return run(site / "moved/bin/gpubind", *question).stdout.split("\0")
 
 
 @pytest.mark.parametrize(
@@ -100,7 +100,7 @@ def ask_helper(site, options):
     ],
 )
 def test_options_may_be_written_with_commas_or_as_flags(site, options):
-    wanted = {"ok", "GPUBIND_VIEW=all", "GPUBIND_GPUS=1,0", "GPUBIND_NIC=1"}
+    wanted = {"set GPUBIND_VIEW=all", "set GPUBIND_GPUS=1,0", "set GPUBIND_NIC=1", "end ok"}
     assert wanted <= set(ask_helper(site, options))
 
 
@@ -171,7 +171,7 @@ def test_a_users_file_is_not_read_with_roots_rights(env, site):
 
 @pytest.mark.parametrize("fault", ["", "ulimit -c 0; kill -SEGV $$", "echo nonsense"])
 def test_a_broken_gpubind_fails_no_slurm_job_and_drains_no_node(env, site, fault):
-    with replaced(site / "moved/libexec/gpubind-task", fault):
+    with replaced(site / "moved/bin/gpubind", fault):
         result = run(*STEP, "--gpubind=view=own", PROBE, env=env)
     assert is_unbound(result.stdout) and result.stderr.count("runs unbound") == 1
     assert "drain" not in out("sinfo", "-ho", "%t", env=env)
@@ -377,7 +377,7 @@ def test_flux_refuses_a_wrong_option_before_the_program_starts(flux):
 
 
 def test_a_broken_gpubind_fails_no_flux_job(flux, site):
-    with replaced(site / "moved/libexec/gpubind-task", "ulimit -c 0; kill -SEGV $$"):
+    with replaced(site / "moved/bin/gpubind", "ulimit -c 0; kill -SEGV $$"):
         result = flux()
     assert is_unbound(result.stdout) and "runs unbound" in result.stderr
 
@@ -406,5 +406,6 @@ def test_the_unbound_side_of_a_comparison_has_no_plugin(env):
     ("user", "observes"), [("log=off", True), ("report", True), ("nic", False)]
 )
 def test_a_user_who_only_asks_to_look_stays_in_observe(site, user, observes):
-    answer = out(site / "moved/libexec/gpubind-task", "flux", "mode=observe log=syslog", user)
+    question = ["--ask", "task", "flux", "mode=observe log=syslog", user]
+    answer = out(site / "moved/bin/gpubind", *question)
     assert ("GPUBIND_SITE_MODE=observe" in answer) == observes

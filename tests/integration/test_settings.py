@@ -36,7 +36,7 @@ def test_every_option_is_also_a_variable_and_a_key(node):
     assert name == "runs"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_a_site_file_fixes_the_map_of_a_node_type(node, encoding):
     site = node.root / "site.toml"
     text = f"""

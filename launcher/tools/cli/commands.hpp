@@ -18,6 +18,7 @@ int bandwidth_command(Invocation& call);
 // `gpubind-tools --helper NAME ARGUMENT...`, where `words` begin with the name.
 int helper_main(std::span<char* const> words);
 
-int answer_library(std::span<char* const> argv);
+// `gpubind --ask library ...`, where `words` follow the name of the question.
+int answer_library(std::span<char* const> words);
 
 } // namespace gpubind

@@ -2,6 +2,7 @@
 // call it. `gpubind` executes it, with the arguments that the user typed.
 
 #include "cli/exit_status.hpp"
+#include "common/protocol.hpp"
 #include "os/files.hpp"
 #include "os/tools_helper.hpp"
 #include "tools/cli/commands.hpp"
@@ -13,8 +14,9 @@ namespace {
 int dispatch_tool(std::span<char* const> argv) {
   if (argv.size() > 2 && argv[1] == helper_flag)
     return helper_main(argv.subspan(2));
-  if (!argv.empty() && argv[0] == library_helper_name)
-    return answer_library(argv);
+  if (argv.size() > 2 && argv[1] == std::string_view(ask_flag) &&
+      argv[2] == std::string_view("library"))
+    return answer_library(argv.subspan(3));
   Arguments arguments = parse_arguments(argv);
   if (arguments.command == Command::help) {
     print(help_text(arguments.topic));

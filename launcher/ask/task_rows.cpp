@@ -1,4 +1,4 @@
-#include "plugins/task_rows.hpp"
+#include "ask/task_rows.hpp"
 
 #include "common/kernel.hpp"
 #include "job/slurm.hpp"
@@ -17,7 +17,7 @@ constexpr size_t max_table_size = size_t{100} * 1024;
 class Rows {
 public:
   explicit Rows(const Environment& environment)
-      : call_({Command::record, {}, {}}, environment),
+      : call_({Command::ask, {}, {}}, environment),
         machine_(load_machine(call_.machine_source({}))) {}
 
   // A visible list counts within the task's cgroup, and the table counts on the node.
@@ -27,16 +27,14 @@ public:
     return cat(known ? join(gpus, ",", &Gpu::index) : "?", "=", get_affinity());
   }
 
-  [[nodiscard]] bool user_chose_cpus(const Environment& environment) const {
+  [[nodiscard]] bool user_chose_cpus(const Environment& environment, std::string_view asked,
+                                     std::string_view asked_list) const {
     const std::string_view type = environment.text("SLURM_CPU_BIND_TYPE");
     const auto masks = read_task_masks(environment, machine_);
     // Slurm turns `--cpu-bind=cores` into the same masks as its default, but the plugin has seen
     // what was asked for. Options such as --hint ask for `cores` or `threads` too, though they
     // choose no place. Only the words of --cpu-bind itself are repeated in the list.
-    const Environment plugin(environ);
-    const std::string_view asked = plugin.text("ASKED_CPU_BIND_TYPE");
-    const bool is_implied =
-        has_field("cores,threads", asked) && !contains(plugin.text("ASKED_CPU_BIND_LIST"), asked);
+    const bool is_implied = has_field("cores,threads", asked) && !contains(asked_list, asked);
     if (call_.request.mode == RunMode::safe && !asked.empty() && !is_implied)
       return true;
     const bool differ = masks && std::ranges::adjacent_find(masks->masks, std::not_equal_to()) !=
@@ -53,7 +51,8 @@ private:
 // Slurm settles a task's CPUs and GPUs only once it has forked it. So each task appends its row to
 // a file that all share, and waits for the others. One that cannot go on appends an empty line.
 // Whichever comes first in the file, the last row or such a line, decides for all of them alike.
-std::vector<std::string> exchange(int file, size_t task, size_t count, const std::string& row) {
+std::vector<std::string> exchange_rows(int file, size_t task, size_t count,
+                                       const std::string& row) {
   using namespace std::chrono_literals;
   const auto deadline = std::chrono::steady_clock::now() + 10s;
   std::string text(max_table_size, '\0');
@@ -78,20 +77,20 @@ std::vector<std::string> exchange(int file, size_t task, size_t count, const std
   return {};
 }
 
-std::vector<std::string> slurm_rows(std::span<char* const> operands,
-                                    const Environment& environment) {
+std::vector<std::string> slurm_rows(Words operands, const Environment& environment) {
   const auto number = [&](size_t at) { return parse_number(operands[at]).value_or(0); };
   std::string row;
   try {
     const Rows rows(environment);
-    row = rows.row(environment) + (rows.user_chose_cpus(environment) ? "!" : "");
+    row = rows.row(environment) +
+          (rows.user_chose_cpus(environment, operands[1], operands[2]) ? "!" : "");
   } catch (const Error&) { // NOLINT(bugprone-empty-catch): the shim will meet it too, and say so
   }
-  return exchange(number(0), number(1), number(2), row);
+  return exchange_rows(number(3), number(4), number(5), row);
 }
 
 // The tasks inherit the CPUs of Flux's shell, as this process has.
-std::vector<std::string> flux_rows(std::span<char* const> lists, Environment environment) try {
+std::vector<std::string> flux_rows(Words lists, Environment environment) try {
   const Rows rows(environment);
   std::vector<std::string> found;
   for (const char* list : lists) {
@@ -105,9 +104,8 @@ std::vector<std::string> flux_rows(std::span<char* const> lists, Environment env
 
 } // namespace
 
-std::string task_table(std::string_view scheduler, std::span<char* const> operands,
-                       const Environment& environment) {
-  if (operands.empty() || (scheduler == "srun" && operands.size() != 3))
+std::string task_table(std::string_view scheduler, Words operands, const Environment& environment) {
+  if (operands.empty() || (scheduler == "srun" && operands.size() != 6))
     return "";
   const std::string rows = join(scheduler == "srun" ? slurm_rows(operands, environment)
                                                     : flux_rows(operands, environment),

@@ -1,21 +1,21 @@
-// What the schedulers' plugins run, as the job's user, to learn which variables a task is to get.
-// The plugins thus hold none of our logic, and a fault here cannot harm the scheduler.
+// Answers the schedulers' plugins, which ask which variables a task is to get. The plugins run this
+// as the job's user. They thus hold none of our logic, and a fault here cannot harm the scheduler.
 //
-//   gpubind-task check SITE USER
-//   gpubind-task srun  SITE USER [DESCRIPTOR TASK COUNT]    once in each task
-//   gpubind-task flux  SITE USER [VISIBLE_LIST...]          once on each node, a list for each task
+//   options USER
+//   task srun SITE USER FIRST BIND_TYPE BIND_LIST [DESCRIPTOR TASK COUNT]    once in each task
+//   task flux SITE USER [VISIBLE_LIST...]             once on each node, with a list for each task
 //
-// SITE and USER are the two texts of options. The job's variables come with a mark in front, so
-// that none of them, such as LD_PRELOAD, acts on this process. Each field of the answer ends with a
-// NUL. It is `ok`, then `NAME=value` to set and `NAME` to unset, then an empty field; or `refused`
-// (the user's options are wrong) or `fault`, then the reason.
+// SITE and USER are the options that the site and the user have given. FIRST is the step's first
+// argument, and ask/task_rows.hpp explains the rest. The outcome is `stop` if the user's options
+// are wrong, and `failed` for any other error.
 
+#include "ask/answer.hpp"
+#include "ask/questions.hpp"
+#include "ask/task_rows.hpp"
 #include "common/build_config.hpp"
 #include "launch/exec.hpp"
 #include "launch/handoff.hpp"
 #include "options/arguments.hpp"
-#include "os/files.hpp"
-#include "plugins/task_rows.hpp"
 
 namespace gpubind {
 namespace {
@@ -36,7 +36,7 @@ Choice read_choice(std::string_view text) {
   choice.flags = parse_options(words, Command::run).flags;
   Request request;
   for (const Setting& flag : choice.flags) {
-    if (flag.option->reach == Reach::command || flag.origin == "--no-shim")
+    if (flag.option->reach == Reach::command || flag.option == find_option("no-shim"))
       fail(flag.origin, " is for the `gpubind` command alone; leave it out");
     flag.apply(request);
   }
@@ -59,18 +59,6 @@ bool take_limits(std::string& options, const Environment& job) {
   }
   options = join(others, " ");
   return inside;
-}
-
-// A plugin of an earlier version passes the variables as they are, behind one of its own.
-Environment job_environment() {
-  constexpr std::string_view mark = "JOB:";
-  if (*environ != nullptr && std::string_view(*environ) == "GPUBIND_DISABLE=1")
-    return Environment(environ + 1);
-  std::string block;
-  for (char** entry = environ; *entry != nullptr; ++entry)
-    if (std::string_view(*entry).starts_with(mark))
-      block += cat(*entry + mark.size(), '\0');
-  return Environment::from_block(std::move(block));
 }
 
 // The site's mode is a weaker default than its other options: see `Invocation`. It is `safe` unless
@@ -127,14 +115,14 @@ Environment without_site_default(const Environment& job) {
   return environment;
 }
 
-Environment prepare(std::string_view scheduler, std::string site_options, const Choice& user,
-                    std::span<char* const> operands, Environment environment) {
+Environment task_environment(std::string_view scheduler, std::string site_options,
+                             const Choice& user, Words operands, Environment environment) {
   const bool inside = take_limits(site_options, environment);
   Choice site = read_choice(site_options);
   const bool covered = inside && site.on.value_or(true);
   environment.unset("GPUBIND_TASKS");
   environment.unset(multi_prog_variable);
-  if (is_table_of_programs(Environment(environ).text("FIRST_ARGUMENT")))
+  if (scheduler == "srun" && !operands.empty() && is_table_of_programs(operands[0]))
     environment.set(multi_prog_variable, "1");
   if (!user.on.value_or(!user.flags.empty() || (covered && !starts_in_container(environment)))) {
     if (user.on) // the tasks of an srun inherit the preload of their batch script
@@ -153,29 +141,38 @@ Environment prepare(std::string_view scheduler, std::string site_options, const 
   return environment;
 }
 
-std::string answer(std::span<char* const> argv) {
-  std::string_view blame = "fault";
-  try {
-    if (argv.size() < 4)
-      fail("this program is for gpubind's plugins; see docs/administrators.md");
-    blame = "refused";
-    const Choice user = read_choice(argv[3]);
-    blame = "fault";
-    const Environment given = job_environment();
-    const Environment wanted = argv[1] == std::string_view("check")
-                                   ? given
-                                   : prepare(argv[1], argv[2], user, argv.subspan(4), given);
-    return cat("ok", '\0', changes_between(given, wanted));
-  } catch (const std::exception& error) {
-    return cat(blame, '\0', error.what(), '\0');
-  }
+void send_error(const std::exception& error, std::string_view outcome) {
+  Answer answer;
+  answer.add(key::message, error.what());
+  answer.send(outcome);
+}
+
+// Returns nothing if the user's options are wrong. The answer that says so has then been sent.
+std::optional<Choice> read_users_choice(std::string_view text) try {
+  return read_choice(text);
+} catch (const Error& error) {
+  send_error(error, outcome::stop);
+  return std::nullopt;
 }
 
 } // namespace
-} // namespace gpubind
 
-int main(int argc, char** argv) try {
-  gpubind::print(gpubind::answer({argv, static_cast<size_t>(argc)}));
-} catch (const std::exception&) {
-  return 1;
+void answer_options(Words words) {
+  if (read_users_choice(words.empty() ? "" : words[0]))
+    Answer().send(outcome::ok);
 }
+
+void answer_task(Words words) try {
+  if (words.size() < 3)
+    fail("--ask is for gpubind's own plugins; see docs/administrators.md");
+  if (const std::optional<Choice> user = read_users_choice(words[2])) {
+    const Environment given = askers_environment();
+    Answer answer;
+    answer.add_changes(given, task_environment(words[0], words[1], *user, words.subspan(3), given));
+    answer.send(outcome::ok);
+  }
+} catch (const std::exception& error) {
+  send_error(error, outcome::failed);
+}
+
+} // namespace gpubind

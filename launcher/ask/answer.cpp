@@ -1,0 +1,39 @@
+#include "ask/answer.hpp"
+
+#include "os/socket.hpp"
+
+namespace gpubind {
+
+Environment askers_environment() {
+  std::vector<const char*> entries;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const bool is_marked = std::string_view(*entry).starts_with(job_variable_mark);
+    entries.push_back(*entry + (is_marked ? job_variable_mark.size() : 0));
+  }
+  entries.push_back(nullptr);
+  return Environment(entries.data());
+}
+
+void Answer::add_changes(const Environment& before, const Environment& after) {
+  for (std::string_view entry : before.entries())
+    if (const std::string_view name = take_field(entry, '='); !name.empty() && !after.get(name))
+      add(key::unset, name);
+  // A copy of an Environment shares the entries that it has not changed, so their addresses tell.
+  for (const char* entry : after.entries())
+    if (std::ranges::count(before.entries(), entry) == 0)
+      add(key::set, entry);
+}
+
+void Answer::add_memory_policy(const MemoryPolicy& before) {
+  if (const MemoryPolicy now = get_memory_policy(); now != before)
+    add(key::memory, word_for(now.mode), " ", now.nodes);
+}
+
+void Answer::send(std::string_view outcome) {
+  if (lease_)
+    send_message(STDOUT_FILENO, cat(key::lease, " ", '\0'), {lease_.get()});
+  add(key::end, outcome);
+  print(text_);
+}
+
+} // namespace gpubind

@@ -1,0 +1,38 @@
+// The command's side of common/protocol.hpp: it reads the asker's variables, and writes the answer.
+#pragma once
+
+#include "common/kernel.hpp"
+#include "common/protocol.hpp"
+#include "os/files.hpp"
+#include "planner/environment.hpp"
+#include "planner/text.hpp"
+
+namespace gpubind {
+
+// Returns the variables of the process that has asked, with the `JOB:` marks taken off.
+Environment askers_environment();
+
+class Answer {
+public:
+  template <class... Parts>
+  void add(std::string_view key, const Parts&... value) {
+    text_ += cat(key, " ", value..., '\0');
+  }
+
+  // Adds the `set` and `unset` fields that turn one environment into the other.
+  void add_changes(const Environment& before, const Environment& after);
+
+  // Adds this process's memory policy, unless it is still the one that it had `before`.
+  void add_memory_policy(const MemoryPolicy& before);
+
+  void add_lease(Descriptor connection) { lease_ = std::move(connection); }
+
+  // Writes the answer to stdout.
+  void send(std::string_view outcome);
+
+private:
+  std::string text_;
+  Descriptor lease_;
+};
+
+} // namespace gpubind

@@ -1,0 +1,83 @@
+// How the shim, the C library and the schedulers' plugins ask the command.
+//
+// None of them plans by itself. They live inside other people's programs, where it is not safe to
+// start threads or to load hwloc. So each runs the command as a child, with one of these questions:
+//
+//   gpubind --ask start FACT SKIP PATH WORD...      the shim, before its program starts
+//   gpubind --ask running                           the shim, once a running program uses a GPU
+//   gpubind --ask options USER                      Slurm's plugin, to check a user's options
+//   gpubind --ask task SCHEDULER SITE USER WORD...  a plugin, before a task starts
+//   gpubind --ask library VERB PROGRAM LEASE SINCE OPTION...
+//
+// The files in ask/, and tools/cli/library_question.cpp, explain the arguments of each.
+//
+// The child inherits the variables of the process that it is to plan for. A variable that must not
+// act on the child itself, such as LD_PRELOAD, is passed with `JOB:` in front of its name.
+//
+// The answer comes on the child's stdout. It is a list of fields. Each field is a key, a space and
+// a value, and ends with a NUL. An asker acts on the keys that it knows, and only once it has read
+// the last field, whose key is `end`. To receive a lease, the asker makes stdout a Unix socket.
+#pragma once
+
+#include "common/chars.hpp"
+
+#include <fcntl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+namespace gpubind {
+
+constexpr const char* ask_flag = "--ask";
+constexpr std::string_view job_variable_mark = "JOB:";
+
+// The plugins are written in C and Lua, and spell out the keys and outcomes that they use.
+namespace key {
+constexpr std::string_view set = "set";           // `NAME=value`: set this variable
+constexpr std::string_view unset = "unset";       // `NAME`: remove this variable
+constexpr std::string_view argument = "argument"; // one word of a new command line
+constexpr std::string_view cpus = "cpus";         // move to these CPUs
+constexpr std::string_view memory = "memory";     // take this memory policy, as in `prefer 0-1`
+constexpr std::string_view lease = "lease";       // a lease's connection is attached to this field
+constexpr std::string_view waiting = "waiting";   // the child has begun to queue for GPUs
+constexpr std::string_view message = "message";   // an error or warnings, for the asker to show
+constexpr std::string_view json = "json";         // the plan, as `gpubind plan --json` prints it
+constexpr std::string_view rank = "rank"; // `RANK DEVICE CPUS NODES GPUS`: a row of the plan
+constexpr std::string_view end = "end";   // one of the outcomes below
+} // namespace key
+
+namespace outcome {
+constexpr std::string_view ok = "ok";
+constexpr std::string_view needs_shim = "needs-shim"; // ok, but a part of the plan takes the shim
+constexpr std::string_view failed = "failed"; // there is no plan, and the job may run unbound
+constexpr std::string_view stop = "stop"; // the user's request cannot be met, so it must not run
+} // namespace outcome
+
+// Calls `visit(value)` for each field of the answer that has this key. Each value is followed by
+// the field's NUL, so its `data()` can be used as a C string. A field that is cut off is left out.
+template <class Visit>
+void for_each_value(std::string_view answer, std::string_view wanted, Visit visit) {
+  while (answer.find('\0') != std::string_view::npos) {
+    std::string_view field = take_field(answer, '\0');
+    if (field.size() > wanted.size() && field.starts_with(wanted) && field[wanted.size()] == ' ') {
+      field.remove_prefix(wanted.size() + 1);
+      visit(field);
+    }
+  }
+}
+
+// Returns the value of the last field that has this key, or nothing if there is no such field.
+inline std::optional<std::string_view> find_value(std::string_view answer,
+                                                  std::string_view wanted) {
+  std::optional<std::string_view> found;
+  for_each_value(answer, wanted, [&](std::string_view value) { found = value; });
+  return found;
+}
+
+// Copies a lease's connection to a descriptor that stays open across exec, and returns that, or -1.
+// Scripts take the low numbers for files of their own, as with `exec 9>lock`, so it avoids those.
+inline int copy_for_program(int connection) {
+  const long copy = syscall(SYS_fcntl, connection, F_DUPFD, 700);
+  return static_cast<int>(copy >= 0 ? copy : syscall(SYS_fcntl, connection, F_DUPFD, 10));
+}
+
+} // namespace gpubind
