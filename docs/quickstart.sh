@@ -1,16 +1,16 @@
 #!/bin/bash
-# Installs what a build needs, builds the command and the shim into build/, and runs a bound job.
+# Installs what a build needs, builds gpubind into build/, and runs a job with it.
 set -euo pipefail
 cd "$(dirname "$(readlink -f "$0")")/.."
 
 launcher/packaging/install-packages build
-echo "building, which takes a minute or two on two cores..."
+echo "building, which takes two or three minutes on two cores..."
 if [[ ! -e build/build.ninja ]] && ! said=$(meson setup build 2>&1); then
   tail -n 5 <<<"$said" >&2
   echo "If a tool is too old, build in a conda environment; docs/install.md says how." >&2
   exit 1
 fi
-ninja -C build --quiet launcher/gpubind shim/libgpubind.so
+ninja -C build --quiet launcher/gpubind launcher/gpubind-tools shim/libgpubind.so
 gpubind=build/launcher/gpubind
 
 plan=$($gpubind plan --json)
@@ -22,7 +22,7 @@ fi
 printf '\n$ gpubind plan\n'
 $gpubind plan
 
-# On the example machine the plan is cut down to the CPUs that really exist here.
+# The example machine may have CPUs that this one lacks. gpubind leaves those out when it binds.
 ((ranks > 1)) || ranks=2
 printf '\nA job of %d ranks, each telling where the kernel has it:\n' "$ranks"
 pids=()

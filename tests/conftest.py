@@ -1,4 +1,4 @@
-"""Fixtures for every test, and the closing count."""
+"""The fixtures that tests share, the parts that tests/run divides them into, and the count."""
 
 import os
 import re
@@ -15,10 +15,12 @@ from harness.node import Node
 from harness.outcomes import Tally
 from harness.recipes import expected_skips
 
+PARTS = ("quick", "slow", "guests", "compilers", "packages", "cuda-torch")
+
 
 @pytest.fixture(autouse=True)
 def two_cpus(tmp_path, monkeypatch):
-    """Keeps a test to CPUs A and B, and to a cache of its own."""
+    """Runs each test on CPUs A and B only, and gives it a hardware cache of its own."""
     if runs.A == runs.B:
         pytest.skip("the tests need two CPUs")
     monkeypatch.setitem(runs.BASE, "GPUBIND_CACHE", str(tmp_path))
@@ -30,11 +32,13 @@ def two_cpus(tmp_path, monkeypatch):
 
 @pytest.fixture
 def node(tmp_path):
+    """A made-up node with two GPUs. GPU 0 is next to CPU B, and GPU 1 is next to CPU A."""
     return Node(tmp_path / "node")
 
 
 @pytest.fixture
 def four(tmp_path):
+    """A made-up node with four GPUs. GPUs 0 and 1 are next to CPU B, and 2 and 3 to CPU A."""
     return Node(tmp_path, (runs.B, runs.B, runs.A, runs.A))
 
 
@@ -75,10 +79,34 @@ def public_path():
     shutil.rmtree(path)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--part", choices=PARTS, help="run only the tests of this part")
+
+
 def pytest_itemcollected(item):
-    """Many tests run under each job launcher. Those that Debian does not have are left to --all."""
+    """Many tests run once under each job launcher. Marks a run as slow if Debian does not have
+    its launcher, so that the quick tests need only Debian's packages."""
     if re.search("torchrun|open-mpi-5|flux", item.nodeid) and "test_unit" not in item.nodeid:
         item.add_marker(pytest.mark.slow)
+
+
+def part_of(item):
+    """Every test is in exactly one part."""
+    if item.path.parent.name == "cuda_torch":
+        return "cuda-torch"
+    if item.path.name == "test_packages.py":
+        return "packages"
+    if item.path.name.startswith("test_guest"):
+        return "guests"
+    if item.get_closest_marker("compilers"):
+        return "compilers"
+    return "slow" if item.get_closest_marker("slow") else "quick"
+
+
+def pytest_collection_modifyitems(config, items):
+    if part := config.getoption("part"):
+        config.hook.pytest_deselected(items=[item for item in items if part_of(item) != part])
+        items[:] = [item for item in items if part_of(item) == part]
 
 
 @pytest.hookimpl(hookwrapper=True)
@@ -92,12 +120,14 @@ def pytest_runtest_makereport():
 
 
 def pytest_configure():
-    """A shell's background job ignores Ctrl-C, and so would every program that a test starts."""
+    """Restores the signals of Ctrl-C and Ctrl-\\. A shell makes a background job ignore them, and
+    every program that a test starts would inherit that."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 
 
 def pytest_unconfigure(config):
+    """Prints the count of tests as the last line, where stages.sh reads it."""
     stats = config.pluginmanager.get_plugin("terminalreporter").stats
     passed, failed, errors, skipped = (
         len(stats.get(kind, [])) for kind in ("passed", "failed", "error", "skipped")

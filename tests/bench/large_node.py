@@ -60,7 +60,7 @@ def large_node(scratch):
     (cache,) = node.root.glob("*.hardware")
     assert str(THREADS - 1) in cache.read_text(), "hwloc has not read the made-up CPUs"
     times = medians(500, LAUNCH, TASKSET, env=env, within=within)
-    yield ratio("A launch on a node of 384 threads, 8 GPUs and 300 PCI devices", *times, 2.5)
+    yield ratio("A launch on a node of 384 threads, 8 GPUs and 300 PCI devices", *times, 2)
 
     def all_ranks(command):
         loop = f"for r in $(seq 0 63); do MPI_LOCALRANKID=$r MPI_LOCALNRANKS=64 {command} & done"

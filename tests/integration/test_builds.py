@@ -1,4 +1,7 @@
-"""Other builds of the same source: clang, the sanitizers, the fuzzers and aarch64."""
+"""Other builds of the same source: clang, the sanitizers, the fuzzers and aarch64.
+
+The build with GCC 11 is that of the tarball, in test_packages.py.
+"""
 
 import shutil
 
@@ -7,8 +10,6 @@ import tomllib
 from harness.node import Node
 from harness.paths import BUILD, GPUBIND, SOURCE, program
 from harness.runs import A, B, out, run
-
-pytestmark = pytest.mark.slow
 
 SEEDS = tomllib.loads((SOURCE / "tests/fuzz/seeds.toml").read_text())
 
@@ -20,7 +21,8 @@ ar = 'aarch64-linux-gnu-ar'
 strip = 'aarch64-linux-gnu-strip'
 pkgconfig = 'pkg-config'
 
-# gpubind needs only the headers of its libraries, so this machine's will do.
+# Only the shim and some fixtures are built. They link none of this machine's libraries, but they
+# need a few of its headers, which are the same on every architecture.
 [built-in options]
 cpp_args = ['-idirafter', '/usr/include', '-idirafter', '/usr/include/x86_64-linux-gnu']
 
@@ -56,7 +58,7 @@ def aarch64():
     cross_file = BUILD / "aarch64.ini"
     if not cross_file.exists():
         cross_file.write_text(CROSS_FILE)
-    # The launcher is tried as a part of its tarball, in test_packages.py.
+    # test_packages.py tries the rest of gpubind on aarch64, in its tarball.
     fixtures = ["client", "loader_check", "libplugin.so", "libwrapper.so"]
     fixtures += ["driver/libcuda.so.580.65.06"]
     targets = ["shim/libgpubind.so", *(f"tests/fixtures/{name}" for name in fixtures)]
@@ -64,28 +66,31 @@ def aarch64():
 
 
 def emulated(aarch64, name, *arguments, preload=(), env=None):
-    """Variables of the loader go to the emulated program alone."""
+    """Runs an aarch64 program. The LD_ variables are set with -E, so that QEMU does not get them."""
     qemu = [program("qemu-aarch64"), "-L", "/usr/aarch64-linux-gnu"]
     qemu += ["-E", f"LD_LIBRARY_PATH={aarch64}/tests/fixtures/driver"]
     qemu += ["-E", "LD_PRELOAD=" + ":".join(str(aarch64 / library) for library in preload)]
     return out(*qemu, aarch64 / name, *arguments, env=env)
 
 
-# The sanitizers cannot cope with every layout of memory.
+# The sanitizers crash under some randomised address layouts, so this turns randomisation off.
 SANITIZED = ["setarch", "-R"]
 
 
+@pytest.mark.compilers
 def test_the_unit_tests_are_clean_under_asan_and_ubsan(clang):
     # std::regex recurses for each character, and ASan makes its frames several times as large.
     roomy = ["prlimit", f"--stack={100 << 20}", *SANITIZED]
     assert "All tests passed" in out(*roomy, clang / "tests/unit-tests", timeout=1200)
 
 
+@pytest.mark.compilers
 def test_every_fuzz_target_has_seeds(clang):
     assert out(*SANITIZED, clang / "tests/fuzz-parsers").split() == sorted(SEEDS)
 
 
 @pytest.mark.parametrize("target", SEEDS)
+@pytest.mark.compilers
 def test_a_short_seeded_fuzz_finds_nothing(clang, target, tmp_path):
     for number, seed in enumerate(SEEDS[target]):
         (tmp_path / f"seed-{number}").write_text(seed)
@@ -95,6 +100,7 @@ def test_a_short_seeded_fuzz_finds_nothing(clang, target, tmp_path):
     assert "Done 3000 runs" in result.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sanitizer", ["thread", "undefined"])
 def test_the_shim_is_clean_under_a_sanitizer(tmp_path, sanitizer):
     options = [f"-Db_sanitize={sanitizer}", "-Doptimization=0", "-Db_lundef=false"]
@@ -116,6 +122,7 @@ def test_the_shim_is_clean_under_a_sanitizer(tmp_path, sanitizer):
 
 
 @pytest.mark.parametrize("order", [1, -1], ids=["shim-first", "shim-last"])
+@pytest.mark.compilers
 def test_on_aarch64_the_loader_answers_as_without_the_shim(aarch64, order):
     command = [aarch64, "tests/fixtures/loader_check", aarch64 / "tests/fixtures/libplugin.so"]
     libraries = ["shim/libgpubind.so", "tests/fixtures/libwrapper.so"]
@@ -125,6 +132,7 @@ def test_on_aarch64_the_loader_answers_as_without_the_shim(aarch64, order):
 
 
 @pytest.mark.parametrize("road", ["dlsym", "lookup"])
+@pytest.mark.compilers
 def test_on_aarch64_the_shim_catches_the_driver(aarch64, node, road):
     steps = [road, "init", "retain:0", "retain:1", "copy:0:1"]
     for preload, path in ([], "staged"), (["shim/libgpubind.so"], "direct"):

@@ -32,11 +32,6 @@ def test_a_link_to_the_launcher_finds_the_shim(prefix, node, tmp_path):
     )
 
 
-def test_the_command_is_also_found_in_libexec(prefix, node):
-    launch = [prefix / "libexec/gpubind", "--", PROBE]
-    assert placements(out(*launch, env=node.live | rank(1, 2))) == [("1", f"{A}")]
-
-
 @pytest.mark.parametrize("path", ["/dev/stdin", "/dev/fd/0", "/proc/self/fd/0"])
 def test_a_config_may_come_from_a_pipe(prefix, node, path):
     launch = [prefix / "bin/gpubind", "--config", path, "--", PROBE]

@@ -1,4 +1,4 @@
-"""Each package: made, installed outside the checkout, and used for the main job."""
+"""Makes each kind of package, installs it outside the checkout, and runs a job with it."""
 
 import json
 import os
@@ -7,24 +7,23 @@ import re
 import shutil
 import socket
 import sys
+from pathlib import Path
 
 import pytest
 from harness.installed import check_python, check_the_main_job
 from harness.paths import BUILD, GPUBIND, SOURCE, TOOLS, program
-from harness.runs import BASE, out, run
-
-pytestmark = pytest.mark.slow
+from harness.runs import BASE, out, plan, run
 
 PACKAGING = SOURCE / "launcher/packaging"
-# The builds reach the package registries, and so keep the caller's environment. With ccache,
-# those that use one compiler share their work.
+# The builds download packages, so they keep the caller's environment, with its proxy settings.
+# CCACHE_SLOPPINESS lets builds that use the same compiler reuse each other's objects.
 SHARING = "pch_defines,time_macros,include_file_mtime,include_file_ctime,locale"
 CALLER = dict(os.environ) | {"TEST_BUILD": BUILD, "CCACHE_SLOPPINESS": SHARING}
 
 
 @pytest.fixture(autouse=True)
 def own_home(tmp_path, monkeypatch):
-    """rpm and pip make their user's home if there is none."""
+    """Gives each test a home directory, since rpm and pip would create the one that HOME names."""
     monkeypatch.setitem(BASE, "HOME", tmp_path / "home")
 
 
@@ -40,7 +39,7 @@ def package(folder, kind, pattern, source=SOURCE):
         prepared = TOOLS / f"portable-{'aarch64' if 'aarch64' in kind else 'x86_64'}/meson.ini"
         if socket.if_nameindex() == [(1, "lo")] and (kind == "conda" or not prepared.exists()):
             pytest.skip("this build installs packages, and the network has only loopback")
-    # Of most kinds only the recipe is in question, so they are built in half the time.
+    # For most kinds the test is only of the recipe, so they are built unoptimised, which is quicker.
     quick = None if kind in ("tarball", "wheel") else "-Doptimization=0"
     env = CALLER | {"GPUBIND_MESON_ARGS": quick}
     run(source / "launcher/packaging/package", folder, kind, env=env, timeout=3000)
@@ -71,6 +70,7 @@ def tarball(tmp_path_factory):
 
 
 def check_portable(tree):
+    """Every program and library needs only glibc 2.28, and the libraries that come with it."""
     programs = [path for path in tree.rglob("*") if path.is_file() and not path.is_symlink()]
     programs = [path for path in programs if path.read_bytes().startswith(b"\x7fELF")]
     assert len(programs) >= 6
@@ -78,9 +78,12 @@ def check_portable(tree):
         text = out("readelf", "--dynamic", "--version-info", path)
         newest = 17 if path.name == "libgpubind.so" else 28
         assert all(int(minor) <= newest for minor in re.findall(r"GLIBC_2\.(\d+)", text)), path
-        needed = re.findall(r"Shared library: \[(lib[a-z+_]+|ld)[-.]", text)
-        assert set(needed) <= {"libc", "libm", "libdl", "libpthread", "ld"}, path
-        assert not re.search(r"R(UN)?PATH.*\[X*/", text), path
+        search = ":".join(re.findall(r"R(?:UN)?PATH.*\[(.*)\]", text)).split(":")
+        assert not [folder for folder in search if folder.lstrip("X").startswith("/")], path
+        folders = [Path(folder.replace("$ORIGIN", f"{path.parent}")) for folder in search if folder]
+        for name in re.findall(r"Shared library: \[(.*)\]", text):
+            is_of_glibc = re.match(r"(libc|libm|libdl|libpthread)\.|ld-", name)
+            assert is_of_glibc or any((folder / name).exists() for folder in folders), (path, name)
 
 
 def test_the_tarball_runs_the_main_job(tarball, node):
@@ -90,8 +93,17 @@ def test_the_tarball_runs_the_main_job(tarball, node):
 
 def test_the_tarball_needs_only_glibc_2_28_and_has_the_licences(tarball):
     check_portable(tarball)
-    licences = {path.suffix for path in tarball.glob("share/doc/gpubind/LICENSE*")}
-    assert licences == {"", ".hwloc", ".gcc-runtime", ".nlohmann-json", ".tomlplusplus"}
+    assert (tarball / "share/doc/gpubind/LICENSE").exists()
+    licences = {path.suffix[1:] for path in tarball.glob("share/doc/gpubind/LICENSE.*")}
+    libraries = {"hwloc", "libnuma", "libxml2", "pcre2", "nlohmann-json", "tomlplusplus"}
+    assert licences == libraries | {"gcc-runtime"}
+
+
+def test_the_tarball_reads_xml_that_another_tool_has_formatted(tarball, node):
+    """hwloc needs libxml2 for this. Its own parser takes only double quotes."""
+    other = node.write("other.xml", node.topology.read_text().replace('"', "'"))
+    ranks = json.loads(out(tarball / "bin/gpubind", "plan", "--json", "--topology", other))["ranks"]
+    assert ranks == plan("--topology", node.topology)["ranks"]
 
 
 def test_the_tarball_runs_with_no_root_where_there_is_only_glibc_2_28(tarball, public_path):
@@ -158,15 +170,16 @@ def test_a_conda_environment_is_all_that_the_quickstart_and_pip_need(clone, node
     shutil.rmtree(clone)
     check_the_main_job(tmp_path / "env", node)
     check_python(tmp_path / "env/bin/python", node)
-    # That is where it finds hwloc on a machine that has none.
-    assert f"{tmp_path}/env/lib" in out("readelf", "-d", tmp_path / "env/bin/gpubind")
+    # The environment's hwloc must be found, since the machine may have none of its own.
+    assert f"{tmp_path}/env/lib" in out("readelf", "-d", tmp_path / "env/libexec/gpubind-tools")
 
 
 def test_the_debian_package_runs_the_main_job(clone, node, tmp_path):
     made = package(tmp_path, "deb", f"gpubind_{version()}_*.deb", clone)
     shutil.rmtree(clone)
     assert (tmp_path / f"gpubind-{version()}.tar.xz").exists()
-    assert "libhwloc15" in out("dpkg-deb", "--field", made, "Depends")
+    needed = out("dpkg-deb", "--field", made, "Depends")
+    assert all(name in needed for name in ("libhwloc15", "libnuma1", "libpcre2-8-0"))
     run("dpkg-deb", "--extract", made, tmp_path / "root")
     check_the_main_job(tmp_path / "root", node)
 
@@ -176,7 +189,8 @@ def test_the_rpm_runs_the_main_job(clone, node, tmp_path):
     shutil.rmtree(clone)
     (tmp_path / "root").mkdir()
     run("sh", "-ec", 'rpm2cpio "$0" | cpio -id', made, cwd=tmp_path / "root")
-    assert "libhwloc.so.15" in out("rpm", "-qp", "--requires", made)
+    needed = out("rpm", "-qp", "--requires", made)
+    assert all(name in needed for name in ("libhwloc.so.15", "libnuma.so.1", "libpcre2-8.so.0"))
     check_the_main_job(tmp_path / "root", node)
 
 
@@ -185,7 +199,9 @@ def test_the_conda_package_runs_the_main_job(clone, node, tmp_path):
     shutil.rmtree(clone)
     mamba = [program("micromamba"), "-qy", "--override-channels", "-c", "conda-forge"]
     where = ["-p", tmp_path / "env"]
-    run(mamba[0], "create", *mamba[1:], *where, "python=3.11", "libhwloc", env=CALLER, timeout=900)
+    # micromamba does not install the dependencies of a package that is given as a file.
+    needed = ["python=3.11", "libhwloc", "libnuma", "pcre2"]
+    run(mamba[0], "create", *mamba[1:], *where, *needed, env=CALLER, timeout=900)
     run(mamba[0], "install", *mamba[1:], *where, made, env=CALLER, timeout=900)
     check_the_main_job(tmp_path / "env", node)
     check_python(tmp_path / "env/bin/python", node)

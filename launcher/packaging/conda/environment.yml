@@ -1,4 +1,4 @@
-# All that a build of gpubind needs, with no root.
+# Everything that a build of gpubind needs, for a user who has no root.
 name: gpubind
 channels:
   - conda-forge
@@ -11,7 +11,9 @@ dependencies:
   - pkg-config
   - cmake # Meson finds tomlplusplus through it
   - libhwloc >=2
-  - libxml2-devel # hwloc.pc names it
+  - libxml2-devel # pkg-config needs it to find hwloc
+  - libnuma
+  - pcre2
   - nlohmann_json >=3.9
   - tomlplusplus >=3.3
   # For `pip install .`

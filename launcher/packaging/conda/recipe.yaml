@@ -13,11 +13,9 @@ build:
   number: 0
   skip: not linux
   script:
-    - meson setup _build $MESON_ARGS --prefix=$PREFIX -Dlibdir=lib -Doptimization=1 -Dtests=disabled
+    - meson setup _build $MESON_ARGS --prefix=$PREFIX -Dlibdir=lib -Dtests=disabled
       -Dslurm=disabled -Dpython_dir=$SP_DIR ${{ env.get("GPUBIND_MESON_ARGS", default="") }}
     - meson install -C _build --strip
-    # gpubind looks for its hwloc here.
-    - ln -s ../libhwloc.so.15 $PREFIX/lib/gpubind/libhwloc.so.15
 
 requirements:
   build:
@@ -30,13 +28,15 @@ requirements:
     - cmake # Meson finds tomlplusplus through it
   host:
     - libhwloc >=2
-    - libxml2-devel # hwloc.pc names it
+    - libxml2-devel # pkg-config needs it to find hwloc
+    - libnuma
+    - pcre2
     - nlohmann_json >=3.9
     - tomlplusplus >=3.3
     - python
   run:
     - python
-  # The C++ runtime is linked in.
+  # The C++ runtime is linked statically and toml++ is only headers, so no user needs their packages.
   ignore_run_exports:
     by_name: [libstdcxx, libstdcxx-ng, libgcc, libgcc-ng, tomlplusplus]
 

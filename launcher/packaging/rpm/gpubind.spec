@@ -11,16 +11,14 @@ License:        MIT
 Source0:        gpubind-%{version}.tar.xz
 
 BuildRequires:  gcc-c++ meson >= 1.0 python3 scdoc
-BuildRequires:  pkgconfig(hwloc) pkgconfig(nlohmann_json) pkgconfig(tomlplusplus)
+BuildRequires:  pkgconfig(hwloc) pkgconfig(numa) pkgconfig(libpcre2-8)
+BuildRequires:  pkgconfig(nlohmann_json) pkgconfig(tomlplusplus)
 %if 0%{?rhel} || 0%{?fedora}
 BuildRequires:  libstdc++-static
 %endif
 %if %{with slurm}
 BuildRequires:  slurm-devel
 %endif
-# It is loaded at run time, where rpm cannot see it.
-Requires:       libhwloc.so.15()(64bit)
-Recommends:     libnuma.so.1()(64bit)
 
 %{!?python3_sitelib:%global python3_sitelib %{_prefix}/lib/python3/site-packages}
 
@@ -44,7 +42,7 @@ meson install -C _build --no-rebuild --destdir %{buildroot}
 %license LICENSE
 %doc README.md docs/*.md docs/*.svg
 %{_bindir}/gpubind
-%{_prefix}/libexec/gpubind*
+%{_prefix}/libexec/gpubind-tools
 %{_libdir}/libgpubind*.so*
 %{_libdir}/gpubind
 %{_libdir}/pkgconfig/gpubind.pc
