@@ -17,51 +17,67 @@ using driver::End;
 using driver::end_of;
 using driver::in_context;
 
-// A direction is enabled once this many bytes have been copied that way.
+// The shim enables a direction once the program has copied this many bytes that way.
 constexpr uint64_t worthwhile_bytes = uint64_t{1} << 20;
 
-// What is known of direct copies between two devices. It outlives their contexts.
-struct Route {
-  std::array<bool, 2> proved; // from the lower device to the higher, and back
-  bool refused;               // the link is not safe, so the shim enables neither direction
-  bool left_to_program;       // the program has enabled or disabled one direction itself
-  unsigned copies;            // that have waited for a test copy
-  std::string_view problem;   // what went wrong with the test copy
+// What the shim knows about direct copies between two devices. This is a property of the hardware,
+// so it is kept when their contexts end.
+struct DevicePair {
+  // Whether the proof has passed: [0] from the lower device number to the higher, and [1] back.
+  std::array<bool, 2> proved;
+  // The link is unsafe or has failed its proof, so the shim enables neither direction.
+  bool refused;
+  // The program has enabled or disabled one of the directions itself.
+  bool left_to_program;
+  // How many copies have stayed staged so far because the proof could not run.
+  unsigned waiting_copies;
+  // What went wrong in the proof, as words for the warning. It is empty if nothing did.
+  std::string_view problem;
 };
 
-constexpr int max_devices = 64;
+constexpr int max_peer_devices = 64;
 
-constinit Mutex mutex; // over `links`, `routes`, the proofs and the writers of `settled`
-constinit std::array<std::array<Route, max_devices>, max_devices> routes{};
+// The mutex guards `device_pairs`, `links`, the proofs, and all writes to `decided`.
+constinit Mutex peers_mutex;
+constinit std::array<std::array<DevicePair, max_peer_devices>, max_peer_devices> device_pairs{};
 constinit Links links;
-constinit PairCounts settled; // not 0: copies in this direction need nothing more from the shim
+
+// Nonzero for a direction whose copies need nothing more from the shim, whether they are direct or
+// staged. Copies read it without the lock. It is cleared whenever a decision may have to change.
+constinit PairCounts decided;
+
 constinit PairCounts bytes_copied;
 constinit std::atomic<bool> has_deferred;
-constinit std::atomic<bool> in_use;
+constinit std::atomic<bool> has_seen_pair;
 
-// Threads that are on their way to the driver with a copy whose pair has no verdict. A proof must
-// not enable the pair under them.
-constinit std::atomic<int> unsettled_copies;
-__attribute__((tls_model("initial-exec"))) thread_local bool is_unsettled = false;
+// The number of threads that are about to pass a copy to the driver, in a direction whose proof has
+// not run yet. A proof enables peer access before it knows whether the link works, so it must not
+// start while there are such threads: their data could take the untested link. `has_undecided_copy`
+// says whether this thread is one of them.
+constinit std::atomic<int> undecided_copies;
+__attribute__((tls_model("initial-exec"))) thread_local bool has_undecided_copy = false;
 
-// Another interposer may stand between a hook and the driver, and call the driver through a
-// pointer that it got from the shim.
-__attribute__((tls_model("initial-exec"))) thread_local bool inside = false;
+// True while this thread holds the mutex. Another interposer may sit between a hook and the driver,
+// and call the driver through a pointer that it got from the shim. That call enters a hook again,
+// which must not take the mutex a second time.
+__attribute__((tls_model("initial-exec"))) thread_local bool holds_peers_lock = false;
 
-class Section {
+class PeersLock {
 public:
-  Section() : lock_(mutex) { inside = true; }
-  Section(const Section&) = delete;
-  Section& operator=(const Section&) = delete;
-  ~Section() { inside = false; }
+  PeersLock() : lock_(peers_mutex) { holds_peers_lock = true; }
+  PeersLock(const PeersLock&) = delete;
+  PeersLock& operator=(const PeersLock&) = delete;
+  ~PeersLock() { holds_peers_lock = false; }
 
 private:
   Lock lock_;
 };
 
+// Returns the mode of --peer. Returns `off` before cuInit, and in a hook that was entered from
+// under the mutex.
 PeerMode peer_mode() {
   const bool running = api.current.address.load() != nullptr;
-  return running && !inside ? current_record().peer : PeerMode::off;
+  return running && !holds_peers_lock ? current_record().peer : PeerMode::off;
 }
 
 bool can_link(const End& from, const End& to) {
@@ -70,22 +86,26 @@ bool can_link(const End& from, const End& to) {
          api.can_access_peer(&can, from.device, to.device) == cuda::success && can != 0;
 }
 
+// Disables a direction that the shim has enabled.
 void evict(Link* link) {
   explain("evicting the lazy peer access from device ", link->from.device, " to ", link->to.device);
   in_context(link->from.context, [&] { return api.disable_peer(link->to.context); });
   links.remove(link);
-  settled.clear();
+  decided.clear();
 }
 
-// The program's need for a slot comes before ours: lazy pairs on either device go until it fits.
+// Calls `enable` for a direction that the program has asked for. A GPU can have only a limited
+// number of peers, and the shim's lazy links must not use up a slot that the program needs. So as
+// long as the driver reports too many peers, this disables a lazy pair on either device and tries
+// again.
 template <class Enable>
-cuda::Result enable_with_room(End from, End to, Enable enable) {
+cuda::Result enable_evicting_lazy(End from, End to, Enable enable) {
   cuda::Result result = enable();
-  for (const cuda::Device crowded : {from.device, to.device})
+  for (const cuda::Device device : {from.device, to.device})
     while (result == cuda::too_many_peers) {
       const auto victim = std::ranges::find_if(links.all(), [&](const Link& link) {
         return link.access == Access::lazy && !link.from_ending && !link.to_ending &&
-               (link.from.device == crowded || link.to.device == crowded);
+               (link.from.device == device || link.to.device == device);
       });
       if (victim == links.all().end())
         break;
@@ -109,11 +129,11 @@ cuda::Result enable_direction(const End& from, const End& to) {
   return result;
 }
 
-// The program asked for these, so they wait for no proof.
-void keep_promise(const End& from, const End& to) {
+// Enables a deferred direction. The program has asked for it itself, so no proof is made.
+void enable_if_deferred(const End& from, const End& to) {
   const Link* link = links.find(from.context, to.context);
   if (link != nullptr && link->access == Access::deferred &&
-      enable_with_room(from, to, [&] { return enable_direction(from, to); }) == cuda::success)
+      enable_evicting_lazy(from, to, [&] { return enable_direction(from, to); }) == cuda::success)
     links.find(from.context, to.context)->access = Access::by_program;
 }
 
@@ -128,6 +148,7 @@ bool add_lazy(const End& from, const End& to) {
   return true;
 }
 
+// Disables whichever of the two directions between `a` and `b` the shim has enabled.
 void drop_lazy(const End& a, const End& b) {
   for (const auto& [from, to] : {std::pair(a, b), std::pair(b, a)})
     if (Link* link = links.find(from.context, to.context);
@@ -135,24 +156,28 @@ void drop_lazy(const End& a, const End& b) {
       evict(link);
 }
 
-Route* route_of(const End& a, const End& b) {
+DevicePair* device_pair_of(const End& a, const End& b) {
   const auto [low, high] = std::minmax(a.device, b.device);
-  return low >= 0 && high < max_devices ? &routes[low][high] : nullptr;
+  return low >= 0 && high < max_peer_devices ? &device_pairs[low][high] : nullptr;
 }
 
-void warn_of(const Route& route, const End& a, const End& b) {
+// There are two forms of this warning, and a process prints each of them once at most.
+void warn_of_failed_proof(const DevicePair& pair, const End& a, const End& b) {
   static constinit std::array<bool, 2> warned{};
-  if (!std::exchange(warned[route.left_to_program ? 1 : 0], true))
+  if (!std::exchange(warned[pair.left_to_program ? 1 : 0], true))
     say("warning", "a test copy between GPUs ", driver::BusId(a.device).text(), " and ",
-        driver::BusId(b.device).text(), " ", route.problem,
-        route.left_to_program
+        driver::BusId(b.device).text(), " ", pair.problem,
+        pair.left_to_program
             ? ", and the program has enabled peer access between them, so its own bytes may be "
               "wrong"
             : ", so their copies go through the host",
         "; check the IOMMU and ACS with `gpubind doctor`");
 }
 
-// Whether even a test copy could hang. The program's next synchronize would then hang with it.
+// Returns whether even the proof could hang the GPUs, which would also hang the program's next
+// synchronization. That can happen over PCIe behind an IOMMU that translates addresses. In a
+// virtual machine the host's IOMMU cannot be seen, so PCIe counts as unsafe there, unless the user
+// gives `--peer lazy`.
 bool is_unsafe(PeerMode mode, const End& a, const End& b) {
   const bool behind_iommu = risks_hang(a.device, b.device);
   if (!behind_iommu && (mode == PeerMode::lazy || !may_hide_iommu(a.device, b.device)))
@@ -163,76 +188,85 @@ bool is_unsafe(PeerMode mode, const End& a, const End& b) {
   return true;
 }
 
-// Enables the direction if that is safe. Returns false if the GPUs are too busy for the test copy
-// now. It is then tried again at ever longer intervals.
-bool open_direction(PeerMode mode, const End& from, const End& to) {
-  Route* route = route_of(from, to);
-  if (route == nullptr || route->refused || !can_add(from, to))
+// Enables the direction if that is safe, and runs the proof if the direction has not passed it yet.
+// Returns true if the matter is decided, whether the direction was enabled or not. Returns false if
+// the proof cannot run at the moment, so that a later copy must try again.
+bool enable_if_safe(PeerMode mode, const End& from, const End& to) {
+  DevicePair* pair = device_pair_of(from, to);
+  if (pair == nullptr || pair->refused || !can_add(from, to))
     return true;
-  bool& proved = route->proved[from.device < to.device ? 0 : 1];
+  bool& proved = pair->proved[from.device < to.device ? 0 : 1];
   if (proved) {
     add_lazy(from, to);
     return true;
   }
-  route->refused = route->copies == 0 && is_unsafe(mode, from, to);
-  if (route->refused)
+  pair->refused = pair->waiting_copies == 0 && is_unsafe(mode, from, to);
+  if (pair->refused)
     return true;
-  if (!std::has_single_bit(++route->copies) || unsettled_copies > (is_unsettled ? 1 : 0) ||
-      !prepare_proof(from, to))
+  // The proof has to wait if another thread has an undecided copy under way, or if the GPUs are too
+  // busy or too full. An attempt can take 0.1 s, so only copies 1, 2, 4, 8 and so on make one.
+  if (!std::has_single_bit(++pair->waiting_copies) ||
+      undecided_copies > (has_undecided_copy ? 1 : 0) || !prepare_proof(from, to))
     return false;
-  route->copies = 0;
+  pair->waiting_copies = 0;
   if (!add_lazy(from, to))
     return true;
-  route->problem = finish_proof(from, to);
-  proved = route->problem.empty();
-  route->refused = !proved;
-  if (route->refused) {
+  pair->problem = finish_proof(from, to);
+  proved = pair->problem.empty();
+  pair->refused = !proved;
+  if (pair->refused) {
     drop_lazy(from, to);
-    warn_of(*route, from, to);
+    warn_of_failed_proof(*pair, from, to);
   }
   return true;
 }
 
-// The program has shown that it looks after this pair itself.
+// Notes that the program manages peer access between these two devices itself.
 void leave_to_program(const End& a, const End& b) {
-  if (Route* route = route_of(a, b))
-    route->left_to_program = true;
+  if (DevicePair* pair = device_pair_of(a, b))
+    pair->left_to_program = true;
 }
 
-__attribute__((noinline)) void settle(cuda::Context source, cuda::Context target,
-                                      bool is_worthwhile, cuda::Stream stream) {
+// The slow path of `prepare_copy`. It enables the deferred directions between the two contexts, and
+// enables a lazy one if enough bytes have been copied (`is_worthwhile`). If nothing remains to be
+// done, it marks the direction as decided, so that later copies do not come here.
+__attribute__((noinline)) void decide_direction(cuda::Context source, cuda::Context target,
+                                                bool is_worthwhile, cuda::Stream stream) {
   const PeerMode mode = peer_mode();
-  // A graph is being recorded, and nothing is copied yet. An error here means the same.
+  // If the stream is being captured into a graph, nothing is copied yet, so leave the decision to a
+  // later copy. An error from the query is taken to mean the same, unless the driver merely lacks
+  // the function.
   int capturing = 0;
   if (mode != PeerMode::off) {
     const cuda::Result result = api.capture_status(stream, &capturing);
     if (capturing != 0 || (result != cuda::success && result != cuda::not_found))
       return;
-  } else if (inside || known_record() == nullptr) {
+  } else if (holds_peers_lock || known_record() == nullptr) {
     return;
   }
-  const Section section;
+  const PeersLock lock;
   if (mode != PeerMode::off) {
     const auto from = end_of(source);
     const auto to = end_of(target);
     if (!from || !to)
       return;
-    in_use = true;
-    // A capture on any other stream must not be invalidated by these calls.
+    has_seen_pair = true;
+    // Another stream may be in a capture, and the driver calls below could invalidate it. The
+    // relaxed capture mode prevents that. The second exchange restores the thread's own mode.
     int capture_mode = cuda::capture_mode_relaxed;
     api.exchange_capture_mode(&capture_mode);
-    keep_promise(*from, *to);
-    keep_promise(*to, *from);
-    const Route* route = route_of(*from, *to);
-    const bool done = (route != nullptr && route->left_to_program) ||
-                      (is_worthwhile && open_direction(mode, *from, *to));
+    enable_if_deferred(*from, *to);
+    enable_if_deferred(*to, *from);
+    const DevicePair* pair = device_pair_of(*from, *to);
+    const bool done = (pair != nullptr && pair->left_to_program) ||
+                      (is_worthwhile && enable_if_safe(mode, *from, *to));
     api.exchange_capture_mode(&capture_mode);
-    if (!done && is_worthwhile && !std::exchange(is_unsettled, true))
-      ++unsettled_copies;
+    if (!done && is_worthwhile && !std::exchange(has_undecided_copy, true))
+      ++undecided_copies;
     if (!done)
       return;
   }
-  settled.add(source, target, 1);
+  decided.add(source, target, 1);
 }
 
 void mark_ending(cuda::Context context, bool ending) {
@@ -247,18 +281,19 @@ void mark_ending(cuda::Context context, bool ending) {
 } // namespace
 
 void prepare_copy(cuda::Context from, cuda::Context to, size_t size, cuda::Stream stream) {
-  if (from == to || from == nullptr || to == nullptr || settled.of(from, to) != 0)
+  if (from == to || from == nullptr || to == nullptr || decided.of(from, to) != 0)
     return;
-  // What the program has asked for under `defer` is enabled at the first copy, however small.
+  // A direction that the program has asked for under `--peer defer` must be enabled at its first
+  // copy, however small. So once anything is deferred, small copies take the slow path too.
   const bool is_worthwhile = bytes_copied.add(from, to, size) >= worthwhile_bytes;
   if (is_worthwhile || has_deferred)
-    settle(from, to, is_worthwhile, stream);
+    decide_direction(from, to, is_worthwhile, stream);
 }
 
 cuda::Result after_copy(cuda::Result result) {
-  if (is_unsettled) {
-    is_unsettled = false;
-    --unsettled_copies;
+  if (has_undecided_copy) {
+    has_undecided_copy = false;
+    --undecided_copies;
   }
   return result;
 }
@@ -269,8 +304,10 @@ cuda::Result enable_peer(cuda::Result (*real)(cuda::Context, unsigned), cuda::Co
   cuda::Context current = nullptr;
   if (mode == PeerMode::off || flags != 0 || api.current(&current) != cuda::success)
     return real(peer, flags);
-  const Section section;
-  in_use = true;
+  const PeersLock lock;
+  has_seen_pair = true;
+  // If the shim has already enabled this direction, the driver would answer "already enabled". The
+  // program must see the success that it would have had without the shim.
   if (Link* link = links.find(current, peer)) {
     if (link->access != Access::lazy)
       return cuda::peer_already_enabled;
@@ -286,16 +323,17 @@ cuda::Result enable_peer(cuda::Result (*real)(cuda::Context, unsigned), cuda::Co
   if (mode == PeerMode::defer && !links.full() && can_link(*from, *to)) {
     links.add({*from, *to, Access::deferred});
     has_deferred = true;
-    settled.clear();
+    decided.clear();
     explain("deferring peer access from device ", from->device, " to ", to->device);
     return cuda::success;
   }
-  const cuda::Result result = enable_with_room(*from, *to, [&] { return real(peer, flags); });
+  const cuda::Result result = enable_evicting_lazy(*from, *to, [&] { return real(peer, flags); });
   if (result != cuda::success)
     return result;
   links.add({*from, *to, Access::by_program});
-  if (const Route* route = route_of(*from, *to); route != nullptr && !route->problem.empty())
-    warn_of(*route, *from, *to);
+  if (const DevicePair* pair = device_pair_of(*from, *to);
+      pair != nullptr && !pair->problem.empty())
+    warn_of_failed_proof(*pair, *from, *to);
   return result;
 }
 
@@ -303,7 +341,8 @@ cuda::Result disable_peer(cuda::Result (*real)(cuda::Context), cuda::Context pee
   cuda::Context current = nullptr;
   if (peer_mode() == PeerMode::off || api.current(&current) != cuda::success)
     return real(peer);
-  const Section section;
+  const PeersLock lock;
+  // Undo the shim's own links first, so that the driver answers as it would without the shim.
   const auto from = end_of(current);
   if (const auto to = end_of(peer); from && to) {
     leave_to_program(*from, *to);
@@ -315,32 +354,32 @@ cuda::Result disable_peer(cuda::Result (*real)(cuda::Context), cuda::Context pee
   if (result == cuda::success) {
     if (link != nullptr)
       links.remove(link);
-    settled.clear();
+    decided.clear();
   }
   return result;
 }
 
 bool knows_contexts() {
-  return in_use;
+  return has_seen_pair;
 }
 
 bool is_inside_peers() {
-  return inside;
+  return holds_peers_lock;
 }
 
 void before_end(cuda::Context context) {
-  if (context == nullptr || inside || !in_use)
+  if (context == nullptr || holds_peers_lock || !has_seen_pair)
     return;
-  const Section section;
+  const PeersLock lock;
   mark_ending(context, true);
 }
 
 void after_end(cuda::Context context, bool ended) {
   if (ended)
     forget_owners();
-  if (context == nullptr || inside || !in_use)
+  if (context == nullptr || holds_peers_lock || !has_seen_pair)
     return;
-  const Section section;
+  const PeersLock lock;
   if (!ended)
     return mark_ending(context, false);
   links.remove_if([&](const Link& link) {
@@ -348,24 +387,25 @@ void after_end(cuda::Context context, bool ended) {
            (link.to.context == context && link.to_ending);
   });
   forget_proof_buffers(context);
-  settled.clear(); // slots have come free
+  // The context's peer slots are free again, so a direction that found no slot can get one.
+  decided.clear();
 }
 
 void forget_context(cuda::Context context) {
   forget_owners();
-  if (inside || !in_use)
+  if (holds_peers_lock || !has_seen_pair)
     return;
-  const Section section;
+  const PeersLock lock;
   links.remove_if([&](const Link& link) { return link.touches(context); });
   forget_proof_buffers(context);
-  settled.clear();
+  decided.clear();
 }
 
 void forget_peers_after_fork() {
-  mutex.reset_after_fork();
-  unsettled_copies = 0;
+  peers_mutex.reset_after_fork();
+  undecided_copies = 0;
   links.clear();
-  settled.clear();
+  decided.clear();
 }
 
 } // namespace gpubind

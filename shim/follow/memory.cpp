@@ -11,21 +11,26 @@
 namespace gpubind {
 namespace {
 
-// The kernel moves a gigabyte or two in a second, and the program waits meanwhile.
-constexpr size_t most_bytes = size_t{4} << 30;
-constexpr int64_t most_time = 5 * second;
+// The kernel moves one or two gigabytes a second, and the program has to wait for it. So the pages
+// stay where they are if there are more than 4 GiB, and a move is cut short after five seconds.
+constexpr size_t max_bytes_to_move = size_t{4} << 30;
+constexpr int64_t max_time_to_move = 5 * second;
 
+// The buffers for a move, which are too large for a thread's stack.
 struct Workspace {
   PageMover mover;
   std::array<unsigned char, PageMover::batch> resident;
-  std::array<char, size_t{8} << 20> text; // for the most mappings that Linux allows by default
+  // Holds /proc/self/maps, even with as many mappings as Linux allows by default.
+  std::array<char, size_t{8} << 20> text;
 };
 
-int call_kernel(int process, unsigned long count, void** pages, const int* nodes, int* results,
-                int flags) {
+int call_move_pages(int process, unsigned long count, void** pages, const int* nodes, int* results,
+                    int flags) {
   return static_cast<int>(syscall(SYS_move_pages, process, count, pages, nodes, results, flags));
 }
 
+// Returns the number of resident pages minus the shared ones, which are the second and third fields
+// of /proc/self/statm.
 size_t private_pages(Workspace& space) {
   std::string_view sizes = read_kernel_file("/proc/self/statm", space.text);
   take_field(sizes, ' ');
@@ -33,13 +38,15 @@ size_t private_pages(Workspace& space) {
   return resident - std::min(resident, parse_number<size_t>(take_field(sizes, ' ')).value_or(0));
 }
 
+// Returns whether the mapping at `address` has a memory policy of its own, as mbind sets.
 bool has_policy(uintptr_t address) {
   int mode = MPOL_DEFAULT;
   syscall(SYS_get_mempolicy, &mode, nullptr, 0, address, MPOL_F_ADDR);
   return mode != MPOL_DEFAULT;
 }
 
-// Allocators reserve far more than they touch, and mincore is the quick way over the gaps.
+// Moves the resident pages of one range of addresses. Allocators reserve far more address space
+// than they touch, and mincore is the fastest way to skip the untouched parts.
 Moved move_resident(Workspace& space, uintptr_t start, size_t pages, size_t page_size) {
   size_t present = 0;
   if (syscall(SYS_mincore, start, pages * page_size, space.resident.data()) == 0)
@@ -49,9 +56,10 @@ Moved move_resident(Workspace& space, uintptr_t start, size_t pages, size_t page
   return space.mover.move(present);
 }
 
-// Returns the number of pages moved.
+// Moves the pages of all private, writable mappings, until an error or the time limit stops it.
+// Returns the number of pages that it has moved.
 size_t move_all(Workspace& space, size_t page_size) {
-  const int64_t deadline = now() + most_time;
+  const int64_t deadline = now() + max_time_to_move;
   size_t count = 0;
   for (std::string_view maps = read_kernel_file("/proc/self/maps", space.text); !maps.empty();) {
     std::string_view line = take_field(maps, '\n');
@@ -109,12 +117,12 @@ void move_pages_next_to(const CpuSet& cpus) {
   if (!pages)
     return;
   Workspace& space = *new (pages.items().data()) Workspace;
-  space.mover.call = call_kernel;
+  space.mover.call = call_move_pages;
   sort_nodes(cpus, space.mover.to, space.mover.from, space.text);
   if (space.mover.to.empty() || space.mover.from.empty())
     return;
   const size_t page_size = getauxval(AT_PAGESZ);
-  if (private_pages(space) * page_size > most_bytes)
+  if (private_pages(space) * page_size > max_bytes_to_move)
     explain("this process has too much memory to move at once; `gpubind fix` can move it");
   else
     explain("moved ", move_all(space, page_size) * page_size >> 20, " MiB to NUMA node ",

@@ -9,9 +9,10 @@
 namespace gpubind {
 namespace {
 
-// The two hash tables of ELF. Each returns the index of the first symbol that `is_it` accepts.
-template <class IsIt>
-uint32_t search_gnu_table(const uint32_t* table, std::string_view name, IsIt is_it) {
+// An ELF object indexes its symbols with a GNU hash table or with the older System V one. Each of
+// these two functions returns the index of the first symbol that `matches` accepts, or 0.
+template <class Matches>
+uint32_t search_gnu_table(const uint32_t* table, std::string_view name, Matches matches) {
   const uint32_t buckets = table[0];
   const uint32_t first_hashed = table[1];
   const uint32_t* starts = table + 4 + table[2] * (sizeof(uintptr_t) / sizeof(uint32_t));
@@ -19,7 +20,7 @@ uint32_t search_gnu_table(const uint32_t* table, std::string_view name, IsIt is_
   for (const char c : name)
     hash = hash * 33 + static_cast<unsigned char>(c);
   for (uint32_t index = buckets > 0 ? starts[hash % buckets] : 0; index != 0; ++index) {
-    if (is_it(index))
+    if (matches(index))
       return index;
     if ((starts[buckets + index - first_hashed] & 1) != 0) // the end of the chain
       break;
@@ -27,24 +28,31 @@ uint32_t search_gnu_table(const uint32_t* table, std::string_view name, IsIt is_
   return 0;
 }
 
-template <class IsIt>
-uint32_t search_sysv_table(const uint32_t* table, IsIt is_it) {
+// For a System V table, read only the number of symbols from it, and try every symbol.
+template <class Matches>
+uint32_t search_sysv_table(const uint32_t* table, Matches matches) {
   for (uint32_t index = 1; index < table[1]; ++index)
-    if (is_it(index))
+    if (matches(index))
       return index;
   return 0;
 }
 
-// Searches do not exclude each other: a program may come here from a search of its own.
+// The numbers of searches and forks that are under way in the whole process. These are counters and
+// not a mutex, because searches must be able to nest: a program may call into the shim from its own
+// dl_iterate_phdr callback.
 constinit std::atomic<int> searches;
 constinit std::atomic<int> forks;
-// A thread that is searching or forking already is never held up.
+
+// The same counts for this thread alone. A thread that is already searching or forking must never
+// wait in SearchGuard, since the fork may be waiting for that very thread.
 __attribute__((tls_model("initial-exec"))) thread_local int own_searches = 0;
 __attribute__((tls_model("initial-exec"))) thread_local int own_forks = 0;
 
 } // namespace
 
 SearchGuard::SearchGuard() {
+  // Announce the search first, and then look for a fork. If there is one, withdraw until it is
+  // over.
   for (++searches; forks > 0 && own_searches == 0 && own_forks == 0; ++searches) {
     --searches;
     while (forks > 0)
@@ -58,7 +66,8 @@ SearchGuard::~SearchGuard() {
   --searches;
 }
 
-// The limit is for a search that itself waits for a thread which this fork holds up.
+// Waits for the searches of other threads, but for one second at most. Without the limit, the fork
+// would deadlock if such a search were itself waiting for a thread that this fork holds up.
 void hold_searches() {
   ++own_forks;
   ++forks;
@@ -114,7 +123,7 @@ std::pair<uintptr_t, uintptr_t> Object::segment_around(const void* address) cons
   return {start, segment != nullptr ? start + segment->p_memsz : 0};
 }
 
-bool Object::has_sealed(const void* address) const {
+bool Object::is_in_relro(const void* address) const {
   const uintptr_t page_mask = ~(getauxval(AT_PAGESZ) - 1);
   const auto at = reinterpret_cast<uintptr_t>(address);
   return std::ranges::any_of(segments_, [&](const auto& segment) {
@@ -127,18 +136,19 @@ bool Object::has_sealed(const void* address) const {
 void* Object::definition(std::string_view name) const {
   const Symbol* all = symbols();
   const char* names = strings();
-  const auto is_it = [&](uint32_t index) {
+  const auto matches = [&](uint32_t index) {
     return all[index].st_shndx != SHN_UNDEF && names + all[index].st_name == name;
   };
   uint32_t index = 0;
   if (const auto* hashes = table<uint32_t>(DT_GNU_HASH))
-    index = search_gnu_table(hashes, name, is_it);
-  else if (const auto* older = table<uint32_t>(DT_HASH))
-    index = search_sysv_table(older, is_it);
+    index = search_gnu_table(hashes, name, matches);
+  else if (const auto* sysv_hashes = table<uint32_t>(DT_HASH))
+    index = search_sysv_table(sysv_hashes, matches);
   return index != 0 ? at<void>(all[index].st_value) : nullptr;
 }
 
-// Relocations that name no symbol come first, and are most of a large library's.
+// Skips the relative relocations, which name no symbol. They come first in the table, DT_RELACOUNT
+// says how many there are, and they make up most of a large library's relocations.
 std::span<const Object::Relocation> Object::data_references() const {
   const std::span all(table<Relocation>(DT_RELA), entry(DT_RELASZ) / sizeof(Relocation));
   return all.subspan(std::min(entry(DT_RELACOUNT), all.size()));
