@@ -10,7 +10,9 @@ if [[ ! -e build/build.ninja ]] && ! said=$(meson setup build 2>&1); then
   echo "If a tool is too old, build in a conda environment; docs/install.md says how." >&2
   exit 1
 fi
-ninja -C build --quiet launcher/gpubind launcher/gpubind-tools shim/libgpubind.so
+# This leaves out the C library and the plugins. The last two files are for `gpubind selftest`.
+ninja -C build --quiet launcher/gpubind launcher/gpubind-tools shim/libgpubind.so \
+  launcher/tools/libselftest_engine.so launcher/tools/frameworks.py
 gpubind=build/launcher/gpubind
 
 plan=$($gpubind plan --json)

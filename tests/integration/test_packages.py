@@ -116,7 +116,8 @@ def test_the_tarball_runs_with_no_root_where_there_is_only_glibc_2_28(tarball, p
     script = 'for d in proc sys dev; do mkdir -p "$0/$d"; mount --rbind /$d "$0/$d"; done; "$@"'
     inside = ["unshare", "--mount", "sh", "-ec", script, public_path]
     inside += [program("chroot"), "--userspec=65534:65534", public_path, "/opt/bin/gpubind"]
-    job = ["--local-rank", 1, "--local-size", 2, "--", "/opt/lib/gpubind/selftest", "probe"]
+    job = ["--local-rank", 1, "--local-size", 2, "--"]
+    job += ["/opt/libexec/gpubind-tools", "--helper", "probe"]
     result = run(*inside, *job, "cpus", "variable:GPUBIND_PLACED_CPUS", "variable:LD_PRELOAD")
     cpus, planned, preload = result.stdout.split()
     assert (cpus, preload, result.stderr) == (planned, "/opt/lib/libgpubind.so", "")

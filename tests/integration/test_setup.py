@@ -57,7 +57,7 @@ def test_on_a_terminal_sudo_is_used_only_after_a_yes(lacking):
 def test_meson_names_all_the_libraries_that_are_missing(tmp_path):
     env = {"PKG_CONFIG_LIBDIR": tmp_path, "CMAKE": "false"}
     said = run("meson", "setup", tmp_path / "build", SOURCE, env=env, status=1).stdout
-    assert "hwloc 2.0, tomlplusplus 3.3, nlohmann_json 3.9" in said
+    assert "hwloc 2.1, numa 2.0, libpcre2-8 10.30, tomlplusplus 3.3, nlohmann_json 3.9" in said
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ dependencies:
   - ninja
   - pkg-config
   - cmake # Meson finds tomlplusplus through it
-  - libhwloc >=2
+  - libhwloc >=2.1
   - libxml2-devel # pkg-config needs it to find hwloc
   - libnuma
   - pcre2

@@ -27,7 +27,7 @@ requirements:
     - pkg-config
     - cmake # Meson finds tomlplusplus through it
   host:
-    - libhwloc >=2
+    - libhwloc >=2.1
     - libxml2-devel # pkg-config needs it to find hwloc
     - libnuma
     - pcre2

@@ -27,9 +27,9 @@ class Gpubind(MesonPackage):
     depends_on("python@3.8:", type="build")
     depends_on("nlohmann-json@3.9:", type="build")
     depends_on("tomlplusplus@3.3:", type="build")
-    depends_on("hwloc@2 libs=shared")
+    depends_on("hwloc@2.1:2 libs=shared")
     depends_on("numactl")
-    depends_on("pcre2")
+    depends_on("pcre2@10.30:")
     depends_on("slurm", when="+slurm")
     extends("python@3.8:", when="+python")
 
