@@ -1,4 +1,4 @@
-# All that a build of gpubind needs, with no root.
+# Everything that a build of gpubind needs, for a user who has no root.
 name: gpubind
 channels:
   - conda-forge
@@ -10,8 +10,10 @@ dependencies:
   - ninja
   - pkg-config
   - cmake # Meson finds tomlplusplus through it
-  - libhwloc >=2
-  - libxml2-devel # hwloc.pc names it
+  - libhwloc >=2.1
+  - libxml2-devel # pkg-config needs it to find hwloc
+  - libnuma
+  - pcre2
   - nlohmann_json >=3.9
   - tomlplusplus >=3.3
   # For `pip install .`
