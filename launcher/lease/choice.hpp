@@ -1,50 +1,58 @@
-// Which GPUs a job may lease just now, and taking them.
+// Decides which GPUs a job can lease at this moment, and takes them.
 #pragma once
 
-#include "lease/names.hpp"
+#include "lease/entries.hpp"
 
 namespace gpubind {
 
-struct Wanted {
+// How many GPUs a job needs, and which GPUs it may choose from. Everywhere in this folder, a GPU is
+// named by its position in `candidates`.
+struct GpuDemand {
   const Machine* machine = nullptr;
   std::vector<GrantedGpu> candidates = {};
   size_t count = 1;
   int jobs_per_gpu = 1;
-  std::string outer = {}; // the tags of the lease that the GPUs are to come from, if any
+  // The tags of the lease that the GPUs must come from. It is empty if they come from the node.
+  std::string outer = {};
 
+  // Returns the `gpu_key` of each candidate.
   [[nodiscard]] std::vector<std::string> keys() const;
 };
 
-// One try for a lease.
-struct Attempt {
-  std::vector<size_t> chosen = {}; // positions among the candidates; empty if too few are idle
-  Claims claims = {};
-  std::vector<size_t> idle = {};
-  bool behind_others = false; // a job has waited longer for some of the candidates
+// The result of one attempt to take a lease.
+struct LeaseAttempt {
+  std::vector<size_t> chosen = {}; // empty if too few GPUs are idle
+  HeldNames names = {};            // the names that hold the chosen GPUs
+  std::vector<size_t> idle = {};   // all the GPUs that the job could have taken
+  bool behind_others = false;      // another job has waited longer for some of the candidates
   bool asked_nvml = false;
-  std::string nvml_problem = {};
+  std::string nvml_problem = {}; // why NVML gave no answer
 };
 
-// For each candidate, whether another job has waited longer for it. Such a GPU is not taken,
-// however many that job needs: so small jobs cannot starve a large one.
+// Says for each candidate whether another job has waited longer for it. A job never takes such a
+// GPU, even if the other job needs several and cannot start yet. Otherwise a stream of small jobs
+// could keep a large job waiting for ever.
 using Promised = std::vector<bool>;
 
-// Takes all the GPUs or none. `earlier` are the claims of a lease that this one is to replace.
-Attempt try_lease(const Wanted& wanted, const LeaseEntry& job, const Promised& promised,
-                  const Claims& earlier);
+// Takes all the GPUs that the job needs, or none. If the new lease replaces another lease of the
+// same process, `replaced` has the names of that lease, and its GPUs are chosen first.
+LeaseAttempt try_lease(const GpuDemand& demand, const LeaseEntry& job, const Promised& promised,
+                       const HeldNames& replaced);
 
-// What `try_lease` would choose.
-Attempt foresee_lease(const Wanted& wanted, const Promised& promised);
+// Returns what `try_lease` would choose, and takes nothing.
+LeaseAttempt preview_lease(const GpuDemand& demand, const Promised& promised);
 
-// Whether the leases alone leave enough GPUs. This takes neither NVML nor the list of names.
-bool could_lease(const Wanted& wanted);
+// Whether other leases leave enough GPUs for the job. This is a quick test, which neither asks NVML
+// nor reads the queue.
+bool could_lease(const GpuDemand& demand);
 
-// Whether a job that does not queue should try again, after trying for `nanoseconds`.
-bool is_worth_repeating(const Wanted& wanted, int64_t nanoseconds);
+// Whether a job that does not queue should try again, when it has failed for `nanoseconds`.
+bool is_worth_retrying(const GpuDemand& demand, int64_t nanoseconds);
 
-// The positions of the best-connected `count` of the candidates at `among`.
-std::vector<size_t> choose_best(const Wanted& wanted, std::vector<size_t> among);
+// Returns the `demand.count` candidates in `among` that have the best links to each other.
+std::vector<size_t> choose_best(const GpuDemand& demand, std::vector<size_t> among);
 
-std::string describe_shortage(const Wanted& wanted, const Attempt& attempt);
+// Returns the error message for a failed attempt. The caller adds the cure.
+std::string describe_shortage(const GpuDemand& demand, const LeaseAttempt& attempt);
 
 } // namespace gpubind

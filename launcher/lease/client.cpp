@@ -2,6 +2,7 @@
 
 #include "common/rank.hpp"
 #include "lease/helper.hpp"
+#include "planner/error.hpp"
 
 #include <cstring>
 #include <sys/stat.h>
@@ -9,110 +10,119 @@
 namespace gpubind {
 namespace {
 
-// Jobs that are started by hand can look alike, so one name has several doors. A rank takes the
-// first helper that has no such rank yet.
-constexpr int max_alike_jobs = 128;
+// Two jobs that a user starts by hand can have the same rank variables, and so the same group id.
+// So each id has this many numbered listeners. A rank joins the first helper that does not have a
+// rank with its number yet.
+constexpr int max_helpers_per_group = 128;
 
-class Client {
+class LeaseClient {
 public:
-  Client(const Order& order, int rank, const LeaseRequest& applicant)
-      : order_(order), rank_(rank), applicant_(applicant) {}
+  LeaseClient(const HelperRequest& helper_request, int rank, const LeaseRequest& lease_request)
+      : helper_request_(helper_request), rank_(rank), lease_request_(lease_request) {}
 
-  // Nothing if another rank was quicker to open a door.
-  std::optional<Lease> join(std::string_view name, int doors) {
-    std::optional<SocketName> vacant;
-    for (int number = 0; number < doors; ++number) {
-      const SocketName door(cat("helper/", geteuid(), "/", name, "/", number));
-      Descriptor line = door.connect(SOCK_SEQPACKET);
-      if (!line && !vacant)
-        vacant = door;
-      if (!line || peer_of(line.get()).uid != geteuid() || !say_hello(line))
+  // Asks each running helper of the group in turn, and starts a new helper if none of them takes
+  // this rank. Returns nothing if another rank was quicker, and the caller must then try again.
+  std::optional<Lease> join_or_start_helper(std::string_view group, int max_helpers) {
+    std::string unused_name;
+    for (int number = 0; number < max_helpers; ++number) {
+      const std::string name = cat(helper_listener_prefix, geteuid(), "/", group, "/", number);
+      Descriptor connection = connect_to_name(name, SOCK_SEQPACKET);
+      if (!connection && unused_name.empty())
+        unused_name = name;
+      // Any user can bind any name, so check who is listening.
+      if (!connection || peer_of(connection.get()).uid != geteuid() || !send_request(connection))
         continue;
-      if (auto lease = await(std::move(line)))
+      if (auto lease = await_answer(std::move(connection)))
         return lease;
     }
-    if (!vacant)
-      fail("more than ", max_alike_jobs, " jobs with the same rank variables ask for --gpus free; ",
+    if (unused_name.empty())
+      fail("more than ", max_helpers_per_group,
+           " jobs with the same rank variables ask for --gpus free; ",
            "put `gpubind --gpus free:N` in front of each job");
-    return open_door(*vacant);
+    return start_helper(unused_name);
   }
 
 private:
-  std::optional<Lease> open_door(const SocketName& name) {
-    Descriptor line;
-    if (const Descriptor door = name.bind(SOCK_SEQPACKET | SOCK_NONBLOCK)) {
-      listen(door.get(), max_ranks);
-      line = name.connect(SOCK_SEQPACKET);
-      if (!line || !say_hello(line))
+  std::optional<Lease> start_helper(const std::string& name) {
+    Descriptor connection;
+    // This process must close the listener before it waits. If the helper were killed, the
+    // connection would otherwise stay in the listener's backlog and never be closed.
+    if (const Descriptor listener = bind_name(name, SOCK_SEQPACKET | SOCK_NONBLOCK)) {
+      listen(listener.get(), max_ranks);
+      connection = connect_to_name(name, SOCK_SEQPACKET);
+      if (!connection || !send_request(connection))
         fail("cannot take a GPU lease: ", std::strerror(errno), "; name GPUs with --gpus LIST");
-      start_lease_helper(door);
+      start_lease_helper(listener);
     } else {
       return std::nullopt;
     }
-    auto lease = await(std::move(line));
-    if (!lease && !turned_away_)
+    auto lease = await_answer(std::move(connection));
+    if (!lease && !is_duplicate_rank_)
       fail("the process that queues for the GPU lease was killed; start the job again");
     return lease;
   }
 
-  [[nodiscard]] bool say_hello(const Descriptor& line) const {
-    const Descriptor order = memory_file(write_order(order_));
-    const Message earlier = receive_message(applicant_.replaced, MSG_PEEK | MSG_DONTWAIT);
-    std::vector<int> descriptors{order.get()};
-    for (const Descriptor& store : earlier.descriptors)
-      descriptors.push_back(store.get());
+  [[nodiscard]] bool send_request(const Descriptor& connection) const {
+    const Descriptor request_file = memory_file(write_helper_request(helper_request_));
+    std::vector<int> descriptors{request_file.get()};
+    // The grant of a replaced lease is still unread on its connection, with its backup attached.
+    const Message old_grant = receive_message(lease_request_.replaced, MSG_PEEK | MSG_DONTWAIT);
+    for (const Descriptor& backup : old_grant.descriptors)
+      descriptors.push_back(backup.get());
     struct stat status {};
-    fstat(line.get(), &status);
-    return say(line, Say::hello,
-               cat(rank_, " ", applicant_.process, " ", getpid(), " ", status.st_ino), descriptors);
+    fstat(connection.get(), &status);
+    return send_lease_message(
+        connection, LeaseMessage::request,
+        cat(rank_, " ", lease_request_.process, " ", getpid(), " ", status.st_ino), descriptors);
   }
 
-  // Nothing if the helper is another job's, or ends without an answer.
-  std::optional<Lease> await(Descriptor line) {
+  // Returns nothing if the helper belongs to another job, or if it ends without an answer.
+  std::optional<Lease> await_answer(Descriptor connection) {
     Lease lease;
-    turned_away_ = false;
+    is_duplicate_rank_ = false;
     while (true) {
-      const Message message = receive_message(line.get(), MSG_PEEK);
+      // Only peek at first, because a grant must stay on the connection.
+      const Message message = receive_message(connection.get(), MSG_PEEK);
       if (message.error == EINTR)
         continue;
       if (message.text.empty())
         return std::nullopt;
-      const auto kind = static_cast<Say>(message.text[0]);
+      const auto kind = static_cast<LeaseMessage>(message.text[0]);
       std::string_view text = std::string_view(message.text).substr(1);
-      if (kind == Say::granted) {
+      if (kind == LeaseMessage::granted) {
         lease.tag = take_field(text, ' ');
         for (const std::string_view position : split(text, ','))
           lease.chosen.push_back(parse_number<size_t>(position).value_or(0));
-        lease.connection = std::move(line);
+        lease.connection = std::move(connection);
         return lease;
       }
-      receive_message(line.get());
-      if (kind == Say::refused)
+      receive_message(connection.get());
+      if (kind == LeaseMessage::refused)
         fail(text);
-      if (kind == Say::waiting)
-        applicant_.on_wait(order_.wanted.count);
-      else if (kind == Say::note)
+      if (kind == LeaseMessage::waiting)
+        lease_request_.on_wait(helper_request_.demand.count);
+      else if (kind == LeaseMessage::nvml_problem)
         lease.nvml_problem = text;
-      else if (kind == Say::ping)
-        say(line, Say::ping);
-      turned_away_ = kind == Say::other_job;
+      else if (kind == LeaseMessage::ping)
+        send_lease_message(connection, LeaseMessage::ping);
+      is_duplicate_rank_ = kind == LeaseMessage::duplicate_rank;
     }
   }
 
-  const Order& order_;
+  const HelperRequest& helper_request_;
   int rank_;
-  const LeaseRequest& applicant_;
-  bool turned_away_ = false;
+  const LeaseRequest& lease_request_;
+  bool is_duplicate_rank_ = false; // the last helper that was asked had this rank already
 };
 
 } // namespace
 
-Lease ask_helper(const Order& order, std::optional<uint64_t> job, int rank,
-                 const LeaseRequest& applicant) {
-  Client client(order, rank, applicant);
-  const std::string name = job ? to_hex(*job, 16) : new_tag();
+Lease ask_helper(const HelperRequest& helper_request, std::optional<uint64_t> group_id, int rank,
+                 const LeaseRequest& lease_request) {
+  LeaseClient client(helper_request, rank, lease_request);
+  const std::string group = group_id ? to_hex(*group_id, 16) : new_tag();
   while (true) {
-    if (auto lease = client.join(name, job ? max_alike_jobs : 1))
+    if (auto lease = client.join_or_start_helper(group, group_id ? max_helpers_per_group : 1))
       return std::move(*lease);
     usleep(5000);
   }

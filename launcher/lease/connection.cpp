@@ -1,49 +1,47 @@
 #include "lease/connection.hpp"
 
+#include "lease/names.hpp"
 #include "planner/text.hpp"
 
 #include <fcntl.h>
 #include <poll.h>
-#include <sys/un.h>
 
 namespace gpubind {
 
-bool say(const Descriptor& line, Say kind, std::string_view text,
-         const std::vector<int>& descriptors) {
-  return send_message(line.get(), cat(static_cast<char>(kind), text), descriptors);
+bool send_lease_message(const Descriptor& connection, LeaseMessage kind, std::string_view text,
+                        const std::vector<int>& descriptors) {
+  return send_message(connection.get(), cat(static_cast<char>(kind), text), descriptors);
 }
 
-void keep_lease(Descriptor& line) {
-  if (!line)
+void keep_lease(Descriptor& connection) {
+  if (!connection)
     return;
-  say(line, Say::keep);
-  // Scripts take the low numbers for files of their own, as with `exec 9>lock`.
+  send_lease_message(connection, LeaseMessage::keep);
+  // Shell scripts use low descriptors for their own files, as in `exec 9>lock`, which would close
+  // the connection. So take a high number, or at least 10 if the limit on open files is low.
   for (const int lowest : {700, 10})
-    if (Descriptor copy{fcntl(line.get(), F_DUPFD, lowest)}) {
-      line = std::move(copy);
+    if (Descriptor copy{fcntl(connection.get(), F_DUPFD, lowest)}) {
+      connection = std::move(copy);
       return;
     }
 }
 
-void release_lease(Descriptor line) {
-  constexpr int patience_milliseconds = 5000;
-  if (!line)
+void release_lease(Descriptor connection) {
+  constexpr int timeout_milliseconds = 5000;
+  if (!connection)
     return;
-  if (pollfd hung_up{line.get(), 0, 0}; say(line, Say::release))
-    poll(&hung_up, 1, patience_milliseconds);
-  receive_message(line.get(), MSG_DONTWAIT); // forked children share the line, and lose it too
+  // The helper closes its end once it has acted on the message.
+  if (pollfd hung_up{connection.get(), 0, 0}; send_lease_message(connection, LeaseMessage::release))
+    poll(&hung_up, 1, timeout_milliseconds);
+  // Forked children share the connection. Reading the grant takes the lease away from them too.
+  receive_message(connection.get(), MSG_DONTWAIT);
 }
 
 std::string tags_of_connection(int descriptor) {
-  constexpr std::string_view helper_prefix{"\0gpubind/helper/", 16};
-  sockaddr_un peer{};
-  socklen_t size = sizeof peer;
-  if (getpeername(descriptor, reinterpret_cast<sockaddr*>(&peer), &size) != 0 ||
-      peer.sun_family != AF_UNIX ||
-      std::string_view(peer.sun_path, helper_prefix.size()) != helper_prefix)
+  if (!name_of_peer(descriptor).starts_with(helper_listener_prefix))
     return "";
   const Message grant = receive_message(descriptor, MSG_PEEK | MSG_DONTWAIT);
-  return grant.text.starts_with(static_cast<char>(Say::granted))
+  return grant.text.starts_with(static_cast<char>(LeaseMessage::granted))
              ? grant.text.substr(1, grant.text.find(' ') - 1)
              : "";
 }

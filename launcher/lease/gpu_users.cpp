@@ -4,26 +4,31 @@
 #include "os/files.hpp"
 #include "os/process.hpp"
 
+#include <fnmatch.h>
+
 namespace gpubind {
 namespace {
 
-// Of another user's process, only the name, the cgroup and the terminal can be read. The kernel
-// cuts a name to 15 characters, so a trailing `*` stands for any end.
-constexpr std::string_view desktop_names =
-    "x,xorg*,xwayland,xvnc,xtigervnc,weston,sway,hyprland,mutter*,gnome-*,kwin*,plasmashell,ksms*,"
-    "kded*,sddm*,gdm*,lightdm*,xfwm4,cinnamon*,marco,compiz,picom,cosmic-*,xdg-*,nautilus,"
-    "firefox*,chrome,chromium*,msedge,brave,thunderbird*,code,slack,zoom,kitty,alacritty";
+// Shell patterns for the names of display servers and desktop programs. Of another user's process,
+// only the name, the cgroup and the terminal can be read, so those have to decide. The kernel cuts
+// a name to 15 characters, which is why long names end in `*` here.
+constexpr std::array desktop_name_patterns{
+    "x",        "xorg*",    "xwayland",     "xvnc",     "xtigervnc",   "weston", "sway",
+    "hyprland", "mutter*",  "gnome-*",      "kwin*",    "plasmashell", "ksms*",  "kded*",
+    "sddm*",    "gdm*",     "lightdm*",     "xfwm4",    "cinnamon*",   "marco",  "compiz",
+    "picom",    "cosmic-*", "xdg-*",        "nautilus", "firefox*",    "chrome", "chromium*",
+    "msedge",   "brave",    "thunderbird*", "code",     "slack",       "zoom",   "kitty",
+    "alacritty"};
 
-bool has_desktop_name(std::string_view name) {
-  const std::string lowered = to_lower(name);
-  return std::ranges::any_of(split(desktop_names, ','), [&](std::string_view known) {
-    return known.ends_with('*') ? lowered.starts_with(known.substr(0, known.size() - 1))
-                                : lowered == known;
+bool has_desktop_name(const std::string& name) {
+  return std::ranges::any_of(desktop_name_patterns, [&](const char* pattern) {
+    return fnmatch(pattern, name.c_str(), FNM_CASEFOLD) == 0;
   });
 }
 
-// GNOME and KDE run their own services in session.slice, and each program that they start in a
-// unit named app-*. What a terminal window starts is in such a unit too, but has a terminal.
+// GNOME and KDE run their own services in systemd's session.slice. They run each application in a
+// unit named app-*. A job that the user starts in a terminal window is in such a unit too, but
+// unlike an application it has a terminal.
 bool was_started_by_desktop(const Process& process) {
   const std::string cgroups = read_attribute(process_path(process.pid, "cgroup"));
   const auto is_desktop_unit = [](std::string_view line) {
@@ -33,13 +38,15 @@ bool was_started_by_desktop(const Process& process) {
   return std::ranges::any_of(split(cgroups, '\n'), is_desktop_unit) && !process.has_pseudo_terminal;
 }
 
-// In doubt it is a job: a GPU that is wrongly left idle does less harm than one wrongly shared.
+// When in doubt, treat the process as a job. Leaving a GPU unused by mistake does less harm than
+// putting two jobs on it.
 bool is_desktop_program(const GpuUser& user, const std::vector<GpuUser>& all) {
   const Process process = read_process(user.pid);
-  if (process.pid == 0 || is_python(process.name) || lease_tag_of(user.pid))
+  if (process.pid == 0 || is_python(process.name) || !lease_tags_of(user.pid).empty())
     return false;
-  // Somebody's CUDA program may well be called `code` or `x`. A browser draws as well, and GNOME's
-  // remote desktop only encodes video.
+  // A name is not enough, since somebody's CUDA program may well be called `code` or `x`. The
+  // process must also draw, as a browser does even when it computes. GNOME's programs are the
+  // exception, because its remote desktop only encodes video.
   const bool draws =
       process.name.starts_with("gnome-") || std::ranges::any_of(all, [&](const GpuUser& other) {
         return other.pid == user.pid && other.renders;
@@ -57,10 +64,10 @@ GpuUsers job_users(const Machine& machine, std::chrono::seconds limit) {
   return found;
 }
 
-std::optional<std::string> lease_tag_of(pid_t pid) {
+std::string lease_tags_of(pid_t pid) {
   const Environment environment = read_environment(pid).value_or(Environment());
   const auto record = read_undo_record(environment.variables());
-  return record && record->leased ? std::optional<std::string>(record->lease) : std::nullopt;
+  return record ? std::string(record->lease) : "";
 }
 
 bool has_gpu_open(pid_t pid) {

@@ -1,9 +1,11 @@
 #include "lease/helper.hpp"
 
-#include "lease/members.hpp"
+#include "lease/backup.hpp"
+#include "lease/leftovers.hpp"
 #include "lease/queue.hpp"
-#include "lease/survivors.hpp"
+#include "lease/rank_connections.hpp"
 #include "os/process.hpp"
+#include "planner/error.hpp"
 
 #include <fcntl.h>
 #include <set>
@@ -12,302 +14,326 @@
 namespace gpubind {
 namespace {
 
-// How long to sleep at most, in nanoseconds.
-using Pause = int64_t;
-constexpr Pause for_ever = -1;
-constexpr Pause tick = 50 * millisecond;
+// The longest that the helper may sleep before it takes its next step, in nanoseconds.
+using SleepLimit = int64_t;
+constexpr SleepLimit no_sleep_limit = -1;
 
-// How long the answer is kept for ranks that start after all the others have ended.
+// The helper's unit of time for checking on things that send it no event.
+constexpr SleepLimit check_interval = 50 * millisecond;
+
+// How long the helper keeps its answer for a rank that starts after all the others have ended.
 constexpr int64_t wait_for_late_ranks = 60 * second;
 
-Pause sooner(Pause a, Pause b) {
+SleepLimit shorter_limit(SleepLimit a, SleepLimit b) {
   return a < 0 || b < 0 ? std::max(a, b) : std::min(a, b);
 }
 
-// The kernel counts the descriptors in all of a user's unread messages, and lets a process send no
-// more once they exceed its limit on open files. Leases take at most a quarter of the usual limit,
-// so that the user's programs can still send theirs.
-bool send_sparingly(const std::function<bool()>& send) {
-  rlimit files{};
-  getrlimit(RLIMIT_NOFILE, &files);
-  const rlimit few{std::min<rlim_t>(256, files.rlim_cur), files.rlim_max};
-  setrlimit(RLIMIT_NOFILE, &few);
-  const bool sent = send();
-  setrlimit(RLIMIT_NOFILE, &files);
-  return sent;
-}
-
-class Helper {
+// The helper is one loop. Each round it looks at its ranks, takes one step that never waits for
+// them, and sleeps until something happens. The step is `acquire` until the request is granted or
+// refused, and `serve` from then on.
+class LeaseHelper {
 public:
-  explicit Helper(Descriptor door) : members_(std::move(door)) {}
-  Helper(const Helper&) = delete;
-  Helper& operator=(const Helper&) = delete;
+  explicit LeaseHelper(Descriptor listener) : ranks_(std::move(listener)) {}
+  LeaseHelper(const LeaseHelper&) = delete;
+  LeaseHelper& operator=(const LeaseHelper&) = delete;
 
-  // The names go before the lines do, so a rank that releases finds the GPUs free.
-  ~Helper() {
-    while (!receive_message(store_.first.get(), MSG_DONTWAIT).text.empty()) {
-    }
-    attempt_.claims.clear();
-    shown_ = Descriptor();
+  // Frees the names before the connections are closed. A rank that has released the lease waits for
+  // its connection to close, and expects the GPUs to be free by then.
+  ~LeaseHelper() {
+    backup_.clear();
+    attempt_.names.clear();
+    published_ = Descriptor();
   }
 
   void run() {
     while (true) {
-      update_members();
-      const bool open = !survivors_ && refusal_.empty();
-      if (open && members_.present.empty())
+      update_ranks();
+      const bool is_acquiring = outcome_ == Outcome::undecided;
+      if (is_acquiring && ranks_.active.empty())
         return;
-      const std::optional<Pause> pause = open ? seek() : serve();
-      if (!pause)
+      const std::optional<SleepLimit> limit = is_acquiring ? acquire() : serve();
+      if (!limit)
         return;
-      sleep(*pause);
+      sleep(*limit);
     }
   }
 
 private:
-  void update_members() {
-    leavers_ = members_.take_leavers();
-    for (Member& member : leavers_) {
-      in_use_ = in_use_ || (member.kept && !member.released);
-      given_back_ = member.released;
-      if (survivors_ && member.line && !member.released)
-        survivors_->add_line(std::move(member.line), member.inode);
+  enum class Outcome { undecided, granted, refused };
+
+  [[nodiscard]] bool is_granted() const { return outcome_ == Outcome::granted; }
+
+  void update_ranks() {
+    finished_ranks_ = ranks_.remove_finished();
+    for (ConnectedRank& rank : finished_ranks_) {
+      may_have_leftovers_ = may_have_leftovers_ || (rank.kept && !rank.released);
+      last_rank_released_ = rank.released;
+      if (is_granted() && rank.connection && !rank.released)
+        leftovers_->add_connection(std::move(rank.connection), rank.inode);
     }
-    for (auto& [member, descriptors] : members_.admit()) {
-      // The job launcher has started its ranks again, and GPUs may be idle by now.
-      if (came_.empty() || (!refusal_.empty() && came_.contains(member->rank)))
-        begin(descriptors);
-      came_.insert(member->rank);
+    for (const auto& [rank, descriptors] : ranks_.accept_new()) {
+      // If a refused rank comes a second time, the job launcher has restarted its ranks. GPUs may
+      // have become idle since the refusal, so treat this as a new request.
+      if (seen_ranks_.empty() || (outcome_ == Outcome::refused && seen_ranks_.contains(rank)))
+        begin_request(descriptors);
+      seen_ranks_.insert(rank);
     }
   }
 
-  void begin(const std::vector<Descriptor>& descriptors) {
-    order_ = read_order(read_memory_file(descriptors[0]), machine_);
+  // `descriptors` are those of a `LeaseMessage::request`.
+  void begin_request(const std::vector<Descriptor>& descriptors) {
+    request_ = read_helper_request(read_memory_file(descriptors[0]), machine_);
     if (descriptors.size() > 1)
-      earlier_ = receive_message(descriptors[1].get(), MSG_PEEK | MSG_DONTWAIT).descriptors;
-    refusal_.clear();
-    came_.clear();
-    asked_ = order_.asked_at > 0 ? order_.asked_at : now();
+      replaced_names_ = copy_names_from_backup(descriptors[1]);
+    outcome_ = Outcome::undecided;
+    seen_ranks_.clear();
+    asked_at_ = request_.asked_at > 0 ? request_.asked_at : now();
     entry_ = {.tag = new_tag(),
               .user = getuid(),
               .since = time(nullptr),
-              .count = order_.wanted.count,
-              .jobs_per_gpu = order_.wanted.jobs_per_gpu,
-              .ticket = order_.asked_at > 0 ? draw_ticket(asked_) : ""};
+              .count = request_.demand.count,
+              .jobs_per_gpu = request_.demand.jobs_per_gpu,
+              .ticket = request_.asked_at > 0 ? new_ticket(asked_at_) : ""};
   }
 
-  Pause seek() try {
-    const int64_t deadline = asked_ + order_.wait_timeout * second;
-    const Pause pause = order_.wait && earlier_.empty() ? queue() : try_at_once();
-    if (survivors_ || order_.wait_timeout == 0)
-      return pause;
+  // Takes one step towards getting the GPUs. Any error becomes the refusal that the ranks print.
+  SleepLimit acquire() try {
+    const int64_t deadline = asked_at_ + request_.wait_timeout * second;
+    // A job that replaces a lease holds GPUs already. It must not queue, or two such jobs could
+    // wait for each other for ever.
+    const bool queues = request_.wait && replaced_names_.empty();
+    const SleepLimit limit = queues ? acquire_in_queue() : acquire_without_queue();
+    if (is_granted() || request_.wait_timeout == 0)
+      return limit;
     if (now() >= deadline)
-      fail("--gpus free: the job has waited ", count_of(order_.wait_timeout, "second"),
+      fail("--gpus free: the job has waited ", count_of(request_.wait_timeout, "second"),
            " for idle GPUs; raise --wait-timeout, or see the queue in `gpubind status`");
-    return sooner(pause, std::max<Pause>(deadline - now(), 0));
+    return shorter_limit(limit, std::max<SleepLimit>(deadline - now(), 0));
   } catch (const Error& error) {
+    outcome_ = Outcome::refused;
     refusal_ = error.what();
-    place_.reset();
-    shown_ = Descriptor();
+    waiter_.reset();
+    published_ = Descriptor();
     return 0;
   }
 
-  // A job never waits while it holds GPUs, or two could wait for each other.
-  Pause try_at_once() {
-    if (try_for(find_promised(order_.wanted, draw_ticket())))
+  SleepLimit acquire_without_queue() {
+    if (try_to_take_gpus(find_promised(request_.demand, new_ticket())))
       return 0;
-    if (!is_worth_repeating(order_.wanted, now() - asked_))
-      fail(describe_shortage(order_.wanted, attempt_), "; ",
-           earlier_.empty() ? order_.cure
-                            : "a process that has a lease cannot wait, so call unbind first");
-    return tick;
+    if (!is_worth_retrying(request_.demand, now() - asked_at_))
+      fail(describe_shortage(request_.demand, attempt_), "; ",
+           replaced_names_.empty()
+               ? request_.cure
+               : "a process that has a lease cannot wait, so call unbind first");
+    return check_interval;
   }
 
-  Pause queue() {
-    const Wanted& wanted = order_.wanted;
-    // The ticket is drawn as late as can be, so that jobs join in the order of their tickets.
-    if (entry_.ticket.empty() && could_lease(wanted) &&
-        try_for(find_promised(wanted, draw_ticket())))
+  SleepLimit acquire_in_queue() {
+    const GpuDemand& demand = request_.demand;
+    // A new job first tries without joining the queue. It gets its ticket only after that attempt,
+    // which can be slow, so that jobs appear in the queue in the order of their tickets.
+    if (entry_.ticket.empty() && could_lease(demand) &&
+        try_to_take_gpus(find_promised(demand, new_ticket())))
       return 0;
     if (entry_.ticket.empty())
-      entry_.ticket = draw_ticket();
-    if (is_stopped())
-      return step_aside();
-    if (place_)
-      place_->update();
+      entry_.ticket = new_ticket();
+    if (is_job_stopped())
+      return leave_queue_while_stopped();
+    if (waiter_)
+      waiter_->update();
     else
-      place_.emplace(wanted, entry_);
-    const Promised promised = place_->promised();
-    const auto heads = static_cast<size_t>(std::ranges::count(promised, false));
-    const bool first = heads >= wanted.count;
-    if (first && try_for(promised))
+      waiter_.emplace(demand, entry_);
+    const Promised promised = waiter_->promised();
+    const auto first_for = static_cast<size_t>(std::ranges::count(promised, false));
+    const bool is_first = first_for >= demand.count;
+    if (is_first && try_to_take_gpus(promised))
       return 0;
-    show(LeaseState::waiting, members_.present.front().pid);
-    if (!std::exchange(said_waiting_, true))
-      say(members_.present.front().line, Say::waiting);
-    if (!first)
+    publish(LeaseState::waiting, ranks_.active.front().pid);
+    if (!std::exchange(has_sent_waiting_, true))
+      send_lease_message(ranks_.active.front().connection, LeaseMessage::waiting);
+
+    SleepLimit limit = no_sleep_limit;
+    if (is_first) {
+      // No event says that a GPU has become idle, so the first job has to poll. The longer it has
+      // been first, the less often it polls, and least often if each attempt has to start NVML.
+      if (first_since_ == 0)
+        first_since_ = now();
+      limit = std::clamp((now() - first_since_) / 8, millisecond,
+                         attempt_.asked_nvml ? 2 * second : 4 * check_interval);
+    } else {
       first_since_ = 0;
-    else if (first_since_ == 0)
-      first_since_ = now();
-    // The first in line looks ever less often, and more so if each look takes NVML.
-    const Pause poll = std::clamp((now() - first_since_) / 8, millisecond,
-                                  attempt_.asked_nvml ? 2 * second : 4 * tick);
-    // One that is first for some of its GPUs holds them back, and so must notice if it is stopped.
-    return sooner(first ? poll : heads > 0 ? 2 * tick : for_ever, place_->next_update());
+      // A job that is first for only some of the GPUs that it needs keeps other jobs off those
+      // GPUs. So it has to notice soon if it is stopped.
+      if (first_for > 0)
+        limit = 2 * check_interval;
+    }
+    return shorter_limit(limit, waiter_->time_to_next_update());
   }
 
-  [[nodiscard]] bool is_stopped() const {
-    return read_process(order_.launcher).stopped ||
-           std::ranges::any_of(members_.present, [](const Member& member) {
-             return read_process(member.pid).stopped;
+  [[nodiscard]] bool is_job_stopped() const {
+    return read_process(request_.launcher).stopped ||
+           std::ranges::any_of(ranks_.active, [](const ConnectedRank& rank) {
+             return read_process(rank.pid).stopped;
            });
   }
 
-  // The ticket is kept, so the job gets its place back. A stopped rank cannot answer a ping.
-  Pause step_aside() {
-    const bool was_aside = entry_.state == LeaseState::stopped;
-    place_.reset();
-    show(LeaseState::stopped, members_.present.front().pid);
-    for (Member& member : members_.present)
-      if (!was_aside && read_process(member.pid).stopped)
-        member.pinged = say(member.line, Say::ping);
-    return std::ranges::any_of(members_.present, &Member::pinged) ? for_ever : 4 * tick;
+  // Lets other jobs pass. The job keeps its ticket, and so gets its position back later. A stopped
+  // rank answers a ping when it is continued, which wakes the helper. If no ping is outstanding, as
+  // when only the job launcher is stopped, the helper has to poll.
+  SleepLimit leave_queue_while_stopped() {
+    const bool was_stopped = entry_.state == LeaseState::stopped;
+    waiter_.reset();
+    publish(LeaseState::stopped, ranks_.active.front().pid);
+    for (ConnectedRank& rank : ranks_.active)
+      if (!was_stopped && read_process(rank.pid).stopped)
+        rank.pinged = send_lease_message(rank.connection, LeaseMessage::ping);
+    return std::ranges::any_of(ranks_.active, &ConnectedRank::pinged) ? no_sleep_limit
+                                                                      : 4 * check_interval;
   }
 
-  bool try_for(const Promised& promised) {
-    attempt_ = try_lease(order_.wanted, entry_, promised, earlier_);
-    if (!attempt_.chosen.empty() && order_.wait && is_stopped()) // asking NVML takes a while
+  // Returns whether the job has got its GPUs.
+  bool try_to_take_gpus(const Promised& promised) {
+    attempt_ = try_lease(request_.demand, entry_, promised, replaced_names_);
+    // Asking NVML takes a while. If the job was stopped in that time, give the GPUs up again.
+    if (!attempt_.chosen.empty() && request_.wait && is_job_stopped())
       attempt_ = {};
     if (attempt_.chosen.empty())
       return false;
-    if (place_)
-      place_->hand_on();
-    place_.reset();
-    earlier_.clear();
+    if (waiter_)
+      waiter_->promote_successor();
+    waiter_.reset();
+    replaced_names_.clear();
     entry_.since = time(nullptr);
-    store_ = socket_pair();
-    survivors_.emplace(order_, attempt_.chosen, entry_.tag);
+    leftovers_.emplace(request_, attempt_.chosen, entry_.tag);
+    outcome_ = Outcome::granted;
     return true;
   }
 
-  // Nothing once the job is over.
-  std::optional<Pause> serve() {
-    if (!members_.present.empty()) {
-      if (survivors_)
-        show(LeaseState::running, members_.present.front().pid);
-      for (Member& member : members_.present)
-        if (!std::exchange(member.answered, true))
-          answer(member);
-      emptied_ = 0;
-      leavers_.clear();
-      if (survivors_)
-        return members_.present.front().handle ? for_ever : tick;
-      members_.present.clear();
+  // Answers new ranks, and checks whether the job is over. Returns nothing if it is over.
+  std::optional<SleepLimit> serve() {
+    if (!ranks_.active.empty()) {
+      // Publishing also fills the backup, which has to happen before a grant is sent.
+      if (is_granted())
+        publish(LeaseState::running, ranks_.active.front().pid);
+      for (ConnectedRank& rank : ranks_.active)
+        if (!std::exchange(rank.answered, true))
+          answer(rank);
+      without_ranks_since_ = 0;
+      finished_ranks_.clear();
+      // Without a pidfd, no event tells the helper that a rank has ended.
+      if (is_granted())
+        return ranks_.active.front().pidfd ? no_sleep_limit : check_interval;
+      ranks_.active.clear();
     }
-    if (emptied_ == 0) {
-      emptied_ = now();
-      if (survivors_)
-        survivors_->reset();
+    return serve_without_ranks();
+  }
+
+  // No rank is left. The helper stays if more ranks may still come, or if leftovers need the lease.
+  std::optional<SleepLimit> serve_without_ranks() {
+    if (without_ranks_since_ == 0) {
+      without_ranks_since_ = now();
+      if (is_granted())
+        leftovers_->restart_grace_period();
     }
-    const bool launcher_lives = read_process(order_.launcher).alive;
+    // Once the job launcher has ended, any rank that comes belongs to another job.
+    const bool launcher_lives = read_process(request_.launcher).alive;
     if (!launcher_lives)
-      members_.close_door();
-    if (launcher_lives && !given_back_ && (order_.ranks == 0 || came_.size() < order_.ranks) &&
-        now() - emptied_ < wait_for_late_ranks) {
-      if (survivors_)
-        show(LeaseState::running, order_.launcher);
-      return tick;
+      ranks_.stop_listening();
+    const bool ranks_are_missing = request_.ranks == 0 || seen_ranks_.size() < request_.ranks;
+    if (launcher_lives && ranks_are_missing && !last_rank_released_ &&
+        now() - without_ranks_since_ < wait_for_late_ranks) {
+      if (is_granted())
+        publish(LeaseState::running, request_.launcher);
+      return check_interval;
     }
-    if (!survivors_ || !in_use_ || !survivors_->keep_lease())
+    if (!is_granted() || !may_have_leftovers_ || !leftovers_->need_lease())
       return std::nullopt;
-    leavers_.clear();
-    show(LeaseState::outlived, survivors_->known());
-    return 2 * tick;
+    finished_ranks_.clear();
+    publish(LeaseState::outlived, leftovers_->any_pid());
+    return 2 * check_interval;
   }
 
-  void answer(const Member& member) {
+  void answer(const ConnectedRank& rank) {
     if (!attempt_.nvml_problem.empty())
-      say(member.line, Say::note, attempt_.nvml_problem);
-    const std::string grant =
-        cat(inner_tags(order_.wanted.outer, entry_.tag), " ", join(attempt_.chosen, ","));
-    const auto with_store = [&] {
-      return say(member.line, Say::granted, grant, {store_.first.get()});
-    };
-    if (!survivors_)
-      say(member.line, Say::refused, refusal_);
-    else if (!stored_ || !send_sparingly(with_store))
-      say(member.line, Say::granted, grant); // the helper alone holds the lease
+      send_lease_message(rank.connection, LeaseMessage::nvml_problem, attempt_.nvml_problem);
+    if (is_granted())
+      backup_.send_grant(rank.connection, cat(join_tags(request_.demand.outer, entry_.tag), " ",
+                                              join(attempt_.chosen, ",")));
+    else
+      send_lease_message(rank.connection, LeaseMessage::refused, refusal_);
   }
 
-  // Publishes the job's entry, and keeps the store up to date with it.
-  void show(LeaseState state, pid_t pid) {
-    if (shown_ && state == entry_.state && pid == entry_.pid)
+  // Publishes the job's entry if it has changed. The entry is one of the lease's names, so the
+  // backup is renewed with it.
+  void publish(LeaseState state, pid_t pid) {
+    if (published_ && state == entry_.state && pid == entry_.pid)
       return;
     entry_.state = state;
     entry_.pid = pid;
-    shown_ = publish(entry_);
-    if (!survivors_)
+    published_ = publish_entry(entry_);
+    if (!is_granted())
       return;
-    std::vector<int> names{shown_.get()};
-    for (const Descriptor& claim : attempt_.claims)
-      names.push_back(claim.get());
-    std::erase(names, -1);
-    const auto store = [&] { return send_message(store_.second.get(), "names", names); };
-    if (!stored_)
-      stored_ = send_sparingly(store);
-    else if (store())
-      receive_message(store_.first.get(), MSG_DONTWAIT);
+    std::vector<int> sockets{published_.get()};
+    for (const Descriptor& name : attempt_.names)
+      sockets.push_back(name.get());
+    std::erase(sockets, -1);
+    backup_.save(sockets);
   }
 
-  // Until a rank or a neighbour in the queue comes, speaks or ends.
-  void sleep(Pause limit) const {
+  // Sleeps until a rank or a neighbour in the queue connects, sends a message or ends.
+  void sleep(SleepLimit limit) const {
     std::vector<pollfd> events;
-    members_.add_events(events);
-    if (place_)
-      place_->add_events(events);
+    ranks_.add_events(events);
+    if (waiter_)
+      waiter_->add_events(events);
     poll(events.data(), events.size(),
          limit < 0 ? -1 : static_cast<int>((limit + millisecond - 1) / millisecond));
   }
 
-  Members members_;
-  std::list<Member> leavers_; // their lines stay open until the helper has acted on their leaving
-  std::set<int> came_;
-  bool in_use_ = false;     // a rank has run its program, and has not given the GPUs back
-  bool given_back_ = false; // by the last rank that left
+  RankConnections ranks_;
+  // The ranks that have finished in this round. Their connections stay open until the helper has
+  // decided whether the lease ends, because `release_lease` waits for that.
+  std::list<ConnectedRank> finished_ranks_;
+  std::set<int> seen_ranks_;        // all the ranks that have sent the current request
+  bool may_have_leftovers_ = false; // some rank ran its program, and ended without a release
+  bool last_rank_released_ = false; // the last rank to finish gave the GPUs back on purpose
+  int64_t without_ranks_since_ = 0;
 
   Machine machine_;
-  Order order_;
-  Claims earlier_;
+  HelperRequest request_;
+  HeldNames replaced_names_; // the names of the lease that this lease replaces
+  int64_t asked_at_ = 0;
   LeaseEntry entry_;
-  Descriptor shown_;
-  int64_t asked_ = 0;
+  Descriptor published_; // the socket whose name publishes `entry_`
 
-  std::optional<Place> place_;
-  bool said_waiting_ = false;
-  int64_t first_since_ = 0;
+  std::optional<Waiter> waiter_; // set while the job is in the queue
+  bool has_sent_waiting_ = false;
+  int64_t first_since_ = 0; // since when the job has been first in the queue, or 0
 
-  Attempt attempt_;
+  Outcome outcome_ = Outcome::undecided;
   std::string refusal_;
-  std::optional<Survivors> survivors_; // there is one from the moment that the job has its GPUs
-  std::pair<Descriptor, Descriptor> store_;
-  bool stored_ = false;
-  int64_t emptied_ = 0;
+  LeaseAttempt attempt_; // the latest attempt, which after the grant holds the lease's names
+  LeaseBackup backup_;
+  std::optional<Leftovers> leftovers_; // set at the grant
 };
 
 } // namespace
 
 int run_lease_helper() {
+  // The rank waits for the process that it has started. That process ends here, and its child goes
+  // on as the helper, so the user's program does not find a child that it knows nothing about.
   if (const pid_t child = fork(); child != 0)
     return child < 0 ? exit_failure : 0;
-  leave_job({STDIN_FILENO});
-  // Each rank takes two descriptors.
+  detach_from_job({STDIN_FILENO});
+  // The helper keeps two descriptors for each rank, so raise the limit as far as it goes.
   if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
     files.rlim_cur = files.rlim_max;
     setrlimit(RLIMIT_NOFILE, &files);
   }
-  Descriptor door(fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
+  // Move the listener away from standard input, which becomes /dev/null like standard output.
+  Descriptor listener(fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
   dup2(STDOUT_FILENO, STDIN_FILENO);
-  Helper(std::move(door)).run();
+  LeaseHelper(std::move(listener)).run();
   return 0;
 }
 

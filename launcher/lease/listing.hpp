@@ -1,19 +1,21 @@
-// The leases and the queue of this node, for `gpubind status`.
+// Lists the leases, the queue and the idle GPUs of this node, for `gpubind status`.
 #pragma once
 
-#include "lease/names.hpp"
+#include "lease/entries.hpp"
 #include "machine/nvml.hpp"
 
 namespace gpubind {
 
+// A job that holds or waits for GPUs. The texts are empty where they cannot be found out.
 struct LeaseListing {
   LeaseEntry entry;
-  std::string user = {};                 // empty if unknown, as is the name
-  std::string name = {};                 // of the process
-  std::vector<std::string> command = {}; // that a waiter is to run; empty if unknown
+  std::string user = {};                 // the name of the job's user
+  std::string name = {};                 // the name of the job's process
+  std::vector<std::string> command = {}; // the command that a waiting job will run
   std::vector<GrantedGpu> gpus = {};
 };
 
+// Returns the jobs in the order of `read_entries`.
 std::vector<LeaseListing> list_leases(const Machine& machine);
 
 struct IdleGpu {
@@ -21,7 +23,7 @@ struct IdleGpu {
   std::optional<uint64_t> free_bytes;
 };
 
-// The GPUs that `--gpus free` could take, were there no queue.
+// Returns the GPUs that `--gpus free` could take if no other job were waiting for them.
 std::vector<IdleGpu> list_idle_gpus(const Machine& machine, const std::vector<LeaseListing>& jobs,
                                     const GpuUsers& found);
 

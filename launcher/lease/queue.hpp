@@ -1,8 +1,13 @@
-// A job's place in the queue.
+// The queue of the jobs that wait for GPUs under --wait.
 //
-// For each GPU, a waiter connects to the last waiter before it, and sleeps until that one leaves. A
-// waiter that leaves from the front says so. Its follower is then first in line, and need not read
-// the kernel's list of names, which grows with the queue.
+// No process manages the queue. Each waiting job holds a name with its ticket for every GPU that it
+// could use, and the tickets give the order. For each of those GPUs, the job connects to its
+// *predecessor*, which is the job directly ahead of it. It then sleeps until the predecessor leaves
+// the queue, which closes the connection. Only a job with no predecessor tries to take the GPU.
+//
+// A job that wakes up reads the kernel's list of sockets to find its new predecessor. That list
+// grows with the queue. So a job that leaves from the front tells its *successor* that it is first,
+// and the successor then does not need to read the list.
 #pragma once
 
 #include "lease/choice.hpp"
@@ -11,43 +16,45 @@
 
 namespace gpubind {
 
-// By the list of names, for a job that has no place.
-Promised find_promised(const Wanted& wanted, std::string_view ticket);
+// For a job that is not in the queue: finds the GPUs for which jobs with earlier tickets wait.
+Promised find_promised(const GpuDemand& demand, std::string_view ticket);
 
-class Place {
+// One job in the queue. The job leaves the queue when this object is destroyed.
+class Waiter {
 public:
-  // Joins the queue with the job's ticket.
-  Place(const Wanted& wanted, const LeaseEntry& job);
+  // Joins the queue at the position that the job's ticket gives it.
+  Waiter(const GpuDemand& demand, const LeaseEntry& job);
 
-  // Acts on what has happened to the sockets that `add_events` names.
-  void update();
+  // Adds the sockets that the caller must poll. The caller then calls `update`.
   void add_events(std::vector<pollfd>& events) const;
+  void update();
 
-  // In nanoseconds: when `update` is due even if nothing happens. Negative: never.
-  [[nodiscard]] int64_t next_update() const;
+  // Returns after how many nanoseconds `update` must be called even if no socket is ready. The
+  // result is negative if there is no such limit.
+  [[nodiscard]] int64_t time_to_next_update() const;
 
+  // Returns the GPUs for which this job has a predecessor.
   [[nodiscard]] Promised promised() const;
 
-  // Before a job that has got its GPUs leaves.
-  void hand_on();
+  // Tells the successor that it is first. Call this when the job has got its GPUs.
+  void promote_successor();
 
 private:
-  struct Ahead {
+  struct Predecessor {
     std::string ticket;
-    std::string name; // one of its names in the queue
-    Descriptor line;  // invalid for an earlier version of gpubind, which does not listen
-    std::vector<size_t> gpus;
+    Descriptor connection;
+    std::vector<size_t> gpus; // the candidates for which it is directly ahead of this job
   };
 
-  void look(bool tell_followers);
+  void find_predecessors(bool notify_successors);
 
-  const Wanted& wanted_;
+  const GpuDemand& demand_;
   std::string ticket_;
-  Descriptor door_;
-  Claims names_;
-  std::vector<Ahead> ahead_;
-  std::vector<Descriptor> followers_;
-  size_t position_ = 0; // when it last looked
+  Descriptor listener_;
+  HeldNames names_;
+  std::vector<Predecessor> predecessors_;
+  std::vector<Descriptor> successors_;
+  size_t jobs_ahead_ = 0; // when the job last read the list of sockets
 };
 
 } // namespace gpubind

@@ -1,43 +1,43 @@
 #include "gpu/request.hpp"
 
 #include "common/kernel.hpp"
+#include "common/lease_address.hpp"
 #include "process/state.hpp"
 
 #include <atomic>
 #include <cerrno>
-#include <sys/socket.h>
-#include <sys/un.h>
+#include <unistd.h>
 
 namespace gpubind {
 namespace {
 
-// Connects or binds a socket to one of the names in launcher/lease/names.hpp, and closes it again.
-// Returns the error, or 0.
-template <class Call, class... Parts>
-int try_name(Call call, int type, const Parts&... parts) {
-  sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
-  Writer name({address.sun_path + 1, sizeof address.sun_path - 1});
-  ((name << "gpubind/") << ... << parts);
-  const auto size =
-      static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + name.text().size());
-  const int handle = socket(AF_UNIX, type | SOCK_CLOEXEC, 0);
-  if (handle < 0)
-    return errno;
-  const int error = call(handle, reinterpret_cast<sockaddr*>(&address), size) == 0 ? 0 : errno;
-  close(handle);
-  return error;
-}
-
-// A container with a network of its own cannot see the names.
+// Whether the job's lease is known to have ended. `record.lease` is a socket name that exists for
+// as long as the lease does. A container with a network namespace of its own cannot see any of the
+// names, so there a missing name proves nothing.
 bool has_lease_ended(const Record& record) {
-  return !record.lease.empty() && try_name(connect, SOCK_DGRAM, record.lease) == ECONNREFUSED &&
-         record.lease_network == network_namespace();
+  if (record.lease.empty())
+    return false;
+  const int probe = socket(AF_UNIX, marker_socket_type | SOCK_CLOEXEC, 0);
+  if (probe < 0)
+    return false;
+  const bool is_missing = !SocketAddress(record.lease).connect(probe) && errno == ECONNREFUSED;
+  close(probe);
+  return is_missing && record.lease_network == network_namespace();
 }
 
+// The only way to test a GPU's lock is to take it for a moment.
 bool is_leased_by_any_job(std::string_view pci) {
-  return try_name(bind, SOCK_STREAM, "lease/", pci, "-0/") == EADDRINUSE;
+  const int probe = socket(AF_UNIX, gpu_lock_type | SOCK_CLOEXEC, 0);
+  if (probe < 0)
+    return false;
+  const bool is_locked =
+      !gpu_lock_address(GpuKey(pci, 0).text()).bind(probe) && errno == EADDRINUSE;
+  close(probe);
+  return is_locked;
 }
 
+// A process that outlives its job's command loses the lease if it only sleeps. It may wake up later
+// and open the GPU all the same.
 void check_lease(const Record& record, std::string_view pci) {
   constexpr std::string_view ended =
       "the lease of this process has ended, because the process only slept after the job's command "
@@ -56,7 +56,8 @@ void check_lease(const Record& record, std::string_view pci) {
 } // namespace
 
 bool is_requested(const Record& record, std::string_view pci) {
-  // A GPU that the launcher did not see proves nothing.
+  // `record.near` lists the GPUs that the gpubind command saw. The shim cannot judge a GPU that is
+  // not in that list, and so allows it.
   return record.requested.empty() || has_field(record.requested, pci) ||
          !find_gpu(record.near, pci);
 }

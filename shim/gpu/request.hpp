@@ -1,20 +1,25 @@
-// Keeps a process on the GPUs that --gpus or a lease has given to its job. The visible list does
-// that too, but a program can rewrite it, and EGL and Vulkan do not read it.
+// Keeps a process on the GPUs that --gpus or a lease has given to its job. The visible list, such
+// as CUDA_VISIBLE_DEVICES, normally does that. But a program can rewrite the list, and EGL and
+// Vulkan do not read it.
 #pragma once
 
 #include "common/record.hpp"
 
 namespace gpubind {
 
-// False if the job has asked for other GPUs than the one at this PCI address.
+// Returns false if the job has asked for particular GPUs, and the GPU at this PCI address is not
+// one of them.
 bool is_requested(const Record& record, std::string_view pci);
 
-// Before the process opens the GPU. It ends the process with status 125 if the GPU may be another
-// job's, and warns if the job's lease has ended but nobody else has taken the GPU.
+// Call this before the process opens the GPU. It ends the process with status 125 if the GPU is
+// outside the request, or if the job's lease has ended and another job has leased the GPU. If the
+// lease has ended and the GPU has no new lease, it prints a warning.
 void check_request(const Record& record, std::string_view pci);
 
-// For a process that a scheduler has started in a job with --gpus free, but not as a rank, as in a
-// batch script. The scheduler has granted it its GPUs, so it may go on.
+// Warns a process that has opened a GPU with no lease, although its job asked for --gpus free. That
+// happens after `gpubind --gpus free -- sbatch job.sh`: the lease is left to the job's ranks, and a
+// program that the batch script starts directly is not a rank. The process may go on, because the
+// scheduler has granted it the GPU.
 void warn_of_missing_lease(const Record& record, std::string_view pci);
 
 } // namespace gpubind

@@ -158,7 +158,7 @@ def test_forty_jobs_race_for_eight_gpus_with_kills_and_stops(tmp_path):
                 os.kill(pid, number)
 
     with contextlib.ExitStack() as stack:
-        gate = stack.enter_context(holding(*free(8), env=node.env))
+        holder = stack.enter_context(holding(*free(8), env=node.env))
         sizes = [8] + [chance.randint(1, 8) for _ in range(39)]
         jobs = [
             stack.enter_context(started(*command(n), env=node.env, cwd=tmp_path)) for n in sizes
@@ -172,7 +172,7 @@ def test_forty_jobs_race_for_eight_gpus_with_kills_and_stops(tmp_path):
         for job in stopped:
             send(job, signal.SIGSTOP)
         wait_until(lambda: [job["state"] for job in listed(node)[1]].count("stopped") == 5)
-        gate.stdin.close()
+        holder.stdin.close()
         others = [job for job in jobs if job not in stopped + killed]
         for victim, other in zip(killed, others):
             other.wait(timeout=120)

@@ -69,7 +69,7 @@ void* stay(void* unused) { char c; read(0, &c, 1); _exit(0); }
 int main() { pthread_t thread; pthread_create(&thread, 0, stay, 0); pthread_exit(0); }
 """
 
-SURVIVORS = {
+LEFTOVERS = {
     "sets-limits": "ulimit -x 100; env -i cat <&3 &",
     "other-user": "env -i setpriv --reuid=65534 cat <&3 &",
     "no-main-thread": "./threaded <&3 &",
@@ -77,12 +77,12 @@ SURVIVORS = {
 }
 
 
-@pytest.mark.parametrize("survivor", SURVIVORS)
-def test_a_survivor_keeps_the_lease_whatever_it_does(node, one, survivor):
-    if survivor == "other-user":
+@pytest.mark.parametrize("leftover", LEFTOVERS)
+def test_a_leftover_keeps_the_lease_whatever_it_does(node, one, leftover):
+    if leftover == "other-user":
         need_root()
     compile_c(node.root / "threaded", ENDS_MAIN_THREAD, "-pthread")
-    script = "exec 3<&0; " + SURVIVORS[survivor]
+    script = "exec 3<&0; " + LEFTOVERS[leftover]
     with started(*FREE, "--", "bash", "-c", script, env=one, cwd=node.root) as job:
         job.wait()
         wait_until(lambda: [lease["state"] for lease in listed(node)[0]] == ["outlived"])
@@ -94,7 +94,7 @@ def test_a_request_with_no_variables_finds_its_jobs_lease_by_the_descriptor(one)
     assert out(*FREE, "--", "env", "-i", *kept, *FREE, "--wait", *SHOW, env=one) == "0"
 
 
-def test_a_line_that_an_ended_job_has_left_is_passed_over(one):
+def test_a_connection_that_an_ended_job_has_left_is_passed_over(one):
     bare = " ".join(["env", "-i", *(f"{name}={value}" for name, value in one.items())])
     again = f"{bare} {GPUBIND} --gpus free --wait-timeout 20 --"
     late = f"(read line <&3; exec {again} {again} printenv CUDA_VISIBLE_DEVICES) 3<&0 &"

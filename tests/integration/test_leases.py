@@ -1,10 +1,12 @@
 """`--gpus free`: who gets which GPUs, and for how long."""
 
 import contextlib
+import errno
 import json
 import os
 import shutil
 import signal
+import socket
 import sys
 
 import pytest
@@ -35,6 +37,55 @@ def test_a_lease_lasts_as_long_as_its_process_even_if_that_is_killed(node):
         first.kill()
         first.wait()
         assert out(*FREE, "--gpus-per-rank", 2, *SHOW, env=node.env) == "0,1"
+
+
+def bound_to(name, kind=socket.SOCK_STREAM):
+    """A socket that holds a name in the abstract namespace."""
+    with contextlib.ExitStack() as on_error:
+        handle = on_error.enter_context(socket.socket(socket.AF_UNIX, kind))
+        handle.bind(f"\0{name}")
+        on_error.pop_all()
+        return handle
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_the_name_that_marks_a_gpu_as_leased_never_changes(node, one, jobs):
+    """The users of one node run different versions, which all go by this name."""
+    lock = f"gpubind/lease/{node.gpus[0]}-0/"
+    command = [*FREE, "--jobs-per-gpu", jobs]
+    with bound_to(lock) as foreign:
+        assert out(*command, *SHOW, env=node.env) == "1"
+        assert "add --wait" in refusal(*command, *SHOW, env=one)
+        (lease,) = listed(node)[0]
+        assert (lease["state"], [gpu["index"] for gpu in lease["gpus"]]) == ("running", [0])
+        with waiting(*command, env=one) as job:
+            foreign.close()
+            assert job.stdout.readline() == "0\n"
+            with pytest.raises(OSError) as error:
+                bound_to(lock)
+            assert error.value.errno == errno.EADDRINUSE
+
+
+def test_a_shared_gpu_stays_marked_by_a_slot_once_its_first_job_has_ended(node, one):
+    """The first job takes the GPU's lock with it, so other versions go by this name too."""
+    slot = f"gpubind/lease/{node.gpus[0]}-0/seat/1"
+    share = [*FREE, "--jobs-per-gpu", 2]
+    with bound_to(slot, socket.SOCK_DGRAM):
+        for command in (FREE, share):
+            assert "add --wait" in refusal(*command, *SHOW, env=one)
+    with holding(*share, env=one) as first, holding(*share, env=one) as second:
+        first.communicate()
+        wait_until(lambda: [job["pid"] for job in listed(node)[0]] == [second.pid])
+        with pytest.raises(OSError) as error:
+            bound_to(slot, socket.SOCK_DGRAM)
+        assert error.value.errno == errno.EADDRINUSE
+
+
+def test_a_name_in_the_queue_with_no_listener_holds_up_nobody(node, one):
+    """A job that is just leaving the queue looks like this."""
+    name = f"gpubind/queue/{node.gpus[0]}-0/{'0' * 24}.{'0' * 12}"
+    with bound_to(name, socket.SOCK_DGRAM):
+        assert out(*FREE, "--wait-timeout", 20, *SHOW, env=one) == "0"
 
 
 def test_the_program_cannot_drop_its_lease_by_closing_descriptors(one):
