@@ -1,4 +1,4 @@
-// The tables in which lazy peer access keeps its pairs of contexts.
+// The tables in which peers.cpp keeps its data about pairs of contexts.
 #pragma once
 
 #include "common/cuda_driver.hpp"
@@ -9,23 +9,24 @@
 
 namespace gpubind {
 
-// A count for each ordered pair of contexts, which any thread may read or raise with no lock. The
-// pairs are kept as fingerprints. If the table is crowded, a pair may lose its count, which only
-// costs time.
+// A hash table with a counter for each ordered pair of contexts. Any thread may read or raise a
+// counter without a lock. The table stores only a hash of each pair. If it gets too full, a new
+// pair takes the slot of another, which loses its count. That only costs time: the shim enables the
+// pair later, or examines it once more.
 class PairCounts {
 public:
   [[nodiscard]] uint64_t of(cuda::Context from, cuda::Context to) const {
     const uint64_t key = key_of(from, to);
-    const Slot& slot = slots_[place_for(key)];
+    const Slot& slot = slots_[index_for(key)];
     return slot.key.load(std::memory_order_relaxed) == key
                ? slot.count.load(std::memory_order_relaxed)
                : 0;
   }
 
-  // Returns the new count.
+  // Adds `amount` to the pair's counter, and returns the new value.
   uint64_t add(cuda::Context from, cuda::Context to, uint64_t amount) {
     const uint64_t key = key_of(from, to);
-    Slot& slot = slots_[place_for(key)];
+    Slot& slot = slots_[index_for(key)];
     if (slot.key.load(std::memory_order_relaxed) != key) {
       slot.count = 0;
       slot.key = key;
@@ -48,38 +49,46 @@ private:
     std::atomic<uint64_t> key, count;
   };
 
+  // The lowest bit is always set, because the key 0 marks a free slot.
   static uint64_t key_of(cuda::Context from, cuda::Context to) {
     return (reinterpret_cast<uintptr_t>(from) * 0x9e3779b97f4a7c15U +
             reinterpret_cast<uintptr_t>(to) * 0xc2b2ae3d27d4eb4fU) |
            1;
   }
 
-  [[nodiscard]] size_t place_for(uint64_t key) const {
-    size_t place = key >> (64 - index_bits);
-    for (const size_t last = place + probes - 1; place < last; ++place)
-      if (const uint64_t held = slots_[place].key.load(std::memory_order_relaxed);
+  // Returns the slot that holds `key`, or else the first free slot. If all the probed slots belong
+  // to other pairs, it returns the last of them.
+  [[nodiscard]] size_t index_for(uint64_t key) const {
+    size_t index = key >> (64 - index_bits);
+    for (const size_t last = index + probes - 1; index < last; ++index)
+      if (const uint64_t held = slots_[index].key.load(std::memory_order_relaxed);
           held == key || held == 0)
         break;
-    return place;
+    return index;
   }
 
   std::array<Slot, (size_t{1} << index_bits) + probes> slots_{};
   std::atomic<bool> in_use_{};
 };
 
+// The state of a direction that is not off. peers.hpp explains the states.
 enum class Access { lazy, by_program, deferred };
 
+// Peer access in one direction, from one context to another.
 struct Link {
   driver::End from, to;
   Access access;
-  bool from_ending = false, to_ending = false; // a call that may end the context is under way
+
+  // True while a driver call that may end that context is under way (see contexts.cpp).
+  bool from_ending = false, to_ending = false;
 
   [[nodiscard]] bool touches(cuda::Context context) const {
     return from.context == context || to.context == context;
   }
 };
 
-// The pairs that are not off. Past its capacity, no more are made lazy or deferred.
+// All the directions whose peer access is not off. Once this table is full, the shim neither
+// enables nor defers any more of them.
 class Links {
 public:
   [[nodiscard]] std::span<Link> all() { return {links_.data(), count_}; }
@@ -95,9 +104,9 @@ public:
       links_[count_++] = link;
   }
   void remove(Link* link) { *link = links_[--count_]; }
-  template <class Gone>
-  void remove_if(Gone gone) {
-    count_ = std::remove_if(links_.data(), links_.data() + count_, gone) - links_.data();
+  template <class Predicate>
+  void remove_if(Predicate should_remove) {
+    count_ = std::remove_if(links_.data(), links_.data() + count_, should_remove) - links_.data();
   }
   void clear() { count_ = 0; }
 
