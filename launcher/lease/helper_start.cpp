@@ -1,4 +1,4 @@
-// How the lease helper comes to be a process of its own, with nothing of the job's.
+// Starts the lease helper as a process of its own, which the job's program does not notice.
 
 #include "common/undo_record.hpp"
 #include "lease/helper.hpp"
@@ -14,8 +14,10 @@
 namespace gpubind {
 namespace {
 
-// The process that is spawned forks and ends at once, so the program finds no child of ours.
-bool spawn_helper(const Descriptor& door) {
+// Returns whether the helper has started. The process that this spawns forks the real helper and
+// ends at once (see `run_lease_helper`), so the wait is short. The helper is not a part of the job,
+// and so gets neither the shim nor the job's record.
+bool spawn_helper(const Descriptor& listener) {
   Environment environment(environ);
   environment.unset("LD_PRELOAD");
   environment.unset(undo_variable);
@@ -23,13 +25,14 @@ bool spawn_helper(const Descriptor& door) {
     return Child({.command = {std::string(lease_helper_name)},
                   .environment = environment,
                   .path = command_file(),
-                  .input = door.get()})
+                  .input = listener.get()})
                .wait() == 0;
   } catch (const Error&) {
     return false;
   }
 }
 
+// Whether the kernel makes this process the parent of any descendant that loses its own parent.
 bool adopts_orphans() {
   int is_subreaper = 0;
   prctl(PR_GET_CHILD_SUBREAPER, &is_subreaper);
@@ -38,10 +41,11 @@ bool adopts_orphans() {
 
 } // namespace
 
-void leave_job(const std::vector<int>& keep) {
+void detach_from_job(const std::vector<int>& keep) {
   setsid();
   prctl(PR_SET_NAME, lease_helper_name.data());
-  // A signal to the whole job must not end the lease before the program has cleaned up.
+  // A scheduler may signal every process of the job. That must not end the lease while the
+  // program is still cleaning up.
   sigset_t all;
   sigfillset(&all);
   sigprocmask(SIG_SETMASK, &all, nullptr);
@@ -49,18 +53,20 @@ void leave_job(const std::vector<int>& keep) {
   [[maybe_unused]] const int ignored = chdir("/");
 }
 
-void start_lease_helper(const Descriptor& door) {
-  // A container's first process adopts every orphan, and may wait for all its children. So a
-  // child with no exit signal, which wait() passes over, adopts the helper in its place.
-  const long foster = adopts_orphans() ? syscall(SYS_clone, 0, 0, 0, 0, 0) : -1;
-  if (foster == 0) {
+void start_lease_helper(const Descriptor& listener) {
+  // The helper is an orphan, and a container's first process adopts all orphans. If that process
+  // is the user's program and waits for all its children, it would wait for the helper, which in
+  // turn waits for the program to end. So start a process in between that adopts the helper. It is
+  // cloned with no exit signal, and wait() ignores such a child.
+  const long subreaper = adopts_orphans() ? syscall(SYS_clone, 0, 0, 0, 0, 0) : -1;
+  if (subreaper == 0) {
     prctl(PR_SET_CHILD_SUBREAPER, 1);
-    spawn_helper(door);
-    leave_job({});
+    spawn_helper(listener);
+    detach_from_job({});
     wait(nullptr);
     _exit(0);
   }
-  if (foster < 0 && !spawn_helper(door))
+  if (subreaper < 0 && !spawn_helper(listener))
     fail("cannot start the process that holds the GPU lease; raise the limit on processes");
 }
 
