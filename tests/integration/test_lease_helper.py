@@ -110,13 +110,8 @@ def test_many_leases_leave_their_user_room_to_send_descriptors(public_path):
     for device in (node.root / "dev").iterdir():
         device.chmod(0o666)
     user = ["prlimit", "--nofile=320:4096", "setpriv", "--reuid=65531"]
-    share = [
-        shutil.copy(GPUBIND, public_path),
-        "--no-shim",
-        "--gpus",
-        "free:8",
-        "--jobs-per-gpu=20",
-    ]
+    tree = shutil.copytree(INSTALLED, public_path / "tree", symlinks=True)
+    share = [tree / "bin/gpubind", "--no-shim", "--gpus", "free:8", "--jobs-per-gpu=20"]
     send = "import socket; a, b = socket.socketpair(); print(socket.send_fds(a, [b'x'], [0]))"
     with contextlib.ExitStack() as stack:
         for _ in range(20):

@@ -12,7 +12,7 @@ import sys
 import pytest
 from harness.leases import FREE, HOLD, SHOW, free, holding, listed, waiting
 from harness.node import Node
-from harness.paths import CLIENT, GPUBIND, PROBE, need_root, program
+from harness.paths import CLIENT, GPUBIND, INSTALLED, PROBE, need_root, program
 from harness.runs import A, B, out, placements, refusal, run, started, wait_until
 
 pytestmark = pytest.mark.usefixtures("no_lease_is_left")
@@ -312,7 +312,8 @@ def test_leases_hold_between_users_and_need_no_file(public_path):
     node = Node(public_path / "node")
     for device in (node.root / "dev").iterdir():
         device.chmod(0o666)
-    command = [shutil.copy(GPUBIND, public_path), "--no-shim", "--gpus", "free"]
+    tree = shutil.copytree(INSTALLED, public_path / "tree", symlinks=True)
+    command = [tree / "bin/gpubind", "--no-shim", "--gpus", "free"]
     before = sorted(public_path.rglob("*"))
     with holding("setpriv", "--reuid=65534", *command, env=node.env) as first:
         assert first.gpus == "0"
