@@ -36,6 +36,7 @@ tools_sources = files(
   'inspect/verdicts.cpp',
   'compare/comparison.cpp',
   'compare/metric.cpp',
+  'compare/pattern.cpp',
   'compare/progress.cpp',
   'compare/results.cpp',
   'compare/runner.cpp',

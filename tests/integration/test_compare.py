@@ -136,6 +136,32 @@ def test_an_interruption_ends_the_whole_job_and_reports_the_rest(node, number):
     wait_until(lambda: not os.path.exists(f"/proc/{pid.read_text().strip()}/cwd"))
 
 
+def test_the_job_ends_if_compare_is_killed(node):
+    pid = node.root / "pid"
+    script = "echo $$ >pid; exec sleep 600"
+    with started(*COMPARE, "--", "sh", "-c", script, env=node.env, cwd=node.root) as job:
+        wait_until(lambda: pid.exists() and pid.read_text())
+        job.kill()
+    wait_until(lambda: not os.path.exists(f"/proc/{pid.read_text().strip()}/cwd"))
+
+
+def test_a_job_that_is_stopped_for_using_the_terminal_is_ended(node):
+    result = run(*COMPARE, "--", "sh", "-c", "kill -TTIN $$", env=node.env, status=125)
+    assert "tried to use the terminal" in result.stderr
+
+
+def test_a_preloaded_shim_does_not_bind_a_side_before_its_options_apply(node):
+    words = ["--runs", 1, *METRIC, "--try", "--mode observe", "--", *CROWDED]
+    document = compared(*words, env=node.env | rank(0, 2) | PRELOAD)
+    assert outcomes(document) == [("unclear", 2), ("unclear", 1)]
+
+
+def test_only_a_job_that_fails_is_said_to_need_mending(node):
+    cure = "a comparison needs a job that runs"
+    assert cure in run(*COMPARE, *METRIC, "--", "false", env=node.env, status=125).stderr
+    assert cure not in run(*COMPARE, *METRIC, "--", "true", env=node.env, status=125).stderr
+
+
 def test_a_paused_run_is_repeated_and_a_closed_pipe_loses_no_result(node):
     script = "echo >>runs; [ $(wc -l <runs) != 3 ] || until [ -e go ]; do sleep 0.05; done"
     runs = node.write("runs")

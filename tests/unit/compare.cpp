@@ -130,3 +130,36 @@ TEST_CASE("A metric is the number in the last match") {
     CHECK_THROWS(read("rate (.*)", output));
   CHECK_THROWS(Metric("("));
 }
+
+TEST_CASE("A metric has JavaScript's syntax, and reads output that is not UTF-8") {
+  const auto read = [](const char* pattern, std::string_view output) {
+    return Metric(pattern).read(output);
+  };
+  CHECK(read(R"(\d+(?= it/s))", "3 it/s 4 s") == 3);
+  CHECK(read(R"(rate (?!9)(\d+))", "rate 3 rate 9") == 3);
+  CHECK(read(R"((['"])(\d+)\1)", R"('3' '4")") == 3);
+  CHECK(read(R"((x)?\1=(\d+))", "=3") == 3);
+  CHECK(read(R"(a[^](\d+)|[]4)", "a=3 4") == 3);
+  CHECK(read(R"(\u0061\x3d(\d+))", "a=3") == 3);
+  CHECK(read(R"(\R\a\t\e\:(\d+))", "Ra\te:3") == 3);
+  CHECK(read(R"(\v(\d+))", "\v3 \f4") == 3);
+  CHECK(read(R"(a[:=:](\d+))", "a=3") == 3);
+  CHECK(read("a[[:space:][:punct:]]+([[:digit:]]+)", "a: 3") == 3);
+  CHECK(read(R"([^\u2588]=(\d+))", "a=3") == 3);
+  CHECK(read(R"(rate.*=(\d+) µs)", "\xc3 rate\xff\xfe=3 µs\x80") == 3);
+}
+
+TEST_CASE("A metric that backtracks too much is refused, however the work is spread") {
+  const auto repeated = [](const std::string& line) {
+    std::string output;
+    while (output.size() < size_t{16} << 20)
+      output += line + "\n";
+    return output;
+  };
+  const auto refusal = Catch::Contains("backtracks too much");
+  CHECK_THROWS_WITH(Metric("(a+)+$").read(std::string(100, 'a') + "!"), refusal);
+  // Each of these lines is well within PCRE2's own limit.
+  CHECK_THROWS_WITH(Metric("(a+)+$").read(repeated(std::string(16, 'a') + "!")), refusal);
+  CHECK(Metric(R"((\S+) it/s)").read("7 it/s\n" + repeated("step 12345 loss=0.12345 lr=1e-4")) ==
+        7);
+}

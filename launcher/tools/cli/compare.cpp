@@ -1,7 +1,6 @@
-// `gpubind compare`: runs a job unbound and bound, in turns.
+// `gpubind compare`: runs a job with and without binding, in turns, and reports which is faster.
 
 #include "os/installed.hpp"
-#include "tools/checks/fork.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/compare/metric.hpp"
 #include "tools/compare/progress.hpp"
@@ -9,27 +8,14 @@
 #include "tools/compare/runner.hpp"
 #include "tools/output/emit.hpp"
 
-#include <bit>
 #include <fcntl.h>
 #include <random>
 
 namespace gpubind {
 namespace {
 
-// In a child, since some patterns take for ever.
-double read_figure(const Metric& metric, std::string_view output) {
-  constexpr std::chrono::seconds limit{20};
-  const ForkResult found = run_in_child(
-      [&](const Send& send) { send(cat(std::bit_cast<uint64_t>(metric.read(output)))); }, limit);
-  if (!found.error.empty())
-    fail(found.error);
-  if (found.end != ForkResult::End::finished)
-    fail("--metric cannot be matched within ", limit.count(), " s; simplify it, and start it with ",
-         "a plain word");
-  return std::bit_cast<double>(parse_number<uint64_t>(found.output).value_or(0));
-}
-
-// Returns the file's name, or nothing.
+// Saves a failed run's output in a temporary file. Returns the file's name, or an empty string if
+// the file cannot be written.
 std::string keep_output(std::string_view output, const Environment& environment) {
   std::string path =
       cat(environment.has("TMPDIR") ? environment.text("TMPDIR") : "/tmp", "/gpubind-run-XXXXXX");
@@ -37,7 +23,8 @@ std::string keep_output(std::string_view output, const Environment& environment)
   return file && write_all(file.get(), output) ? path : "";
 }
 
-void run_once(Side& side, Runner& runner, const std::optional<Metric>& metric, bool counts) {
+// Runs one side once, and notes its figure or its failure in `side`.
+void run_once(Side& side, Runner& runner, const std::optional<Metric>& metric, bool is_warm_up) {
   Run run;
   do
     run = runner.run(side.command, side.environment);
@@ -45,13 +32,14 @@ void run_once(Side& side, Runner& runner, const std::optional<Metric>& metric, b
   if (runner.interruption() != 0)
     return;
   side.latest_seconds = run.seconds;
-  if (!counts)
+  if (is_warm_up)
     side.messages = own_messages(run.output);
+  side.job_failed = !run.failure.empty();
   try {
-    if (!run.failure.empty())
+    if (side.job_failed)
       fail("the job has ", run.failure);
-    const double value = metric ? read_figure(*metric, run.output) : run.seconds;
-    if (counts)
+    const double value = metric ? metric->read(run.output) : run.seconds;
+    if (!is_warm_up)
       side.values.push_back(value);
   } catch (const Error& error) {
     side.failure = error.what();
@@ -61,7 +49,9 @@ void run_once(Side& side, Runner& runner, const std::optional<Metric>& metric, b
   }
 }
 
-// The warm-up starts with the unbound side: if that fails, the fault is the job's.
+// Runs a warm-up round and then the measured rounds, each of those in a new random order. A side
+// that fails drops out. The very first run is an unbound one, so that a job that fails even without
+// gpubind is found out at once.
 void run_rounds(Comparison& comparison, Runner& runner, const std::optional<Metric>& metric) {
   const ProgressLine progress(comparison);
   std::mt19937 random(std::random_device{}());
@@ -72,7 +62,7 @@ void run_rounds(Comparison& comparison, Runner& runner, const std::optional<Metr
   for (size_t round = 0; round <= comparison.runs && order.size() > 1; ++round) {
     for (size_t at = 0; at < order.size(); ++at) {
       progress.show(round, std::span(order).subspan(at));
-      run_once(*order[at], runner, metric, round > 0);
+      run_once(*order[at], runner, metric, round == 0);
       if (runner.interruption() != 0 || !comparison.unbound().failure.empty())
         return;
     }
@@ -85,7 +75,8 @@ void print_results(const Comparison& comparison, const Invocation& call, bool in
   const std::string text = call.request.json
                                ? results_json(comparison, interrupted)
                                : results_text(comparison, Style::for_stdout(call.environment));
-  if (!write_all(STDOUT_FILENO, text)) // Ctrl-C has ended a `tee` too
+  // In `gpubind compare ... | tee log`, Ctrl-C ends tee as well. The results then go to stderr.
+  if (!write_all(STDOUT_FILENO, text))
     write_all(STDERR_FILENO, text);
   if (!call.request.svg.empty())
     write_text_file(call.request.svg,
@@ -97,7 +88,9 @@ void print_results(const Comparison& comparison, const Invocation& call, bool in
 int compare_command(Invocation& call) {
   const Request& request = call.request;
   Comparison comparison = set_up(call, command_file());
-  const auto metric = request.metric.empty() ? std::nullopt : std::optional(Metric(request.metric));
+  std::optional<Metric> metric;
+  if (!request.metric.empty())
+    metric.emplace(request.metric);
   if (!request.svg.empty() && !can_write(request.svg))
     fail("cannot write ", quote(request.svg), "; give --svg a file in a directory of yours");
   Runner runner;
@@ -109,8 +102,7 @@ int compare_command(Invocation& call) {
   if (!unbound.failure.empty()) {
     write_all(STDERR_FILENO, draw_last_lines(unbound));
     fail("in the unbound run, ", unbound.failure,
-         contains(unbound.failure, ";") ? ""
-                                        : "; a comparison needs a job that runs without gpubind");
+         unbound.job_failed ? "; a comparison needs a job that runs without gpubind" : "");
   }
   if (runner.interruption() != 0)
     return 128 + runner.interruption();

@@ -1,8 +1,8 @@
 // The sides of a comparison, and what their runs have shown.
 #pragma once
 
-#include "tools/compare/statistics.hpp"
 #include "launch/invocation.hpp"
+#include "tools/compare/statistics.hpp"
 
 namespace gpubind {
 
@@ -16,6 +16,7 @@ struct Side {
   std::vector<double> values = {}; // one for each round
   double latest_seconds = 0;
   std::string failure = {};
+  bool job_failed = false; // the job itself failed, rather than the search for its figure
   std::vector<std::string> last_lines = {}; // of the run that failed
   std::string output_file = {};             // with all that was kept of it
   std::vector<std::string> messages = {};   // gpubind's own, from the warm-up

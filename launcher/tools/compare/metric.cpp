@@ -7,20 +7,27 @@
 namespace gpubind {
 namespace {
 
-// std::regex recurses once for each character, in a pattern and in a match.
 constexpr size_t max_pattern_size = 1024;
+
+// Only the end of a longer line is searched, because the cost of many patterns grows with the
+// square of the line's length.
 constexpr size_t max_line_size = 4096;
 
-std::cmatch last_match(std::string_view text, const std::regex& expression) {
-  std::cmatch last;
-  for (std::cregex_iterator at(text.data(), text.data() + text.size(), expression), end; at != end;
-       ++at)
-    if ((*at)[0].first != (*at)[0].second)
-      last = *at;
-  return last;
+// The work that may go into searching the output of one run. It takes a few seconds. An ordinary
+// pattern needs less than ten steps for each byte, and only 16 MiB of output are searched.
+constexpr int64_t max_search_steps = 250'000'000;
+
+Pattern compile_metric(const std::string& source) try {
+  if (source.size() > max_pattern_size)
+    fail("--metric is longer than the limit of ", max_pattern_size, " bytes; shorten it");
+  return Pattern(source);
+} catch (const InvalidPattern& error) {
+  fail("--metric ", quote(source), " is no regular expression (", error.what(),
+       "); write one such as 'speed: ([0-9.]+)'");
 }
 
-// A progress bar ends its lines with a carriage return.
+// Removes the last line from `text` and returns it. A carriage return also ends a line, because
+// that is how a progress bar separates its updates.
 std::string_view take_last_line(std::string_view& text) {
   const size_t start = text.find_last_of("\r\n") + 1;
   const std::string_view line = text.substr(start);
@@ -29,37 +36,50 @@ std::string_view take_last_line(std::string_view& text) {
 }
 
 std::string without_colours(std::string_view line) {
-  static const std::regex code("\033\\[[0-9;?]*[A-Za-z]");
-  return std::regex_replace(std::string(line), code, "");
+  static const Pattern colour_code("\033\\[[0-9;?]*[A-Za-z]");
+  std::string plain;
+  const char* next = line.begin();
+  for (const Match& code : colour_code.find_all(line)) {
+    plain.append(next, code[0].begin());
+    next = code[0].end();
+  }
+  return plain.append(next, line.end());
 }
 
-// The numbers in `part` of the match. Where the pattern has nothing beyond the part, a number that
-// goes on there is taken whole: `([0-9.]+) it/s` is not to read 1,234.5 as 234.5.
-std::vector<std::string> numbers_in(const std::csub_match& part, const std::cmatch& match,
+// Returns the numbers in `part`, which is a group of the match `whole`, or all of it.
+//
+// If the group lies at an end of the match, a number may go on beyond that end, and is then taken
+// whole. For example, `([0-9.]+) it/s` matches only `234.5 it/s` in the line `1,234.5 it/s`, but
+// the user means 1,234.5.
+std::vector<std::string> numbers_in(std::string_view part, std::string_view whole,
                                     std::string_view line) {
-  static const std::regex number(R"(\.?\d([\d,.]*\d)?([eE][-+]?\d+)?)");
-  const char* first = part.first == match[0].first ? line.data() : part.first;
-  const char* last = part.second == match[0].second ? line.data() + line.size() : part.second;
+  static const Pattern number(R"(\.?\d([\d,.]*\d)?([eE][-+]?\d+)?)");
+  const char* first = part.begin() == whole.begin() ? line.begin() : part.begin();
+  const char* last = part.end() == whole.end() ? line.end() : part.end();
   std::vector<std::string> numbers;
-  for (std::cregex_iterator at(first, last, number), end; at != end; ++at)
-    if (const std::csub_match& found = (*at)[0];
-        found.second > part.first && found.first < part.second) {
-      const std::string_view before(first, found.first);
-      const bool negative = before.ends_with('-') &&
-                            (before.size() == 1 || std::isalnum(before.end()[-2] & 0xff) == 0);
-      numbers.push_back(cat(negative ? "-" : "", found.str()));
-    }
+  for (const Match& match : number.find_all({first, last})) {
+    const std::string_view found = match[0];
+    if (found.end() <= part.begin() || found.begin() >= part.end())
+      continue;
+    // A hyphen that follows a letter or a digit, as in `step-40`, is not a minus sign.
+    const std::string_view before(first, found.begin());
+    const bool negative =
+        before.ends_with('-') && (before.size() == 1 || std::isalnum(before.end()[-2] & 0xff) == 0);
+    numbers.push_back(cat(negative ? "-" : "", found));
+  }
   return numbers;
 }
 
-double figure_in(const std::cmatch& match, std::string_view line) {
-  static const std::regex plain(R"(-?([1-9]\d{0,2}(,\d{3})+|\d*)(\.\d+)?([eE][-+]?\d+)?)");
-  const auto group = std::find_if(match.begin() + 1, match.end(), [](const std::csub_match& one) {
-    return std::any_of(one.first, one.second, is_digit);
+// Returns the number in the first group that has a digit, or else in the whole match.
+double figure_in(const Match& match, std::string_view line) {
+  // A comma may only separate thousands. `1,5` could be a decimal comma or a list, so we refuse it.
+  static const Pattern well_formed(R"(^-?([1-9]\d{0,2}(,\d{3})+|\d*)(\.\d+)?([eE][-+]?\d+)?$)");
+  const auto group = std::find_if(match.begin() + 1, match.end(), [](std::string_view text) {
+    return std::ranges::any_of(text, is_digit);
   });
-  const auto numbers = numbers_in(group != match.end() ? *group : match[0], match, line);
-  if (numbers.size() != 1 || !std::regex_match(numbers[0], plain))
-    fail("--metric has matched ", quote(numbers.size() == 1 ? numbers[0] : match.str()),
+  const auto numbers = numbers_in(group != match.end() ? *group : match[0], match[0], line);
+  if (numbers.size() != 1 || well_formed.find_all(numbers[0]).empty())
+    fail("--metric has matched ", quote(numbers.size() == 1 ? numbers[0] : match[0]),
          ", which is not one number such as 1,234.5; put the number in parentheses, and match ",
          "what is around it, as in 'speed: ([0-9.]+) it/s'");
   const double value = std::strtod(replace_all(numbers[0], ",", "").c_str(), nullptr);
@@ -71,25 +91,20 @@ double figure_in(const std::cmatch& match, std::string_view line) {
 
 } // namespace
 
-Metric::Metric(const std::string& pattern) : pattern_(pattern) {
-  if (pattern.size() > max_pattern_size)
-    fail("--metric is longer than the limit of ", max_pattern_size, " bytes; shorten it");
-  try {
-    expression_.assign(pattern);
-  } catch (const std::regex_error& error) {
-    fail("--metric ", quote(pattern), " is no regular expression (", error.what(),
-         "); write one such as 'speed: ([0-9.]+)'");
-  }
-}
+Metric::Metric(const std::string& source) : source_(source), pattern_(compile_metric(source)) {}
 
-double Metric::read(std::string_view output) const {
+double Metric::read(std::string_view output) const try {
+  int64_t steps_left = max_search_steps;
   while (!output.empty()) {
     const std::string line = without_colours(take_last_line(output));
-    if (const std::cmatch match = last_match(line, expression_); !match.empty())
-      return figure_in(match, line);
+    if (const std::vector<Match> matches = pattern_.find_all(line, steps_left); !matches.empty())
+      return figure_in(matches.back(), line);
   }
-  fail("--metric ", quote(pattern_), " matches no line of the job's output; ",
+  fail("--metric ", quote(source_), " matches no line of the job's output; ",
        "correct it, or leave it out to compare wall time");
+} catch (const SearchTooCostly&) {
+  fail("--metric ", quote(source_), " cannot be matched, since it backtracks too much; ",
+       "simplify it, and start it with a plain word");
 }
 
 } // namespace gpubind

@@ -1,15 +1,14 @@
 #include "tools/compare/runner.hpp"
 
 #include "common/kernel.hpp"
-#include "os/child.hpp"
 #include "os/process.hpp"
+#include "os/tools_helper.hpp"
 #include "planner/error.hpp"
 
 #include <cstring>
 #include <fcntl.h>
 #include <poll.h>
 #include <set>
-#include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 
@@ -18,7 +17,8 @@ namespace {
 
 constexpr size_t kept_output = 16 * mebibyte;
 
-// One call takes all that a pipe can hold.
+// Appends what is waiting in the pipe to `output`, and drops the start of a very long output. One
+// read is enough, because by default no pipe can hold more than a mebibyte.
 void read_output(int pipe, std::string& output) {
   static std::array<char, mebibyte> block;
   output.append(block.data(), std::max<ssize_t>(read(pipe, block.data(), block.size()), 0));
@@ -26,11 +26,16 @@ void read_output(int pipe, std::string& output) {
     output.erase(0, output.size() - kept_output);
 }
 
-bool wants_terminal(int status) {
-  return WIFSTOPPED(status) && (WSTOPSIG(status) == SIGTTIN || WSTOPSIG(status) == SIGTTOU);
+// The job is not in the terminal's foreground, so the kernel stops it if it tries to use the
+// terminal. It would then wait for ever.
+bool is_stopped_for_terminal(const Child& job) {
+  siginfo_t info{};
+  return waitid(P_PID, job.pid(), &info, WSTOPPED | WNOHANG) == 0 && info.si_pid != 0 &&
+         (info.si_status == SIGTTIN || info.si_status == SIGTTOU);
 }
 
-// `timeout` and torchrun put what they start into process groups of their own.
+// Returns the process groups of the job and of its descendants. There may be several, because
+// `timeout` and torchrun put what they start into groups of their own.
 std::set<pid_t> groups_of(pid_t job) {
   std::set<pid_t> groups{job};
   for (const std::string& name : list_directory("/proc"))
@@ -40,12 +45,12 @@ std::set<pid_t> groups_of(pid_t job) {
   return groups;
 }
 
-// Returns whether any is still there.
+// Sends a signal to each group, and returns whether any of the groups still exists.
 bool signal_all(const std::set<pid_t>& groups, int number) {
   return std::ranges::count_if(groups, [&](pid_t group) { return kill(-group, number) == 0; }) > 0;
 }
 
-// For Ctrl-Z. It returns once this process is continued.
+// Stops the job and this process, as Ctrl-Z asks. Returns when the user continues this process.
 void pause_with(pid_t job) {
   const std::set<pid_t> groups = groups_of(job);
   signal_all(groups, SIGSTOP);
@@ -53,9 +58,7 @@ void pause_with(pid_t job) {
   signal_all(groups, SIGCONT);
 }
 
-std::string describe(int status) {
-  if (WIFSTOPPED(status))
-    return "tried to use the terminal, which a compared job cannot";
+std::string describe_failure(int status) {
   if (WIFSIGNALED(status))
     return cat("ended by signal ", WTERMSIG(status), " (", strsignal(WTERMSIG(status)), ")");
   return status == 0 ? "" : cat("failed with exit status ", WEXITSTATUS(status));
@@ -66,10 +69,11 @@ std::string describe(int status) {
 Runner::Runner() : input_start_(lseek(STDIN_FILENO, 0, SEEK_CUR)) {
   sigset_t taken;
   sigemptyset(&taken);
-  signal(SIGCHLD, SIG_DFL); // or the job's status would be lost
+  signal(SIGCHLD, SIG_DFL); // if it were ignored, the kernel would discard the job's exit status
+  // A signal that our caller has chosen to ignore, as nohup does with SIGHUP, stays ignored.
   for (const int number : {SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGTSTP, SIGPIPE})
     if (struct sigaction action{};
-        sigaction(number, nullptr, &action) == 0 && action.sa_handler != SIG_IGN) // as by nohup
+        sigaction(number, nullptr, &action) == 0 && action.sa_handler != SIG_IGN)
       sigaddset(&taken, number);
   sigprocmask(SIG_BLOCK, &taken, &inherited_mask_);
   signals_ = Descriptor(signalfd(-1, &taken, SFD_CLOEXEC | SFD_NONBLOCK));
@@ -77,32 +81,30 @@ Runner::Runner() : input_start_(lseek(STDIN_FILENO, 0, SEEK_CUR)) {
     fail("cannot watch for signals: ", std::strerror(errno), "; raise the limit on open files");
 }
 
-pid_t Runner::start(const std::vector<std::string>& command, const Environment& environment,
+Child Runner::start(const std::vector<std::string>& command, const Environment& environment,
                     int output) const {
-  const pid_t job = fork();
-  if (job < 0)
-    fail("cannot start the job: ", std::strerror(errno), "; raise the limit on processes");
-  setpgid(job, job); // in both, since either may be first
-  if (job > 0)
-    return job;
-  prctl(PR_SET_PDEATHSIG, SIGTERM);
-  sigprocmask(SIG_SETMASK, &inherited_mask_, nullptr);
-  dup2(output, STDOUT_FILENO);
-  dup2(output, STDERR_FILENO);
-  if (input_start_ >= 0)
+  // The helper `tied` sees to it that the job gets SIGTERM if this process is killed.
+  ChildSetup setup{helper_command({"tied"}), environment};
+  setup.command.insert(setup.command.end(), command.begin(), command.end());
+  // A preloaded shim must not take the helper for the job's program, and bind it. The shim leaves a
+  // process alone if its first argument names gpubind.
+  setup.path = std::exchange(setup.command[0], command[0]);
+  if (input_start_ >= 0) {
     lseek(STDIN_FILENO, input_start_, SEEK_SET);
-  else if (const int null = open("/dev/null", O_RDONLY | O_CLOEXEC); null >= 0)
-    dup2(null, STDIN_FILENO);
-  execve(command[0].c_str(), argv_of(command).data(), environment.array());
-  _exit(exit_not_found);
+    setup.input = STDIN_FILENO;
+  }
+  setup.output = setup.errors = output;
+  setup.own_group = true;
+  setup.blocked_signals = inherited_mask_;
+  return Child(setup);
 }
 
-// Returns whether one of them was an interruption.
+// Reads the signals that have arrived, and returns whether one of them asks us to stop for good.
 bool Runner::take_signals() {
   bool interrupted = false;
   for (signalfd_siginfo info{}; read(signals_.get(), &info, sizeof info) > 0;)
     if (info.ssi_signo == SIGTSTP) {
-      pauses_ = true;
+      pause_requested_ = true;
     } else if (info.ssi_signo != SIGCHLD && info.ssi_signo != SIGPIPE) {
       interruption_ = static_cast<int>(info.ssi_signo);
       interrupted = true;
@@ -110,39 +112,46 @@ bool Runner::take_signals() {
   return interrupted;
 }
 
-// srun and mpirun end their ranks on SIGTERM, and take a moment for it.
-void Runner::end_job(pid_t job, int pipe, std::string& output) {
-  const std::set<pid_t> groups = groups_of(job);
+// Ends the job gently, because srun and mpirun need SIGTERM and a little time to end their ranks.
+// The job is killed after ten seconds, or as soon as the user interrupts us again.
+void Runner::end_job(Child& job, int pipe, std::string& output) {
+  const std::set<pid_t> groups = groups_of(job.pid());
   signal_all(groups, SIGTERM);
   signal_all(groups, SIGCONT);
   for (const int64_t deadline = now() + 10 * second; now() < deadline && !take_signals();) {
     poll(nullptr, 0, 20);
     read_output(pipe, output);
-    if (waitpid(job, nullptr, WNOHANG) != 0 && !signal_all(groups, 0))
+    if (job.try_wait() && !signal_all(groups, 0))
       return;
   }
   signal_all(groups, SIGKILL);
+  job.kill(); // this also reaps it
 }
 
-// Returns the job's status. What it leaves running may keep the pipe open, so that tells nothing.
-int Runner::watch(pid_t job, int pipe, Run& run) {
-  std::string& output = run.output;
+// Collects the job's output until its first process ends. We cannot wait for the end of the pipe,
+// because a process that the job leaves running may keep the pipe open.
+void Runner::watch(Child& job, int pipe, Run& run) {
   while (true) {
     std::array<pollfd, 2> events{{{pipe, POLLIN, 0}, {signals_.get(), POLLIN, 0}}};
     poll(events.data(), events.size(), -1);
     take_signals();
-    if (std::exchange(pauses_, false)) {
-      pause_with(job);
+    if (std::exchange(pause_requested_, false)) {
+      pause_with(job.pid());
       run.was_paused = true;
     }
-    int status = 0;
-    const bool changed = waitpid(job, &status, WNOHANG | WUNTRACED) == job;
-    read_output(pipe, output);
-    if (interruption_ != 0 || wants_terminal(status))
-      end_job(job, pipe, output);
-    else if (!changed || WIFSTOPPED(status))
-      continue;
-    return status;
+    // The pipe is read after the status, so that the last output of a job that has ended is kept.
+    const std::optional<int> status = job.try_wait();
+    read_output(pipe, run.output);
+    if (interruption_ != 0)
+      return end_job(job, pipe, run.output);
+    if (status) {
+      run.failure = describe_failure(*status);
+      return;
+    }
+    if (is_stopped_for_terminal(job)) {
+      run.failure = "tried to use the terminal, which a compared job cannot";
+      return end_job(job, pipe, run.output);
+    }
   }
 }
 
@@ -157,7 +166,8 @@ Run Runner::run(const std::vector<std::string>& command, const Environment& envi
   const Descriptor writer(ends[1]);
   fcntl(reader.get(), F_SETFL, O_NONBLOCK);
   const int64_t began = now();
-  run.failure = describe(watch(start(command, environment, writer.get()), ends[0], run));
+  Child job = start(command, environment, writer.get());
+  watch(job, reader.get(), run);
   run.seconds = static_cast<double>(now() - began) / second;
   return run;
 }
