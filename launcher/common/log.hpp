@@ -1,7 +1,7 @@
 // The log: one line of JSON for each event. The command writes `start`, and the shim the others.
 #pragma once
 
-#include "common/findings.hpp"
+#include "common/process_stats.hpp"
 #include "common/record.hpp"
 
 namespace gpubind {

@@ -1,4 +1,5 @@
-// It takes no lock: a process may exit or fork while another of its threads opens a GPU.
+// This file takes no locks. One thread may exit or fork while another is in the middle of opening a
+// GPU, and a lock that the second thread held would then never be released.
 
 #include "report/events.hpp"
 
@@ -16,16 +17,23 @@ namespace {
 
 struct UsedGpu {
   std::array<char, 32> pci{};
-  std::atomic<bool> is_written;
+  std::atomic<bool> is_written; // other threads may read `pci` only once this is set
 };
 
 constexpr size_t max_used = 64;
 constinit std::array<UsedGpu, max_used> used{};
 constinit std::atomic<size_t> used_count;
-constinit std::atomic<pid_t> opened_in; // its forks, such as data loaders, have no line
+
+// The id of the process that has opened a GPU. A fork of that process, such as a data loader,
+// inherits this variable but has another id, and so writes no line when it exits.
+constinit std::atomic<pid_t> opened_in;
+
+// The counters of the CPU quota when the process opened its first GPU. Earlier throttling in the
+// same cgroup is not blamed on this process.
 constinit std::atomic<int64_t> first_periods;
 constinit std::atomic<int64_t> first_throttled;
 
+// The memory that one event needs. It is mapped for each event, as it would not fit a small stack.
 struct Workspace {
   Measurement found;
   std::array<char, max_used * 32> gpus;
@@ -33,40 +41,24 @@ struct Workspace {
   std::array<char, max_log_line> text;
 };
 
-// Not the 0th argument, which a program that sets its title writes over.
+// We do not use argv[0], because a program that sets its process title overwrites it.
 std::string_view program_name() {
   return executed_path() != nullptr ? base_name(executed_path()) : "";
 }
 
-template <class Visit>
-void for_each_finding(const Measurement& found, const Record& record, Visit visit) {
-  const bool unbound = record.mode == RunMode::observe;
-  if (found.piled)
-    visit("piled-gpu",
-          "it used only device 0; if the other ranks did too, use `gpubind --view own`");
-  if (found.stray)
-    visit("stray-context",
-          "give torch.load a map_location, or --steer the library that opens the other GPU");
-  if (found.far_cpus)
-    visit("far-cpus",
-          unbound ? "bind it with `gpubind --mode safe`"
-          : record.is_one_of_several()
-              ? "ask for cores next to the GPU, and remove any other binding"
-              : "start it with -v, which says why it was left there, and how to bind it");
-  if (found.far_memory)
-    visit("far-memory", "bind it before it allocates, or free the memory next to its GPU");
-  if (found.times.is_starved())
-    visit("cpu-starved", "start fewer threads or loaders, or ask for more cores");
-  if (found.escaped_threads > 0)
-    visit("escaped-thread", "turn off the library's own pinning, as by KMP_AFFINITY");
+// The table's cure for `far-cpus` is to bind the process, which fits only the mode observe.
+const Cure& cure_for(const FindingType& type, const Record& record) {
+  if (type.kind != FindingKind::far_cpus || record.mode == RunMode::observe)
+    return type.cure;
+  return record.is_one_of_several() ? cure_for_far_rank : cure_for_unmoved_process;
 }
 
-void say_report(Workspace& space, const Record& record) {
+void print_report(Workspace& space, const Record& record) {
   const Measurement& found = space.found;
   Writer line(space.text);
   const auto percent = [&](std::string_view before, Share share, std::string_view after) {
     if (share)
-      line << before << (*share + 5) / 10 << "%" << after;
+      line << before << as_percent(*share) << "%" << after;
   };
   line << program_name() << " (pid " << getpid() << ") used GPU " << space.gpus.data()
        << " on CPUs " << found.cpus;
@@ -76,14 +68,15 @@ void say_report(Workspace& space, const Record& record) {
   percent("; ", found.local_pages, " local pages");
   line << "; " << found.escaped_threads << " escaped thread"
        << (found.escaped_threads == 1 ? "" : "s");
-  for_each_finding(found, record, [&](std::string_view kind, std::string_view cure) {
-    line << "; " << kind << ": " << cure;
-  });
-  if (found.throttled >= 100)
+  for (const FindingType& type : finding_types)
+    if (found.findings.has(type.kind))
+      line << "; " << type.name << ": " << cure_for(type, record).brief;
+  if (found.throttled >= 100) // in a tenth of the periods or more
     line << "; raise the CPU quota, or start fewer threads";
   write_message(record.rank, "report", line.text());
 }
 
+// Measures the process, and writes the event `exit` if it `exits`, or else the event `open`.
 void write_event(const Record& record, bool exits) {
   const Pages<Workspace> pages(1);
   if (!pages)
@@ -105,12 +98,12 @@ void write_event(const Record& record, bool exits) {
   found.throttled = share_of(periods.throttled - first_throttled, periods.all - first_periods);
   if (exits && record.report) {
     measure_pages(found);
-    say_report(space, record);
+    print_report(space, record);
   }
   Writer kinds(space.kinds);
-  for_each_finding(found, record, [&](std::string_view kind, std::string_view /*cure*/) {
-    kinds << (kinds.text().empty() ? "" : ",") << kind;
-  });
+  for (const FindingType& type : finding_types)
+    if (found.findings.has(type.kind))
+      kinds << (kinds.text().empty() ? "" : ",") << type.name;
   if (!record.log.empty())
     write_log(record,
               {exits ? "exit" : "open", getpid(), program_name(), found.cpus, gpus.text(),

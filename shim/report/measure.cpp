@@ -10,38 +10,49 @@
 namespace gpubind {
 namespace {
 
+// Each function here that holds a CpuSet is kept from being inlined. The sets are large, and they
+// would otherwise all be on the stack at once, in a thread whose stack may be small.
+
 __attribute__((noinline)) void add_near(CpuSet& near, const Record& record, std::string_view pci) {
   if (const auto domain = CpuSet::parse(find_gpu(record.near, pci).value_or(GpuEntry{}).cpus))
     near |= *domain;
 }
 
-// Returns whether it uses a GPU of its own.
+// Judges the GPUs that the process has used, and collects the CPUs near them. Returns whether one
+// of those GPUs is its own.
 bool measure_gpus(Measurement& found, const Record& record, std::string_view gpus) {
-  const std::string_view own = record.mode == RunMode::observe ? record.due : record.gpus;
+  // In the mode observe no GPU is planned, and the record only says which one is expected. That is
+  // too weak a reason to call a second context stray.
+  const bool only_observes = record.mode == RunMode::observe;
+  const std::string_view own = only_observes ? record.due : record.gpus;
   bool uses_own = false;
   for (std::string_view rest = gpus; !rest.empty();)
     uses_own = has_field(own, take_field(rest, ',')) || uses_own;
-  bool only_others = true;
+  bool uses_only_others = !own.empty();
   while (!gpus.empty()) {
     const std::string_view pci = take_field(gpus, ',');
-    const bool is_others = has_field(record.taken, pci) && !has_field(own, pci);
-    only_others = only_others && is_others;
-    found.stray = found.stray || (uses_own && is_others && record.mode != RunMode::observe);
-    if (!uses_own || !is_others)
+    const GpuOwners owners{has_field(own, pci), has_field(record.taken, pci)};
+    uses_only_others = uses_only_others && owners.only_others();
+    const bool is_stray = is_stray_context(owners, uses_own);
+    found.findings.add_if(is_stray && !only_observes, FindingKind::stray_context);
+    if (!is_stray)
       add_near(found.near, record, pci);
   }
-  found.piled = only_others && !own.empty() && has_used_only_device_0();
+  found.findings.add_if(seems_piled_gpu(uses_only_others, has_used_only_device_0()),
+                        FindingKind::piled_gpu);
   return uses_own;
 }
 
-// OpenMP pins the main thread to one core, so that thread's mask alone is no boundary.
-__attribute__((noinline)) void measure_threads(Measurement& found, const CpuSet& home) {
+// `expected` is empty if we do not know where the process's GPU is. No thread is then blamed.
+__attribute__((noinline)) void measure_threads(Measurement& found, const CpuSet& expected) {
   for_each_thread(0, [&](pid_t thread, const CpuSet& cpus) {
     found.cpus |= cpus;
     found.times.add(read_cpu_times(0, thread));
-    const auto is_outside = [&](int cpu) { return !home.has(cpu) && !found.main_cpus.has(cpu); };
-    found.escaped_threads += !home.empty() && std::ranges::any_of(cpus, is_outside) ? 1 : 0;
+    if (!expected.empty() && is_escaped_thread(cpus, found.main_cpus, expected))
+      ++found.escaped_threads;
   });
+  found.findings.add_if(found.escaped_threads > 0, FindingKind::escaped_thread);
+  found.findings.add_if(is_cpu_starved(found.times), FindingKind::cpu_starved);
 }
 
 __attribute__((noinline)) void read_main_cpus(CpuSet& cpus) {
@@ -72,10 +83,11 @@ void measure(Measurement& found, const Record& record, std::string_view gpus, bo
   found.cpus |= found.main_cpus;
   if (with_threads)
     measure_threads(found, is_planned ? record.cpus : found.near);
-  // A plan may give a rank another NUMA node of its GPU's socket, or far cores on top of near ones.
+  // A plan may put a rank on another NUMA node of its GPU's socket, or give it far cores in
+  // addition to its near ones. Neither is a fault, so the planned CPUs count as near.
   if (is_planned && record.near_enough)
     found.near |= record.cpus;
-  found.far_cpus = are_far_cpus(found.main_cpus, found.near);
+  found.findings.add_if(has_far_cpus(found.main_cpus, found.near), FindingKind::far_cpus);
 }
 
 void measure_pages(Measurement& found) {
@@ -94,7 +106,7 @@ void measure_pages(Measurement& found) {
       all += near.has(node) || far.has(node) ? static_cast<int64_t>(kibibytes) : 0;
     });
   found.local_pages = share_of(local, all);
-  found.far_memory = is_far_memory(local, all);
+  found.findings.add_if(has_far_memory(local, all), FindingKind::far_memory);
 }
 
 } // namespace gpubind

@@ -1,4 +1,5 @@
-// Where this process really runs, and how well: the facts and findings of a log line or a report.
+// Measures where this process really runs and how well, for a line of --log or --report. The rules
+// that turn the measurements into findings are in common/findings.hpp.
 #pragma once
 
 #include "common/findings.hpp"
@@ -6,35 +7,33 @@
 
 namespace gpubind {
 
-// The periods of a CPU quota since its cgroup was made.
+// The kernel enforces a CPU quota in periods, usually of 100 ms. It counts them from the time when
+// the cgroup was made.
 struct Periods {
   int64_t all = 0;
-  int64_t throttled = 0;
+  int64_t throttled = 0; // those in which the cgroup used up its quota
 };
 
-// Zeros if the process has no quota.
+// Returns zeros if the process has no CPU quota.
 Periods read_periods(const Record& record, std::span<char> buffer);
 
-// Too large for a thread's stack.
+// This is too large for the stack of a program's thread, which may be small.
 struct Measurement {
-  CpuSet cpus; // of the threads that were looked at
-  CpuSet main_cpus;
-  CpuSet near;
+  CpuSet cpus;      // the CPUs of all the threads that were measured
+  CpuSet main_cpus; // the CPUs of the main thread
+  CpuSet near;      // the CPUs that count as near the process's GPUs
   CpuTimes times;
   int escaped_threads = 0;
   Share throttled;
   Share local_pages;
-
-  bool piled = false;
-  bool stray = false;
-  bool far_cpus = false;
-  bool far_memory = false;
+  FindingSet findings;
 };
 
-// Into a fresh measurement. `gpus` are the PCI addresses of those that the process has used.
+// Fills in `found`, which must be newly constructed. `gpus` lists the PCI addresses of the GPUs
+// that the process has used. Without `with_threads`, only the main thread's CPUs are read.
 void measure(Measurement& found, const Record& record, std::string_view gpus, bool with_threads);
 
-// Adds where its pages lie, which takes long in a large process.
+// Adds to `found` where the process's pages lie. This takes long in a large process.
 void measure_pages(Measurement& found);
 
 } // namespace gpubind

@@ -100,9 +100,11 @@ def test_the_text_fits_a_terminal_whatever_the_log_holds():
 def test_a_file_that_cannot_be_read_is_named(tmp_path):
     (tmp_path / "log.gz").write_bytes(gzip.compress(line().encode()))
     (tmp_path / "wide").write_text(line(), encoding="utf-16")
+    (tmp_path / "unmarked").write_text(line(), encoding="utf-16-be")
     for name, cause in (
         ("log.gz", "zcat"),
         ("wide", "iconv"),
+        ("unmarked", "is in UTF-16; write `iconv -f utf-16be"),
         ("none", "No such"),
         (".", "directory"),
     ):

@@ -136,6 +136,7 @@ TEST_CASE("A metric has JavaScript's syntax, and reads output that is not UTF-8"
     return Metric(pattern).read(output);
   };
   CHECK(read(R"(\d+(?= it/s))", "3 it/s 4 s") == 3);
+  CHECK(read(R"((?=1)\d*1)", "1") == 1);
   CHECK(read(R"(rate (?!9)(\d+))", "rate 3 rate 9") == 3);
   CHECK(read(R"((['"])(\d+)\1)", R"('3' '4")") == 3);
   CHECK(read(R"((x)?\1=(\d+))", "=3") == 3);

@@ -1,8 +1,8 @@
 // `gpubind fix`.
 
+#include "os/files.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/process_table.hpp"
-#include "os/files.hpp"
 #include "tools/output/json.hpp"
 
 namespace gpubind {
@@ -22,7 +22,7 @@ Progress progress_lines() {
 }
 
 std::string draw_repair(const Repair& repair, bool dry_run, const Style& style) {
-  if (all_sound(repair.verdicts_before))
+  if (all_healthy(repair.verdicts_before))
     return draw_processes(repair.before, repair.verdicts_before, style) +
            draw_findings(repair.before, repair.verdicts_before) + "Nothing to fix.\n";
   std::string text = cat("Before:\n", draw_processes(repair.before, repair.verdicts_before, style),
@@ -38,7 +38,7 @@ std::string draw_repair(const Repair& repair, bool dry_run, const Style& style) 
     for (const std::string& note : changes.notes)
       text += hang(label, note);
   }
-  if (!all_sound(repair.verdicts_after))
+  if (!all_healthy(repair.verdicts_after))
     text += "\nNot mended:";
   return text + draw_findings(repair.after, repair.verdicts_after);
 }
@@ -53,7 +53,7 @@ int fix_command(Invocation& call) {
       mend(machine, pids, std::chrono::seconds(request.timeout), request.dry_run, progress_lines());
   print(request.json ? fix_json(repair, request.dry_run)
                      : draw_repair(repair, request.dry_run, Style::for_stdout(call.environment)));
-  return all_sound(repair.verdicts_after) ? 0 : 1;
+  return all_healthy(repair.verdicts_after) ? 0 : 1;
 }
 
 } // namespace gpubind

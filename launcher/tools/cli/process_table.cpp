@@ -10,12 +10,12 @@ namespace {
 TableRow row_for(const Observed& process, const Verdicts& verdicts) {
   const std::string gpus = join(process.gpus, ",", &Gpu::index) + (process.gpus_assumed ? "?" : "");
   const auto& share = verdicts.local_page_share;
-  const bool sound = verdicts.findings.empty();
+  const bool healthy = verdicts.findings.empty();
   return {{cat(process.pid), printable(process.name), process.rank ? cat(*process.rank) : "-",
            gpus.empty() ? "-" : gpus, cat(process.cpus()),
            share ? cat(nearest_whole(*share * 100), "%") : "?",
-           sound ? "ok" : join(verdicts.findings, ",", &Finding::kind)},
-          sound ? green : red};
+           healthy ? "ok" : join(verdicts.findings, ",", &Finding::name)},
+          healthy ? green : red};
 }
 
 } // namespace
@@ -34,6 +34,7 @@ std::vector<pid_t> parse_pids(const std::vector<const char*>& operands) {
 std::string draw_processes(const Survey& survey, const std::vector<Verdicts>& verdicts,
                            const Style& style, bool with_jobs) {
   std::vector<TableRow> rows{{{"PID", "NAME", "RANK", "GPUS", "CPUS", "LOCAL", "VERDICT"}}};
+  // Inserts the columns BOUND and JOB into the latest row, before its last two cells.
   const auto add_job = [&](std::string_view bound, std::string_view job) {
     if (std::vector<std::string>& cells = rows.back().cells; with_jobs)
       cells.insert(cells.end() - 2, {cat(bound), job.empty() ? "?" : printable(cat(job))});
@@ -51,9 +52,9 @@ std::string draw_findings(const Survey& survey, const std::vector<Verdicts>& ver
   std::string text;
   for (size_t i = 0; i < verdicts.size(); ++i)
     for (const Finding& finding : verdicts[i].findings)
-      text +=
-          cat("\n", hang(cat(survey.processes[i].pid, " "), cat(finding.kind, ": ", finding.cause)),
-              hang("  cure: ", finding.cure));
+      text += cat("\n",
+                  hang(cat(survey.processes[i].pid, " "), cat(finding.name(), ": ", finding.cause)),
+                  hang("  cure: ", finding.cure));
   for (const std::string& note : survey.notes)
     text += hang("note: ", note);
   return text;

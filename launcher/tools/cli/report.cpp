@@ -1,9 +1,10 @@
-// `gpubind report`.
+// `gpubind report`: reads the files that --log has written, and counts the findings by job, by user
+// and by program.
 
-#include "tools/cli/commands.hpp"
 #include "common/log.hpp"
-#include "tools/inspect/log_summary.hpp"
 #include "os/files.hpp"
+#include "tools/cli/commands.hpp"
+#include "tools/inspect/log_summary.hpp"
 #include "tools/output/json_value.hpp"
 #include "tools/output/style.hpp"
 
@@ -18,12 +19,32 @@ using By = LogSummary::By;
 constexpr std::array<std::pair<By, std::string_view>, 3> tables{
     {{By::job, "job"}, {By::user, "user"}, {By::program, "program"}}};
 
+// The bytes with which a compressed file starts, and the program that unpacks it.
 constexpr std::array<std::pair<std::string_view, std::string_view>, 4> compressors{
     {{"\x1f\x8b", "zcat"},
      {"\3757zXZ", "xzcat"},
      {"\x28\xb5\x2f\xfd", "zstdcat"},
      {"BZh", "bzcat"}}};
 
+// Returns iconv's name for the encoding of a file that is in UTF-16, and otherwise an empty string.
+// Such a file starts with a byte order mark, or else every second byte of its ASCII text is zero.
+std::string_view utf16_name(std::string_view start) {
+  if (start.starts_with("\xFF\xFE") || start.starts_with("\xFE\xFF"))
+    return "utf-16";
+  const std::string zeros = join(start.substr(0, 4), "", [](char c) { return c == 0 ? '0' : 'x'; });
+  return zeros == "x0x0" ? "utf-16le" : zeros == "0x0x" ? "utf-16be" : "";
+}
+
+// Refuses a file that is not plain UTF-8, since all its lines would otherwise count as damaged.
+void check_log_format(const std::string& path, std::string_view start) {
+  for (const auto& [mark, tool] : compressors)
+    if (start.starts_with(mark))
+      fail(quote(path), " is compressed; write `", tool, " -f FILE... | gpubind report -`");
+  if (const std::string_view name = utf16_name(start); !name.empty())
+    fail(quote(path), " is in UTF-16; write `iconv -f ", name, " FILE | gpubind report -`");
+}
+
+// Reads the file block by block, because a site's log may be larger than the memory.
 void read_log(const std::string& path, LogSummary& summary) {
   const Descriptor file(path == "-" ? dup(STDIN_FILENO) : open(path.c_str(), O_RDONLY | O_CLOEXEC));
   std::vector<char> block(max_log_line);
@@ -36,17 +57,16 @@ void read_log(const std::string& path, LogSummary& summary) {
     if (count == 0)
       return summary.add_line(line);
     std::string_view text(block.data(), count);
-    for (const auto& [mark, tool] : compressors)
-      if (first && text.starts_with(mark))
-        fail(quote(path), " is compressed; write `", tool, " -f FILE... | gpubind report -`");
-    if (first && (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")))
-      fail(quote(path), " is in UTF-16; write `iconv -f utf-16 FILE | gpubind report -`");
+    if (first)
+      check_log_format(path, text);
     while (contains(text, "\n")) {
       summary.add_line(line += take_field(text, '\n'));
       line.clear();
     }
     line += text;
-    if (line.size() > 2 * max_log_line) // no line of ours is so long, but one may end it
+    // gpubind never writes so long a line. We keep its end, because a good line may have been
+    // appended to the damaged text.
+    if (line.size() > 2 * max_log_line)
       line.erase(0, line.size() - max_log_line);
   }
 }
@@ -111,7 +131,7 @@ Json totals_json(const LogSummary& summary, const Totals& row, By by, std::strin
   return object;
 }
 
-// Row by row, since there may be a million jobs.
+// Prints the document row by row, because a JSON tree of a million jobs would take too much memory.
 void print_json(LogSummary& summary) {
   std::string text = cat("{\"version\":", json_version, ",\"lines\":", summary.lines(),
                          ",\"damaged_lines\":", summary.damaged(), ",\"ranks\":", summary.ranks());

@@ -1,8 +1,9 @@
-// `gpubind status`.
+// `gpubind status`: shows where running GPU processes are and what is wrong with that. It also
+// lists the leases, the jobs that wait for one, and the idle GPUs.
 
+#include "os/files.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/process_table.hpp"
-#include "os/files.hpp"
 #include "tools/output/emit.hpp"
 #include "tools/output/json.hpp"
 
@@ -13,7 +14,7 @@ namespace {
 
 std::string hint_at_fix(const std::vector<Verdicts>& verdicts) {
   const auto is_far = [](const Verdicts& one) {
-    return one.has("far-cpus") || one.has("far-memory");
+    return one.has(FindingKind::far_cpus) || one.has(FindingKind::far_memory);
   };
   return std::ranges::any_of(verdicts, is_far)
              ? "\n`gpubind fix` moves threads and pages without a restart.\n"
@@ -36,6 +37,7 @@ TableRow row_for(const LeaseListing& job) {
   std::string gpus = join(job.gpus, ",", [](const GrantedGpu& granted) {
     return granted.gpu != nullptr ? cat(granted.gpu->index) : printable(granted.name);
   });
+  // A job that is still waiting shows how many GPUs it wants and from which, as in `2 of 0,1,3`.
   if (!entry.holds())
     gpus = cat(entry.count > 0 ? cat(entry.count) : "?", gpus.empty() ? "" : " of ", gpus);
   return {{cat(word_for(entry.state), entry.jobs_per_gpu > 1 ? cat(" 1/", entry.jobs_per_gpu) : ""),
@@ -86,7 +88,8 @@ int status_command(Invocation& call) {
                            : draw_processes(survey, verdicts, style, true) +
                                  draw_findings(survey, verdicts) + hint_at_fix(verdicts) +
                                  draw_leases(leases, style) + draw_idle(idle)));
-    status = all_sound(verdicts) ? status : 1;
+    // Under --watch, a finding in any round makes the exit status 1.
+    status = all_healthy(verdicts) ? status : 1;
     if (!request.watch || (!pids.empty() && verdicts.empty()))
       return status;
     std::this_thread::sleep_for(std::chrono::seconds(2));

@@ -84,17 +84,21 @@ struct Pattern::Compiled {
   Owned<pcre2_code> code{nullptr, pcre2_code_free};
   Owned<pcre2_match_data> result{nullptr, pcre2_match_data_free};
   Owned<pcre2_match_context> limits{pcre2_match_context_create(nullptr), pcre2_match_context_free};
+  Owned<pcre2_jit_stack> stack{nullptr, pcre2_jit_stack_free};
 };
 
 Pattern::Pattern(std::string_view source) : compiled_(std::make_unique<Compiled>()) {
   constexpr uint32_t as_in_javascript =
       PCRE2_ALT_BSUX | PCRE2_ALLOW_EMPTY_CLASS | PCRE2_MATCH_UNSET_BACKREF;
   const std::string text = to_pcre2_syntax(source);
+  // PCRE2's shortcuts for finding where a match may start can miss a match that starts with a
+  // lookahead. For example, version 10.42 does not find `(?=a).*a` in the text `a`.
+  const uint32_t options = as_in_javascript | PCRE2_NEVER_UTF | PCRE2_AUTO_CALLOUT |
+                           (contains(text, "(?=") ? PCRE2_NO_START_OPTIMIZE : 0);
   int error = 0;
   size_t error_offset = 0;
-  compiled_->code.reset(pcre2_compile(as_bytes(text), text.size(),
-                                      as_in_javascript | PCRE2_NEVER_UTF | PCRE2_AUTO_CALLOUT,
-                                      &error, &error_offset, nullptr));
+  compiled_->code.reset(
+      pcre2_compile(as_bytes(text), text.size(), options, &error, &error_offset, nullptr));
   if (!compiled_->code) {
     std::array<PCRE2_UCHAR, 256> message{};
     pcre2_get_error_message(error, message.data(), message.size());
@@ -105,6 +109,12 @@ Pattern::Pattern(std::string_view source) : compiled_(std::make_unique<Compiled>
     throw std::bad_alloc();
   pcre2_set_match_limit(compiled_->limits.get(), match_limit);
   pcre2_set_heap_limit(compiled_->limits.get(), heap_limit_kibibytes);
+  // Compiled to machine code, a pattern is about twice as fast. That code takes its memory from a
+  // stack of its own, which gets the same limit. Where the system forbids generated code, PCRE2
+  // interprets the pattern.
+  compiled_->stack.reset(pcre2_jit_stack_create(1, size_t{heap_limit_kibibytes} * 1024, nullptr));
+  if (compiled_->stack && pcre2_jit_compile(compiled_->code.get(), PCRE2_JIT_COMPLETE) == 0)
+    pcre2_jit_stack_assign(compiled_->limits.get(), nullptr, compiled_->stack.get());
 }
 
 Pattern::~Pattern() = default;

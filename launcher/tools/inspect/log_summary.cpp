@@ -1,5 +1,6 @@
 #include "tools/inspect/log_summary.hpp"
 
+#include "common/findings.hpp"
 #include "planner/error.hpp"
 
 #include <nlohmann/json.hpp>
@@ -10,10 +11,15 @@ namespace {
 using Line = LogSummary::Line;
 using Object = nlohmann::json;
 
+// Two special values of `Line::gpu`.
 constexpr uint32_t no_gpu = 0;
 constexpr uint32_t several_gpus = 1;
+
+// The bits of `Line::findings`, one for each column of the report.
 constexpr uint8_t piled = 1, far = 2, starved = 4, other = 8;
 
+// Any user may write to a log, so a field may be missing or have the wrong type. The next three
+// functions then return a default, and never throw.
 const Object& field(const Object& object, const char* key) {
   static const Object missing;
   const auto found = object.find(key);
@@ -31,17 +37,21 @@ int32_t number_of(const Object& value, int32_t otherwise) {
   return value.is_number_unsigned() && value <= INT32_MAX ? value.get<int32_t>() : otherwise;
 }
 
+// A finding with no column of its own, or with a name that we do not know, counts as `other`.
 uint8_t findings_of(const Object& list) {
   uint8_t findings = 0;
-  for (const Object& kind : list)
-    findings |= kind == "piled-gpu"     ? piled
-                : kind == "far-cpus"    ? far
-                : kind == "cpu-starved" ? starved
-                                        : other;
+  for (const Object& item : list) {
+    const std::string name = text_of(item);
+    findings |= name == type_of(FindingKind::piled_gpu).name     ? piled
+                : name == type_of(FindingKind::far_cpus).name    ? far
+                : name == type_of(FindingKind::cpu_starved).name ? starved
+                                                                 : other;
+  }
   return findings;
 }
 
-// Adds what a further process of the rank has done. Wrappers use no GPU, and so name no program.
+// Adds another process of the same rank to the rank's entry. The rank is named after a process that
+// has used a GPU, so that it shows as `python3` and not as the shell script around it.
 void merge(Line& rank, const Line& process) {
   if (process.gpu != no_gpu) {
     rank.program = process.program;
@@ -51,9 +61,11 @@ void merge(Line& rank, const Line& process) {
   rank.wait = std::max(rank.wait, process.wait);
 }
 
-// A rank can only guess whether it is piled. The lines of all the step's ranks show it.
-void settle_piles(std::vector<Line>& step) {
-  std::map<uint32_t, int> users;
+// The `piled-gpu` in a rank's own line is only a guess. `step` has one entry for each rank of a
+// step, so here we can see which ranks really shared a GPU. The guesses are kept if the lines are
+// not enough to tell: for a single rank, an unknown number of GPUs, or a rank with several GPUs.
+void judge_piled_gpus(std::vector<Line>& step) {
+  std::map<uint32_t, size_t> users; // the number of ranks on each GPU
   size_t ranks = 0;
   size_t gpu_count = 0;
   for (const Line& line : step) {
@@ -66,8 +78,8 @@ void settle_piles(std::vector<Line>& step) {
     return;
   for (Line& line : step)
     if (line.rank >= 0 && line.gpu != no_gpu)
-      line.findings =
-          (line.findings & ~piled) | (users[line.gpu] > 1 && users.size() < gpu_count ? piled : 0);
+      line.findings = (line.findings & ~piled) |
+                      (is_piled_gpu(users[line.gpu], users.size(), gpu_count) ? piled : 0);
 }
 
 Totals totals_of(const Line& rank) {
@@ -88,6 +100,7 @@ void add(Totals& sum, const Totals& more) {
 
 } // namespace
 
+// Stores each name only once, and returns its offset in `names_`.
 uint32_t LogSummary::key_of(std::string_view name) {
   if (names_.size() > INT32_MAX)
     fail("the logs have more than the limit of 2 GiB of different names; give fewer files");
@@ -97,6 +110,7 @@ uint32_t LogSummary::key_of(std::string_view name) {
   return entry->second;
 }
 
+// Returns false if `text` is not a line of gpubind's log.
 bool LogSummary::add_object(std::string_view text) {
   const Object object = Object::parse(text, nullptr, false);
   const std::string event = text_of(field(object, "event"));
@@ -125,7 +139,9 @@ bool LogSummary::add_object(std::string_view text) {
   return true;
 }
 
-// Before the object may come syslog's prefix, or what a full disk has left of another line.
+// The JSON object need not start the line, since syslog puts a prefix before it. And if the disk
+// was full, the start of an earlier line may be there with no newline after it. That counts as one
+// damaged line, and the whole object behind it is still read.
 void LogSummary::add_line(std::string_view line) {
   if (trim(line).empty())
     return;
@@ -142,10 +158,12 @@ void LogSummary::add_line(std::string_view line) {
 
 void LogSummary::merge_ranks() {
   keys_ = {};
-  // The latest line of a process comes first, and says all that its earlier ones do.
+  // Sort by step, rank and process, with the latest line of each process first. Only that line is
+  // used, because it repeats all that the earlier ones say.
   std::ranges::sort(kept_, [](const Line& a, const Line& b) {
     return std::tie(a.step, a.rank, a.pid, b.order) < std::tie(b.step, b.rank, b.pid, a.order);
   });
+  // Each pass takes one step off the front, and merges its lines into one entry for each rank.
   for (std::vector<Line> step; !kept_.empty(); step.clear()) {
     int32_t pid = 0;
     for (; !kept_.empty() && (step.empty() || kept_[0].step == step[0].step); kept_.pop_front()) {
@@ -156,7 +174,7 @@ void LogSummary::merge_ranks() {
         merge(step.back(), line);
       pid = line.pid;
     }
-    settle_piles(step);
+    judge_piled_gpus(step);
     std::ranges::transform(step, std::back_inserter(ranks_), totals_of);
   }
 }

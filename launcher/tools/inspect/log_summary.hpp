@@ -1,4 +1,5 @@
-// Sums the lines of logs up. It keeps some fifty bytes of each, so that a site's week fits.
+// Sums up the lines that --log has written, for `gpubind report`. It keeps only about fifty bytes
+// of each line, so that a week of a large site's logs fits in memory.
 #pragma once
 
 #include <cstdint>
@@ -8,17 +9,19 @@
 
 namespace gpubind {
 
-// The ranks of one job, user or program. A GPU process that is no rank counts as one.
+// One row of the report, which counts the ranks of one job, user or program. A process that has
+// used a GPU but is not a rank counts as one rank.
 struct Totals {
-  uint32_t job = 0; // each for `LogSummary::name`; 0 where the row is not of one alone
+  // These three are keys for `LogSummary::name`. A key is 0 if the row covers several names.
+  uint32_t job = 0;
   uint32_t user = 0;
   uint32_t program = 0;
   uint32_t ranks = 0;
   uint32_t piled = 0;
   uint32_t far = 0;
   uint32_t starved = 0;
-  uint32_t other = 0;    // with any other finding
-  float worst_wait = -1; // negative: not known
+  uint32_t other = 0;    // ranks with any other finding
+  float worst_wait = -1; // negative if it is not known
 };
 
 class LogSummary {
@@ -27,10 +30,10 @@ public:
 
   void add_line(std::string_view line);
 
-  // After the last line.
+  // Merges the lines of each rank. Call this once, after the last `add_line`.
   void merge_ranks();
 
-  // The worst first.
+  // Returns one row for each job, user or program, with the worst first.
   std::deque<Totals> totals(By by);
 
   [[nodiscard]] std::string_view name(uint32_t key) const { return &names_[key]; }
@@ -38,17 +41,20 @@ public:
   [[nodiscard]] size_t damaged() const { return damaged_; }
   [[nodiscard]] size_t ranks() const { return ranks_.size(); }
 
+  // What is kept of one line of the log.
   struct Line {
+    // A hash of the job, user, host and step. The ranks that one job launcher has started on one
+    // node have the same value.
     uint64_t step = 0;
-    int32_t rank = 0; // negative: it has none, and this is its process id
+    int32_t rank = 0; // for a process that is not a rank, its process id with a minus sign
     int32_t pid = 0;
     uint32_t job = 0;
     uint32_t user = 0;
     uint32_t program = 0;
-    uint32_t gpu = 0; // a fingerprint of its only one, or `no_gpu`, or `several_gpus`
+    uint32_t gpu = 0; // a hash of the only GPU that it has used, or `no_gpu`, or `several_gpus`
     float wait = -1;
     uint16_t gpu_count = 0;
-    uint8_t order = 0; // among the lines of its process
+    uint8_t order = 0; // higher for a later line of the same process
     uint8_t findings = 0;
   };
 
@@ -58,8 +64,8 @@ private:
 
   std::deque<Line> kept_;
   std::deque<Totals> ranks_;
-  std::string names_{'\0'}; // each ends with a NUL
-  std::unordered_map<uint64_t, uint32_t> keys_;
+  std::string names_{'\0'};                     // all the names, each followed by a NUL
+  std::unordered_map<uint64_t, uint32_t> keys_; // from a name's hash to its key
   size_t lines_ = 0;
   size_t damaged_ = 0;
 };

@@ -1,6 +1,6 @@
 #include "tools/inspect/memory_map.hpp"
 
-#include "common/findings.hpp"
+#include "common/process_stats.hpp"
 #include "os/files.hpp"
 #include "os/process.hpp"
 #include "planner/text.hpp"

@@ -2,10 +2,10 @@
 
 #include "common/move.hpp"
 #include "common/rank.hpp"
-#include "tools/inspect/pages.hpp"
 #include "os/cgroup.hpp"
 #include "os/files.hpp"
 #include "os/process.hpp"
+#include "tools/inspect/pages.hpp"
 
 #include <cstring>
 #include <set>
@@ -88,23 +88,20 @@ public:
       : machine_(machine), process_(process), verdicts_(verdicts), dry_run_(dry_run) {}
 
   Changes mend(const Progress& progress) {
-    if (verdicts_.has("piled-gpu") || verdicts_.has("stray-context") ||
-        verdicts_.has("stray-rendering") || verdicts_.has("outside-lease"))
+    if (verdicts_.has(Misplaced::gpu_work))
       note("a running process cannot be moved to another GPU");
-    const bool far_threads =
-        verdicts_.has("far-cpus") || verdicts_.has("piled-cpus") || verdicts_.has("escaped-thread");
-    if (!far_threads && !verdicts_.has("far-memory"))
+    if (!verdicts_.has(Misplaced::threads) && !verdicts_.has(Misplaced::pages))
       return changes_;
     try {
-      if (verdicts_.home.empty())
+      if (verdicts_.target_cpus.empty())
         fail("it is not known to use a GPU, so it stays; name a process that does");
       if (geteuid() != 0 && owner_of(process_.pid) != geteuid())
         fail("it is another user's; run this as that user or as root");
       const Limits limits = read_limits(machine_, process_);
-      if (far_threads)
+      if (verdicts_.has(Misplaced::threads))
         mend_threads(limits.cpus);
       // Pages that went ahead of the threads would be far from those that use them.
-      if (process_.threads[0].cpus.meets(verdicts_.home))
+      if (process_.threads[0].cpus.meets(verdicts_.target_cpus))
         mend_pages(limits.nodes, progress);
     } catch (const Error& error) {
       note(error.what());
@@ -116,18 +113,19 @@ public:
 
 private:
   void mend_threads(const CpuSet& allowed) {
-    const CpuSet to = verdicts_.home & allowed;
+    const CpuSet to = verdicts_.target_cpus & allowed;
     if (to.empty())
-      fail("its job has none of CPUs ", verdicts_.home, "; ask the scheduler for those");
+      fail("its job has none of CPUs ", verdicts_.target_cpus, "; ask the scheduler for those");
     const std::optional<CpuSet> floating = floating_mask(machine_, process_);
-    const bool misplaced = verdicts_.has("far-cpus") || verdicts_.has("piled-cpus");
+    const bool misplaced =
+        verdicts_.has(FindingKind::far_cpus) || verdicts_.has(FindingKind::piled_cpus);
     // A thread that is allowed more than the others has escaped, and is not pinned.
     const auto floats = [&](const CpuSet& cpus) { return floating && floating->within(cpus); };
     const auto moves = [&](const CpuSet& cpus) {
       return floats(cpus) && cpus != to && (misplaced || !cpus.within(to));
     };
     changes_.threads_pinned = std::ranges::count_if(process_.threads, [&](const Thread& thread) {
-      return !floats(thread.cpus) && !thread.cpus.within(verdicts_.home);
+      return !floats(thread.cpus) && !thread.cpus.within(verdicts_.target_cpus);
     });
     if (changes_.threads_pinned > 0)
       note("left ", count_of(changes_.threads_pinned, "thread"), " where the program pinned ",
@@ -143,7 +141,7 @@ private:
   }
 
   void mend_pages(const NodeSet& allowed, const Progress& progress) {
-    const NodeSet near = machine_.nodes_of(verdicts_.home);
+    const NodeSet near = machine_.nodes_of(verdicts_.target_cpus);
     const NodeSet far = machine_.nodes_of(machine_.cpus()) - near;
     const std::vector<Region> regions = movable_regions(near, far);
     uint64_t total = 0;

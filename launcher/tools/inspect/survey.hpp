@@ -1,7 +1,7 @@
 // Where running processes really are, read from /proc and NVML.
 #pragma once
 
-#include "common/findings.hpp"
+#include "common/process_stats.hpp"
 #include "machine/nvml.hpp"
 #include "planner/job.hpp"
 #include "tools/inspect/memory_map.hpp"

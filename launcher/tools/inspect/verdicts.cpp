@@ -15,7 +15,7 @@ std::string name_of(const std::set<LocalRank>& ranks) {
   return cat(ranks.size() == 1 ? "rank " : "ranks ", join(ranks, ","));
 }
 
-// Looks at one process among those of its job.
+// Judges one process. It needs all the others too, since they show which GPUs and CPUs are taken.
 class Judge {
 public:
   Judge(const Machine& machine, const std::vector<Observed>& all, const Observed& process)
@@ -23,30 +23,33 @@ public:
     for (const Observed& other : all)
       if (process.rank && other.rank && other.job == process.job && other.rank != process.rank)
         others_.push_back(&other);
+    // A stray context on another rank's GPU does not make that GPU's CPUs near.
     const Gpu* main = main_gpu(process);
     for (const Gpu* gpu : process.gpus)
-      if ((gpu == main || owners_of(gpu).empty()) && !renders_astray(gpu))
+      if ((gpu == main || ranks_working_on(gpu).empty()) && !has_stray_rendering_on(gpu))
         near_ |= cpus_around(machine, *gpu);
-    // A plan may give a rank another NUMA node of its GPU's socket.
+    // A plan may put a rank on another NUMA node of its GPU's socket, which is not a fault.
     const bool on_planned_gpu = main != nullptr && main == process.planned_gpu();
     if (on_planned_gpu)
       near_ |= process.planned_cpus & machine.socket_cpus(near_);
-    verdicts_.home = on_planned_gpu || main == nullptr ? process.planned_cpus : near_;
+    verdicts_.target_cpus = on_planned_gpu || main == nullptr ? process.planned_cpus : near_;
   }
 
   Verdicts verdicts() {
     check_cpus();
     check_memory();
-    check_gpus();
+    check_shared_gpu();
+    check_contexts();
     check_rendering();
     check_lease();
-    check_overlap();
+    check_shared_cpus();
     check_threads();
     check_waits();
     return std::move(verdicts_);
   }
 
 private:
+  // Returns the job's other ranks that have a process for which `matches` is true.
   template <class Predicate>
   [[nodiscard]] std::set<LocalRank> other_ranks(Predicate matches) const {
     std::set<LocalRank> ranks;
@@ -56,7 +59,9 @@ private:
     return ranks;
   }
 
-  // The planned GPU if it is in use; else the first that no other process uses; else the first.
+  // Returns the GPU on which a process seems to do its work, or null if it uses none. That is the
+  // planned GPU if the process uses it. Otherwise it is the first of its GPUs that no other rank
+  // uses, or failing that simply the first, on which it has the most memory.
   [[nodiscard]] const Gpu* main_gpu(const Observed& process) const {
     if (std::ranges::count(process.gpus, process.planned_gpu()) > 0)
       return process.planned_gpu();
@@ -70,152 +75,152 @@ private:
     return process.gpus.empty() ? nullptr : process.gpus[0];
   }
 
-  // A helper that only renders, away from its rank's GPUs, does not make another GPU the rank's.
-  [[nodiscard]] bool works_on(const Observed& process, const Gpu* gpu) const {
-    return main_gpu(process) == gpu && (process.gpus != process.rendered || owns(process, gpu));
-  }
-
-  [[nodiscard]] std::set<LocalRank> owners_of(const Gpu* gpu) const {
-    return other_ranks([&](const Observed& other) { return works_on(other, gpu); });
-  }
-
-  // Its own GPUs are those that gpubind gave it, or else the one on which it computes.
+  // Returns whether `gpu` is one that gpubind gave the process. For a process that gpubind has not
+  // placed, its main GPU counts as its own.
   [[nodiscard]] bool owns(const Observed& process, const Gpu* gpu) const {
     return process.planned_gpus.empty() ? main_gpu(process) == gpu
                                         : std::ranges::count(process.planned_gpus, gpu) > 0;
   }
 
-  [[nodiscard]] std::set<LocalRank> rightful_owners(const Gpu* gpu) const {
+  [[nodiscard]] std::set<LocalRank> ranks_owning(const Gpu* gpu) const {
     return other_ranks([&](const Observed& other) { return owns(other, gpu); });
   }
 
-  [[nodiscard]] bool renders_astray(const Gpu* gpu) const {
-    return std::ranges::count(process_.rendered, gpu) > 0 && !owns(process_, gpu) &&
-           !rightful_owners(gpu).empty();
+  // Returns the other ranks whose main GPU is `gpu`. A rank may have a helper process that only
+  // renders. If that helper has landed on the wrong GPU, its rank does not count as working there.
+  [[nodiscard]] std::set<LocalRank> ranks_working_on(const Gpu* gpu) const {
+    return other_ranks([&](const Observed& other) {
+      return main_gpu(other) == gpu && (other.gpus != other.rendered || owns(other, gpu));
+    });
+  }
+
+  [[nodiscard]] bool has_stray_rendering_on(const Gpu* gpu) const {
+    return std::ranges::count(process_.rendered, gpu) > 0 &&
+           is_stray_rendering({owns(process_, gpu), !ranks_owning(gpu).empty()});
   }
 
   void check_cpus() {
     const CpuSet& cpus = process_.threads[0].cpus;
-    if (!are_far_cpus(cpus, near_))
-      return;
     const bool as_planned =
         cpus == process_.planned_cpus && main_gpu(process_) == process_.planned_gpu();
-    if (as_planned && cpus.meets(near_))
-      return; // it was handed far cores on top of its near ones
-    add("far-cpus",
+    // A plan may give a rank far cores in addition to its near ones, which is not a fault.
+    if (!has_far_cpus(cpus, as_planned && cpus.meets(near_) ? cpus : near_))
+      return;
+    const bool was_left_unmoved = process_.bound && process_.planned_cpus.empty();
+    add(FindingKind::far_cpus,
         cat("it runs on CPUs ", cpus, ", but ", name_of(main_gpu(process_)), " is next to ", near_),
-        as_planned ? "ask the scheduler for cores next to the GPU"
-        : process_.bound && process_.planned_cpus.empty()
-            ? "start it with -v, which says why gpubind has left it there, and how to bind it"
-            : "start it with `gpubind --`, and let it use the GPU that it is given");
+        as_planned         ? cure_for_far_rank
+        : was_left_unmoved ? cure_for_unmoved_process
+                           : type_of(FindingKind::far_cpus).cure);
   }
 
   void check_memory() {
     const NodeSet local = machine_.nodes_of(near_.empty() ? process_.cpus() : near_);
-    const NodeSet ordinary = machine_.nodes_of(machine_.cpus());
+    // A node with no CPUs, such as a GPU's own memory, counts as neither near nor far.
+    const NodeSet with_cpus = machine_.nodes_of(machine_.cpus());
     int64_t total = 0;
     int64_t near = 0;
     for (const auto& [node, kibibytes] : process_.kibibytes_on_node) {
-      total += ordinary.has(node) ? static_cast<int64_t>(kibibytes) : 0;
+      total += with_cpus.has(node) ? static_cast<int64_t>(kibibytes) : 0;
       near += local.has(node) ? static_cast<int64_t>(kibibytes) : 0;
     }
     if (const Share share = share_of(near, total))
       verdicts_.local_page_share = *share / 1000.0;
-    if (is_far_memory(near, total))
-      add("far-memory", cat("most of its memory is off NUMA node ", local),
-          "bind it before it allocates, with `gpubind --`; if that node is full, free it");
+    if (has_far_memory(near, total))
+      add(FindingKind::far_memory, cat("most of its memory is off NUMA node ", local));
   }
 
-  void check_gpus() {
+  void check_shared_gpu() {
+    // Of the ranks that share a GPU, the one that was planned there is not to blame.
     const Gpu* main = main_gpu(process_);
-    const auto piled = owners_of(main);
-    const bool one_is_idle = std::ranges::any_of(machine_.gpus, [&](const Gpu& gpu) {
-      return main != nullptr && gpu.vendor == main->vendor && gpu.usable && gpu.partition == 0 &&
-             std::ranges::none_of(all_, [&](const Observed& p) { return main_gpu(p) == &gpu; });
-    });
-    if (!piled.empty() && one_is_idle && main != process_.planned_gpu() && !renders_astray(main))
-      add("piled-gpu",
-          cat("it shares ", name_of(main), " with ", name_of(piled),
-              " while another GPU is unused"),
-          "start it with `gpubind --view own --`, so that device 0 is its own");
+    if (main == nullptr || main == process_.planned_gpu() || has_stray_rendering_on(main))
+      return;
+    size_t available = 0;
+    size_t in_use = 0;
+    for (const Gpu& gpu : machine_.gpus)
+      if (gpu.vendor == main->vendor && gpu.usable && gpu.partition == 0) {
+        ++available;
+        if (std::ranges::any_of(all_, [&](const Observed& p) { return main_gpu(p) == &gpu; }))
+          ++in_use;
+      }
+    if (const auto others = ranks_working_on(main);
+        is_piled_gpu(others.size() + 1, in_use, available))
+      add(FindingKind::piled_gpu, cat("it shares ", name_of(main), " with ", name_of(others),
+                                      " while another GPU is unused"));
+  }
+
+  void check_contexts() {
+    // The process's main GPU counts as its own here, even if another was planned for it.
+    const Gpu* main = main_gpu(process_);
     for (const Gpu* gpu : process_.gpus) {
-      const auto owners = owners_of(gpu);
-      if (gpu != main && !owners.empty() && !renders_astray(gpu))
-        add("stray-context",
-            cat("it has a context on ", name_of(gpu), ", which belongs to ", name_of(owners)),
-            "give torch.load a map_location, or --steer the library that opens that device");
+      const auto others = ranks_working_on(gpu);
+      if (is_stray_context({gpu == main, !others.empty()}, main != nullptr) &&
+          !has_stray_rendering_on(gpu))
+        add(FindingKind::stray_context,
+            cat("it has a context on ", name_of(gpu), ", which belongs to ", name_of(others)));
     }
   }
 
   void check_lease() {
     for (const Gpu* gpu : process_.gpus)
-      if (!process_.leased_gpus.empty() && std::ranges::count(process_.leased_gpus, gpu) == 0)
-        add("outside-lease", cat("it uses ", name_of(gpu), ", which its job has not leased"),
-            "start it again, and leave CUDA_VISIBLE_DEVICES as gpubind sets it");
+      if (is_outside_lease(gpu, process_.leased_gpus))
+        add(FindingKind::outside_lease,
+            cat("it uses ", name_of(gpu), ", which its job has not leased"));
   }
 
   void check_rendering() {
     for (const Gpu* gpu : process_.rendered)
-      if (renders_astray(gpu))
-        add("stray-rendering",
-            cat("it renders on ", name_of(gpu), ", which belongs to ",
-                name_of(rightful_owners(gpu))),
-            process_.planned_gpus.empty()
-                ? "start it with `gpubind --`, and let it take the default device"
-                : "leave out --render off and --no-shim, and let it take the default device");
+      if (has_stray_rendering_on(gpu))
+        add(FindingKind::stray_rendering,
+            cat("it renders on ", name_of(gpu), ", which belongs to ", name_of(ranks_owning(gpu))),
+            process_.planned_gpus.empty() ? type_of(FindingKind::stray_rendering).cure
+                                          : cure_for_unsteered_rendering);
   }
 
-  // Ranks may float over a whole domain together. They are piled if they overlap and either leave
-  // near CPUs unused or outnumber the CPUs that they have.
-  void check_overlap() {
+  void check_shared_cpus() {
     const CpuSet& cpus = process_.threads[0].cpus;
-    CpuSet used = process_.cpus();
-    const auto piled =
+    if (cpus == process_.planned_cpus) // if it shares these CPUs, the plan meant it to
+      return;
+    const auto others =
         other_ranks([&](const Observed& other) { return other.threads[0].cpus.meets(cpus); });
+    CpuSet used = process_.cpus();
     for (const Observed* other : others_)
       used |= other->cpus();
-    const bool crowded = static_cast<size_t>(cpus.count()) <= piled.size();
-    const CpuSet domain = near_.empty() ? machine_.cpus() : near_;
-    if (!piled.empty() && (crowded || !domain.within(used)) && cpus != process_.planned_cpus)
-      add("piled-cpus", cat("it shares CPUs ", cpus, " with ", name_of(piled)),
-          "start the ranks with `gpubind --`, and remove any other binding");
+    if (has_piled_cpus(cpus, others.size(), near_.empty() ? machine_.cpus() : near_, used))
+      add(FindingKind::piled_cpus, cat("it shares CPUs ", cpus, " with ", name_of(others)));
   }
 
-  // OpenMP pins the main thread to one core, so that thread's mask alone is no boundary.
   void check_threads() {
     const CpuSet& main = process_.threads[0].cpus;
-    const CpuSet bounds = main | (process_.planned_cpus.empty() ? near_ : process_.planned_cpus);
-    const bool bounded = !process_.planned_cpus.empty() || !near_.empty();
+    const CpuSet& expected = process_.planned_cpus.empty() ? near_ : process_.planned_cpus;
     std::vector<const Thread*> escaped;
     for (const Thread& thread : process_.threads)
-      if (!thread.cpus.within(bounds) && (bounded || main.within(thread.cpus)))
+      if (is_escaped_thread(thread.cpus, main, expected))
         escaped.push_back(&thread);
-    if (!escaped.empty())
-      add("escaped-thread",
+    if (const CpuSet bounds = main | expected; !escaped.empty())
+      add(FindingKind::escaped_thread,
           cat("thread ", escaped[0]->id,
               escaped.size() > 1 ? cat(" and ", escaped.size() - 1, " more") : "",
-              " may run on CPUs ", escaped[0]->cpus - bounds, ", outside ", bounds),
-          "turn off the library's own pinning (KMP_AFFINITY, GOMP_CPU_AFFINITY, "
-          "MV2_ENABLE_AFFINITY)");
+              " may run on CPUs ", escaped[0]->cpus - bounds, ", outside ", bounds));
   }
 
   void check_waits() {
-    if (const CpuTimes& times = process_.cpu_times; times.is_starved())
-      add("cpu-starved",
-          cat("its threads wait for a CPU ", (times.wait_share().value_or(0) + 5) / 10,
-              "% of the time that they could run"),
-          "start fewer threads or loaders, or ask for more cores or a larger CPU quota");
+    if (const CpuTimes& times = process_.cpu_times; is_cpu_starved(times))
+      add(FindingKind::cpu_starved,
+          cat("its threads wait for a CPU ", as_percent(times.wait_share().value_or(0)),
+              "% of the time that they could run"));
   }
 
-  void add(std::string_view kind, std::string cause, std::string cure) {
-    verdicts_.findings.push_back({kind, std::move(cause), std::move(cure)});
+  void add(FindingKind kind, std::string cause, const Cure& cure) {
+    verdicts_.findings.push_back({kind, std::move(cause), cure.full});
   }
+  void add(FindingKind kind, std::string cause) { add(kind, std::move(cause), type_of(kind).cure); }
 
   const Machine& machine_;
   const std::vector<Observed>& all_;
   const Observed& process_;
-  CpuSet near_;
-  std::vector<const Observed*> others_; // the job's other ranks
+  CpuSet near_;                         // the CPUs that count as near the process's GPUs
+  std::vector<const Observed*> others_; // the processes of the job's other ranks
   Verdicts verdicts_;
 };
 
@@ -229,7 +234,7 @@ std::vector<Verdicts> judge(const Machine& machine, const std::vector<Observed>&
   return verdicts;
 }
 
-bool all_sound(const std::vector<Verdicts>& verdicts) {
+bool all_healthy(const std::vector<Verdicts>& verdicts) {
   return std::ranges::all_of(verdicts, [](const Verdicts& v) { return v.findings.empty(); });
 }
 

@@ -1,29 +1,44 @@
-// Judges what a survey saw. No I/O.
+// Turns what a survey has seen of running processes into findings, for `gpubind status` and
+// `gpubind fix`. The rules are in common/findings.hpp. This code works out the evidence that they
+// need, such as which rank a GPU belongs to, and puts each finding into words. It does no I/O.
 #pragma once
 
+#include "common/findings.hpp"
 #include "tools/inspect/survey.hpp"
 
 namespace gpubind {
 
 struct Finding {
-  std::string_view kind;
+  FindingKind kind;
   std::string cause;
-  std::string cure;
+  std::string_view cure;
+
+  [[nodiscard]] std::string_view name() const { return type_of(kind).name; }
 };
 
+// What was found about one process.
 struct Verdicts {
-  std::optional<double> local_page_share; // next to its GPUs, or with none, to its CPUs
+  // The share of its memory that is next to its GPUs, or next to its CPUs if it has no GPU.
+  std::optional<double> local_page_share;
   std::vector<Finding> findings;
-  CpuSet home; // where it belongs: on its planned CPUs, or else next to the GPUs that are its own
 
-  [[nodiscard]] bool has(std::string_view kind) const {
+  // Where the process should run: on the CPUs that were planned for it, or else next to its own
+  // GPUs. This is empty if it has neither a plan nor a GPU.
+  CpuSet target_cpus;
+
+  [[nodiscard]] bool has(FindingKind kind) const {
     return std::ranges::count(findings, kind, &Finding::kind) > 0;
+  }
+  [[nodiscard]] bool has(Misplaced part) const {
+    return std::ranges::any_of(
+        findings, [&](const Finding& finding) { return type_of(finding.kind).misplaced == part; });
   }
 };
 
-// One entry for each process.
+// Returns one entry for each process, in the same order.
 std::vector<Verdicts> judge(const Machine& machine, const std::vector<Observed>& processes);
 
-bool all_sound(const std::vector<Verdicts>& verdicts);
+// Returns whether no process has a finding.
+bool all_healthy(const std::vector<Verdicts>& verdicts);
 
 } // namespace gpubind

@@ -40,7 +40,7 @@ Json remark_json(const Remark& remark) {
 }
 
 Json finding_json(const Finding& finding) {
-  return {{"kind", finding.kind}, {"cause", finding.cause}, {"cure", finding.cure}};
+  return {{"kind", finding.name()}, {"cause", finding.cause}, {"cure", finding.cure}};
 }
 
 Json process_json(const Observed& process, const Verdicts& verdicts) {
@@ -78,6 +78,8 @@ Json lease_json(const LeaseListing& job) {
 } // namespace
 
 std::string dump(const Json& document) {
+  // A process's name or a job's output may hold any bytes, and the library would throw on those
+  // that are not UTF-8.
   return document.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
@@ -86,7 +88,8 @@ std::string plan_json(const Plan& plan, const Remarks& remarks) {
   for (const Remark& remark : remarks)
     if (remark.severity != Severity::reason)
       warnings.push_back(remark.text);
-  // An ordered object copies its values when it grows, so the large one goes in last.
+  // An ordered JSON object copies its values whenever it grows. So `ranks`, which may be large,
+  // starts as a placeholder and is filled in last.
   Json document{{"version", json_version},
                 {"view", word_for(plan.view)},
                 {"memory", word_for(plan.memory)},
@@ -117,7 +120,7 @@ std::string status_json(const Survey& survey, const std::vector<Verdicts>& verdi
   for (size_t i = 0; i < verdicts.size(); ++i)
     processes.push_back(process_json(survey.processes[i], verdicts[i]));
   return dump({{"version", json_version},
-               {"ok", all_sound(verdicts)},
+               {"ok", all_healthy(verdicts)},
                {"processes", processes},
                {"warnings", survey.notes},
                {"leases", held},
@@ -144,7 +147,7 @@ std::string fix_json(const Repair& repair, bool dry_run) {
          {"notes", changes.notes}});
   }
   return dump({{"version", json_version},
-               {"ok", all_sound(repair.verdicts_after)},
+               {"ok", all_healthy(repair.verdicts_after)},
                {"dry_run", dry_run},
                {"processes", processes},
                {"warnings", repair.after.notes}});
