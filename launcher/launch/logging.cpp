@@ -10,13 +10,14 @@
 namespace gpubind {
 namespace {
 
-// As a field of the record can hold it.
+// Makes `text` fit for a field of the record, where a semicolon would end the field.
 std::string log_word(std::string_view text) {
   constexpr size_t longest = 255;
   return replace_all(text.substr(0, longest), ";", "?");
 }
 
-// A log may have any mode, so the file's start decides.
+// We look at the file's first bytes and not at its permissions, because a log that users share may
+// well have the mode 777.
 bool is_program(const std::string& path) {
   const char* name = path.c_str();
   const ProgramFile file(Words(&name, 1), name);
@@ -43,21 +44,24 @@ LogFields::LogFields(const Invocation& call, const Target& target, const Decisio
   quota_ = find_throttled_group(call.root());
   near_enough_ =
       plan.own().cpus.meets(decision.machine->socket_cpus(cpus_next_to(plan.own().gpus)));
-  // A wrapper's list hides how many GPUs the job has.
+  // If a wrapper script has narrowed the visible list, this plan sees only the rank's own GPUs. The
+  // record of the first plan still has the number of the whole job's.
   const bool wrapped = decision.has_wrappers_list && call.earlier.record;
   gpu_count_ = wrapped ? call.earlier.record->gpu_count : plan.gpu_count;
-  // With no plan, each rank is measured by the GPU that the mode safe would expect it on.
+  // The mode observe gives a rank no GPU. To have something to judge by, we expect rank r on GPU r
+  // modulo the number of GPUs, as the mode safe does.
   if (const auto& gpus = job.gpus.allowed; call.request.mode == RunMode::observe && !gpus.empty()) {
     gpu_count_ = static_cast<int>(gpus.size());
     if (const int rank = job.rank ? static_cast<int>(*job.rank) : -1; rank >= 0) {
-      due_ = identify(gpus[rank % gpu_count_]);
-      taken_ = join(std::span(gpus).first(std::min(std::max(job.size, rank), gpu_count_)), ",",
-                    identify);
+      expected_gpu_ = identify(gpus[rank % gpu_count_]);
+      taken_gpus_ = join(std::span(gpus).first(std::min(std::max(job.size, rank), gpu_count_)), ",",
+                         identify);
     }
   }
   if (call.request.log.empty())
     return;
-  // A process that has made itself a rank is the one that starts the others.
+  // A process with no command to start is already running, and has made itself a rank. It is the
+  // one that starts the other ranks, so we identify the job by it and not by a launcher above it.
   const bool started_as_rank = !target.program.target.empty();
   const JobIdentity identity = identify_job(call.process, started_as_rank ? target.rank : Rank{},
                                             call.environment, call.ancestors);
@@ -76,8 +80,8 @@ void LogFields::add_to(Record& record) const {
   record.gpu_count = gpu_count_;
   record.near_enough = near_enough_;
   record.quota = contains(quota_, ";") ? std::string_view() : quota_;
-  record.due = due_;
-  record.taken = taken_.empty() ? record.taken : taken_;
+  record.due = expected_gpu_;
+  record.taken = taken_gpus_.empty() ? record.taken : taken_gpus_;
 }
 
 void check_logging(const Invocation& call, Remarks& remarks) {
@@ -87,7 +91,7 @@ void check_logging(const Invocation& call, Remarks& remarks) {
   };
   if (is_flag("log") && is_program(request.log))
     fail("--log names the program ", quote(request.log), "; write `--log FILE -- command`");
-  if (call.rank.local > 0)
+  if (call.rank.local > 0) // one note for each node is enough
     return;
   if (request.no_shim && (request.report || is_flag("log")))
     remarks.add(Severity::note, Code{"report-needs-shim"},
@@ -102,12 +106,14 @@ void check_logging(const Invocation& call, Remarks& remarks) {
 
 void log_start(const Invocation& call, const Target& target, const Environment& bound) {
   const Earlier& earlier = call.earlier;
+  // A rank that is planned a second time, as behind a wrapper script, has its line already.
   const bool has_line =
       earlier.nesting == Nesting::same && earlier.record && !earlier.record->log.empty();
   if (call.request.log.empty() || target.role != Role::rank || has_line ||
       target.program.target.empty())
     return;
-  static std::array<char, max_log_line> buffer; // so that only the pages in use are touched
+  // A static buffer need not be cleared, so the launch pays only for the pages that the line uses.
+  static std::array<char, max_log_line> buffer;
   if (const std::optional<Record> record = parse_record(bound.text(record_variable)))
     write_log(*record, {"start", call.process, base_name(target.program.target[0]), record->cpus},
               buffer);

@@ -109,6 +109,7 @@ def test_another_users_process_is_left_with_the_cure(public_path):
     node = Node(public_path / "node")
     env = node.env | {"LD_LIBRARY_PATH": public_path}
     shutil.copy(node.env["LD_LIBRARY_PATH"] / "libnvidia-ml.so.1", public_path)
+    shutil.copy(GPUBIND.parent.parent / "libexec/gpubind-tools", public_path)
     for device in (node.root / "dev").iterdir():
         device.chmod(0o666)
     with started(*FAR, env=node.env) as process:

@@ -143,6 +143,7 @@ def test_a_process_that_may_not_be_read_is_no_error(hold, public_path):
     need_root()
     process = hold(PROBE, "hold", env={})
     env = Node(public_path / "node").env
+    shutil.copy(GPUBIND.parent.parent / "libexec/gpubind-tools", public_path)
     as_other = ["setpriv", "--reuid=65534", shutil.copy(GPUBIND, public_path)]
     assert "may not be read" in out(*as_other, "status", process.pid, env=env)
 

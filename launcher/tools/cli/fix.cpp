@@ -1,4 +1,5 @@
-// `gpubind fix`.
+// `gpubind fix`: moves the threads and pages of running processes next to their GPUs, and shows the
+// processes before and after.
 
 #include "os/files.hpp"
 #include "tools/cli/commands.hpp"
@@ -8,7 +9,8 @@
 namespace gpubind {
 namespace {
 
-// A line for each tenth of a large process.
+// Returns a callback that prints a line each time that another tenth of a process's memory has been
+// moved. The lines are at least 64 MiB apart, so a small process gets none.
 Progress progress_lines() {
   return [last = pid_t{0}, shown = uint64_t{0}](pid_t pid, uint64_t done, uint64_t total) mutable {
     if (std::exchange(last, pid) != pid)
@@ -49,8 +51,8 @@ int fix_command(Invocation& call) {
   const Request& request = call.request;
   const std::vector<pid_t> pids = parse_pids(call.arguments.operands);
   const Machine machine = load_machine(call.machine_source({}));
-  const Repair repair =
-      mend(machine, pids, std::chrono::seconds(request.timeout), request.dry_run, progress_lines());
+  const Repair repair = repair_processes(machine, pids, std::chrono::seconds(request.timeout),
+                                         request.dry_run, progress_lines());
   print(request.json ? fix_json(repair, request.dry_run)
                      : draw_repair(repair, request.dry_run, Style::for_stdout(call.environment)));
   return all_healthy(repair.verdicts_after) ? 0 : 1;

@@ -7,6 +7,9 @@
 namespace gpubind {
 namespace {
 
+// Turns parsed flags back into the words of a command line. Flags that concern only this command,
+// such as --runs, are left out. A flag that was given several times has its values separated by
+// newlines, and is repeated once for each.
 std::vector<std::string> words_for(const std::vector<Setting>& flags) {
   std::vector<std::string> words;
   for (const Setting& flag : flags) {
@@ -23,6 +26,8 @@ std::vector<std::string> words_for(const std::vector<Setting>& flags) {
   return words;
 }
 
+// Parses the value of one --try. It also checks those options together with the other `settings`,
+// so that a mistake is reported before the job has run.
 std::vector<Setting> read_tried(const std::string& text, std::vector<Setting> settings) try {
   const std::vector<Setting> flags = parse_options(split_options(text), Command::run).flags;
   if (flags.empty())
@@ -52,13 +57,14 @@ void check_job(const Invocation& call) {
          "inside the script");
 }
 
+// Estimates the speed of `side` over that of `other`, from the rounds that both have completed.
 Estimate compare(const Comparison& comparison, const Side& side, const Side& other) {
   std::vector<double> ratios;
   for (size_t round = 0; round < std::min(side.values.size(), other.values.size()); ++round) {
     const double ratio = side.values[round] / other.values[round];
     ratios.push_back(comparison.lower_is_better ? 1 / ratio : ratio);
   }
-  return side.failure.empty() ? estimate(ratios, comparison.arms().size())
+  return side.failure.empty() ? estimate(ratios, comparison.bound_sides().size())
                               : Estimate{Verdict::failed};
 }
 
@@ -77,7 +83,7 @@ Comparison set_up(const Invocation& call, const std::string& gpubind) {
                         request.metric.empty() || request.lower_is_better,
                         static_cast<size_t>(request.runs)};
   for (const std::string& text : request.tries)
-    comparison.sides.push_back({cat("try ", comparison.arms().size()),
+    comparison.sides.push_back({cat("try ", comparison.bound_sides().size()),
                                 cat(options, options.empty() ? "" : " ", text),
                                 read_tried(text, call.settings)});
   for (Side& side : comparison.sides) {
@@ -94,9 +100,10 @@ Comparison set_up(const Invocation& call, const std::string& gpubind) {
 }
 
 void conclude(Comparison& comparison) {
-  const Side& bound = comparison.arms()[0];
+  const Side& bound = comparison.bound_sides()[0];
   for (Side& side : std::span(comparison.sides).subspan(1)) {
     side.result = compare(comparison, side, comparison.unbound());
+    // If the job fails with the default options, any side on which it runs is better.
     const bool runs_at_all = !bound.failure.empty() && side.failure.empty() && !side.values.empty();
     side.beats_default = runs_at_all || compare(comparison, side, bound).verdict == Verdict::faster;
   }

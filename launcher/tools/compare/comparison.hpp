@@ -1,4 +1,5 @@
-// The sides of a comparison, and what their runs have shown.
+// The state of `gpubind compare`. A side is one way to run the job: unbound, bound, or bound with
+// the options of a --try. In each round, every side runs once.
 #pragma once
 
 #include "launch/invocation.hpp"
@@ -7,35 +8,42 @@
 namespace gpubind {
 
 struct Side {
+  // How the side runs the job.
   std::string name;
   std::string options = {};        // as the user would type them
-  std::vector<Setting> tried = {}; // those of them that --try gave
+  std::vector<Setting> tried = {}; // the options that came from --try
   std::vector<std::string> command = {};
   Environment environment = {};
 
-  std::vector<double> values = {}; // one for each round
-  double latest_seconds = 0;
+  // What its runs have shown.
+  std::vector<double> values = {};        // the time or the metric of each round, less the warm-up
+  double latest_seconds = 0;              // how long the latest run took
+  std::vector<std::string> messages = {}; // what gpubind itself printed during the warm-up
+
+  // These are set if a run has failed. The side then runs no more.
   std::string failure = {};
   bool job_failed = false; // the job itself failed, rather than the search for its figure
-  std::vector<std::string> last_lines = {}; // of the run that failed
-  std::string output_file = {};             // with all that was kept of it
-  std::vector<std::string> messages = {};   // gpubind's own, from the warm-up
+  std::vector<std::string> last_lines = {}; // the end of that run's output
+  std::string output_file = {};             // a file with more of that output, or empty
 
-  Estimate result = {}; // against the unbound side
-  bool beats_default = false;
+  // `conclude` sets these.
+  Estimate result = {};       // this side's speed over the unbound side's
+  bool beats_default = false; // it is better than the side `bound`
 };
 
 struct Comparison {
-  std::vector<Side> sides; // unbound, bound, and then each --try
-  std::string metric;      // empty: wall time
+  std::vector<Side> sides; // unbound, bound, and then one for each --try
+  std::string metric;      // the pattern of --metric, or empty to compare wall time
   bool lower_is_better = true;
   size_t runs = 0;
 
   [[nodiscard]] const Side& unbound() const { return sides[0]; }
-  [[nodiscard]] std::span<const Side> arms() const { return std::span(sides).subspan(1); }
+  [[nodiscard]] std::span<const Side> bound_sides() const { return std::span(sides).subspan(1); }
 };
 
-// Fails if the job or the options cannot be compared. Each side runs the job behind `gpubind`.
+// Builds the sides, or throws an Error if the job or the options cannot be compared. `gpubind` is
+// the path of the command. Even the unbound side starts through it, so that all sides pay the same
+// start-up cost and use the same GPUs.
 Comparison set_up(const Invocation& call, const std::string& gpubind);
 
 // Fills in each side's result from its values.

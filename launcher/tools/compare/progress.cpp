@@ -24,6 +24,7 @@ ProgressLine::~ProgressLine() {
 }
 
 void ProgressLine::show(size_t round, std::span<Side* const> waiting) const {
+  // A side that has not run yet is assumed to take as long as the unbound side.
   const auto seconds_of = [&](const Side& side) {
     return side.latest_seconds > 0 ? side.latest_seconds : comparison_.unbound().latest_seconds;
   };

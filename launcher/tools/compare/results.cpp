@@ -15,7 +15,8 @@ std::string fixed(double value, int decimals) {
   return text.data();
 }
 
-// With four digits that count.
+// Formats a figure with four significant digits. From a thousand to a billion it gets all its whole
+// digits instead, since `52340` is easier to read than `5.234e+04`.
 std::string figure(double value) {
   std::array<char, 32> text{};
   std::snprintf(text.data(), text.size(), value >= 1e3 && value < 1e9 ? "%.0f" : "%.4g", value);
@@ -37,7 +38,7 @@ std::string caption(const Comparison& comparison) {
              comparison.lower_is_better ? "lower" : "higher", " is better");
 }
 
-// The axis that all the sides' runs are drawn on.
+// The axis on which the runs of all sides are drawn. It goes from the lowest value to the highest.
 struct Axis {
   explicit Axis(const Comparison& comparison) {
     for (const Side& side : comparison.sides)
@@ -47,7 +48,7 @@ struct Axis {
       }
   }
 
-  // From 0 to `length`.
+  // Returns the value's position on the axis, from 0 to `length`.
   [[nodiscard]] int place(double value, int length) const {
     const double share = most > least ? (value - least) / (most - least) : 0.5;
     return static_cast<int>(nearest_whole(share * length));
@@ -70,6 +71,8 @@ std::string draw_summary(const Comparison& comparison) {
   return draw_table(rows, Style());
 }
 
+// Draws one row for each side. A run is an `o`. Several runs at one position are shown by their
+// number, and ten or more by `*`.
 std::string draw_runs(const Comparison& comparison, const Style& style) {
   constexpr int label = 8;
   constexpr int width = 60;
@@ -90,8 +93,9 @@ std::string draw_runs(const Comparison& comparison, const Style& style) {
              most, "\n");
 }
 
+// Returns the lines of a config file that have the same effect as `settings`.
 std::string config_lines(const std::vector<Setting>& settings) {
-  // A JSON string or list is one in TOML too.
+  // We write the values as JSON, because a JSON string or list is also valid TOML.
   return join(settings, "", [](const Setting& setting) {
     const Option& option = *setting.option;
     const Json value = option.value.empty() && setting.value == "1" ? Json(true)
@@ -101,6 +105,8 @@ std::string config_lines(const std::vector<Setting>& settings) {
   });
 }
 
+// Returns the lines below the table for one side: its options, its messages or its failure, and
+// what the user could do next.
 std::string advice_on(const Side& side) {
   const std::string label = side.name + ": ";
   std::string text = side.options.empty() ? "" : hang(label, printable(side.options));
@@ -134,6 +140,7 @@ Json side_json(const Side& side) {
           {"messages", side.messages}};
 }
 
+// The JSON output calls each bound side an arm.
 Json arm_json(const Side& side) {
   const Estimate& result = side.result;
   Json arm{{"options", side.options},
@@ -150,7 +157,7 @@ Json arm_json(const Side& side) {
 } // namespace
 
 std::string results_text(const Comparison& comparison, const Style& style) {
-  const std::string advice = join(comparison.arms(), "", advice_on);
+  const std::string advice = join(comparison.bound_sides(), "", advice_on);
   return cat(draw_summary(comparison), draw_runs(comparison, style), advice.empty() ? "" : "\n",
              advice);
 }
@@ -191,7 +198,7 @@ std::string results_json(const Comparison& comparison, bool interrupted) {
                {"lower_is_better", comparison.lower_is_better},
                {"interrupted", interrupted},
                {"unbound", side_json(comparison.unbound())},
-               {"arms", array_of(comparison.arms(), arm_json)}});
+               {"arms", array_of(comparison.bound_sides(), arm_json)}});
 }
 
 std::vector<std::string> last_lines(std::string_view output) {

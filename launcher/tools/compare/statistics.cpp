@@ -10,9 +10,11 @@
 namespace gpubind {
 namespace {
 
-constexpr Interval no_matter{0.95, 1.05};
+// Ratios in this range differ too little from 1 to matter, and get the verdict `same`.
+constexpr Interval negligible{0.95, 1.05};
 
-// Less than 5%: with few rounds, the interval of a trimmed mean misses more often than it should.
+// The chance that an interval misses the true ratio. We promise 5% but compute with less, because
+// with few rounds the interval of a trimmed mean misses more often than the theory says.
 constexpr double risk = 0.03;
 
 double mean(std::span<const double> values) {
@@ -26,31 +28,34 @@ double sum_of_squares(std::span<const double> values) {
   return sum;
 }
 
-// From each end: a quarter, but less where too few would be left.
+// Returns how many of `count` sorted values are left out at each end. That is a quarter of them, or
+// fewer under 12 values, where too few would remain.
 size_t trimmed(size_t count) {
   return count < 3 ? 0 : std::min(count / 4, (count - 3) / 3);
 }
 
-// `variance` is that of the values once the trimmed ones are pulled in to the nearest that is kept.
+// Returns half the width of the interval, for the logarithm of the ratio. `variance` is the
+// winsorised variance, in which each trimmed value is replaced by the nearest value that is kept.
 double half_width(double variance, size_t count, size_t sides) {
   const size_t kept = count - 2 * trimmed(count);
   return student_bound(1 - risk / static_cast<double>(sides), kept - 1) *
          std::sqrt(variance * static_cast<double>(count) / static_cast<double>(kept * (kept - 1)));
 }
 
-Interval around(double logarithm, double reach) {
-  return {std::exp(logarithm - reach), std::exp(logarithm + reach)};
+Interval around(double logarithm, double margin) {
+  return {std::exp(logarithm - margin), std::exp(logarithm + margin)};
 }
 
 Verdict verdict_on(const Interval& interval) {
-  if (interval.low >= no_matter.low && interval.high <= no_matter.high)
+  if (interval.low >= negligible.low && interval.high <= negligible.high)
     return Verdict::same;
   if (interval.low > 1)
     return Verdict::faster;
   return interval.high < 1 ? Verdict::slower : Verdict::unclear;
 }
 
-// The integral of cos(x) ^ power, from 0 to `angle`.
+// Returns the integral of cos(x) ^ power from 0 to `angle`. It uses the reduction formula, which
+// gives the integral for each power from the one for the power two below.
 double cosine_integral(size_t power, double angle) {
   const double cosine = std::cos(angle);
   double integral = power % 2 == 0 ? angle : std::sin(angle);
@@ -62,7 +67,9 @@ double cosine_integral(size_t power, double angle) {
 
 } // namespace
 
-// With t = sqrt(n) tan(a), the density of the angle a is proportional to cos(a) ^ (n - 1).
+// For n degrees of freedom, write t as sqrt(n) tan(a). The density of the angle a is then
+// proportional to cos(a) ^ (n - 1), which can be integrated exactly. We find the wanted angle by
+// bisection.
 double student_bound(double share, size_t degrees_of_freedom) {
   Interval angle{0, std::numbers::pi / 2};
   const double wanted = share * cosine_integral(degrees_of_freedom - 1, angle.high);
@@ -88,6 +95,7 @@ Estimate estimate(std::span<const double> ratios, size_t sides) {
 
   const Interval interval = around(middle, half_width(variance, count, sides));
   Estimate found{verdict_on(interval), std::exp(middle), interval};
+  // Try more and more runs, about an eighth more each time, until the verdict would be clear.
   for (size_t more = count; found.verdict == Verdict::unclear && !found.runs_needed &&
                             (more += 1 + more / 8) <= max_runs;)
     if (verdict_on(around(middle, half_width(variance, more, sides))) != Verdict::unclear)

@@ -1,7 +1,10 @@
-// What runs that took turns say about two sides' speeds. No I/O.
+// Estimates how much faster one side of a comparison is than another. This code does no I/O.
 //
-// Each round gives one ratio, so a drift of the machine cancels. The estimate is a trimmed mean of
-// their logarithms, so a few disturbed runs do not move it. The interval is Tukey and McLaughlin's.
+// The two sides take turns, and each round gives one ratio of their speeds. So if the machine
+// slowly gets faster or slower, that cancels out. The estimate is a trimmed mean of the ratios'
+// logarithms, which means that the highest and the lowest are left out. So a few disturbed runs do
+// not move it. The confidence interval is the one that Tukey and McLaughlin give for a trimmed
+// mean.
 #pragma once
 
 #include <optional>
@@ -23,20 +26,25 @@ struct Interval {
 
 struct Estimate {
   Verdict verdict = Verdict::unclear;
-  std::optional<double> ratio = {};      // nothing with no round
-  std::optional<Interval> interval = {}; // nothing with fewer than two
-  std::optional<int> runs_needed = {};   // to settle `unclear`, if the ratio and the noise stay
+  std::optional<double> ratio = {};      // empty if no round was completed
+  std::optional<Interval> interval = {}; // empty if there were fewer than two rounds
+
+  // For the verdict `unclear`, how many runs would settle it if the ratio and the noise stayed as
+  // they are. This is empty if even the most runs that --runs allows would not.
+  std::optional<int> runs_needed = {};
 };
 
-// `ratios` has one side's speed over the other's in each round. The intervals of `sides` such
-// estimates all hold, together, 95 times in 100.
+// `ratios` has one side's speed divided by the other's, for each round. `sides` is the number of
+// estimates that the comparison makes. The intervals are widened so that, 95 times in 100, all of
+// them contain their true ratios.
 Estimate estimate(std::span<const double> ratios, size_t sides);
 
-// Each needs a value.
+// For both functions, `values` must not be empty. The relative deviation is the standard deviation
+// divided by the mean.
 double median(std::span<const double> values);
 double relative_deviation(std::span<const double> values);
 
-// The t within which Student's distribution has this share of its mass.
+// Returns the t for which Student's distribution has `share` of its probability between -t and t.
 double student_bound(double share, size_t degrees_of_freedom);
 
 } // namespace gpubind

@@ -16,7 +16,7 @@ std::vector<Region> parse_regions(std::string_view text) {
   for (std::string_view line : split(text, '\n')) {
     const uint64_t page = parse_number<uint32_t>(line.substr(line.rfind('=') + 1)).value_or(4);
     Region region{parse_number<uintptr_t>(take_field(line, ' '), 16).value_or(0), page * 1024};
-    // Two policies have a space in their names: `prefer (many)` and `weighted interleave`.
+    // The policy is the next word, except that `prefer (many)` and `weighted interleave` are two.
     const bool spaced = line.starts_with("prefer (") || line.starts_with("weighted ");
     region.policy = line.substr(0, line.find(' ', spaced ? line.find(' ') + 1 : 0));
     for_each_node(line, [&](int node, uint64_t size) { region.kibibytes_on_node[node] += size; });

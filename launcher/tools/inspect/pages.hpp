@@ -8,16 +8,17 @@
 
 namespace gpubind {
 
-// The bytes of the region that lie on `nodes`.
+// Returns how many bytes of the region lie on `nodes`.
 uint64_t bytes_on(const Region& region, const NodeSet& nodes);
 
 struct PagesMoved {
   uint64_t bytes = 0;
-  uint64_t stuck_bytes = 0;
-  std::string problem = {}; // if not empty, why the work ended early
+  uint64_t stuck_bytes = 0; // that the kernel would not move
+  std::string problem = {}; // why the work ended early, or empty if it did not
 };
 
-// Moves what the regions have on `from`, spread over `to`. `progress` gets the bytes tried so far.
+// Moves the regions' pages that lie on the nodes `from`, and spreads them over the nodes `to`.
+// After each batch it calls `progress` with the number of bytes that it has tried to move so far.
 PagesMoved move_pages(pid_t pid, const std::vector<Region>& regions, const NodeSet& from,
                       const NodeSet& to, const std::function<void(uint64_t)>& progress);
 

@@ -29,10 +29,14 @@ bool asks_openmp_to_pin(pid_t pid) {
          contains(environment.text("KMP_AFFINITY"), "scatter");
 }
 
-// The mask of the threads that the program has not pinned; nothing if it has pinned them all.
-// Threads inherit their masks, so the main thread's is that of all that nobody has touched, unless
-// the others show that the main thread was pinned too.
-std::optional<CpuSet> floating_mask(const Machine& machine, const Observed& process) {
+// Guesses the mask of the threads that the program has not pinned. Returns nothing if the program
+// seems to have pinned them all. The kernel does not record who set a mask, so we have to guess.
+//
+// A thread inherits its mask, so the untouched threads normally have the main thread's. But the
+// main thread may be pinned too. We take it to be if more threads have the process's whole mask
+// than have the main thread's, or if the threads lie on separate cores in the way that OpenMP pins
+// them.
+std::optional<CpuSet> unpinned_mask(const Machine& machine, const Observed& process) {
   const CpuSet& main = process.threads[0].cpus;
   const CpuSet all = process.cpus();
   const auto count = [&](const CpuSet& cpus) {
@@ -42,7 +46,8 @@ std::optional<CpuSet> floating_mask(const Machine& machine, const Observed& proc
     return main;
   if (count(all) > count(main))
     return all;
-  std::set<int> places; // the first CPU of each, apart from the main thread's
+  // Collect the first CPU of each thread that shares no CPU with the main thread.
+  std::set<int> places;
   for (const Thread& thread : process.threads)
     if (!thread.cpus.meets(main))
       places.insert(*thread.cpus.begin());
@@ -52,7 +57,7 @@ std::optional<CpuSet> floating_mask(const Machine& machine, const Observed& proc
   return main;
 }
 
-// Where a scheduler uses no cgroups, a job's mask is all that keeps it off the cores of others.
+// Returns whether a scheduler may have given some of this node's CPUs to other jobs.
 bool shares_node_under_scheduler(const Machine& machine, pid_t pid) {
   const Environment environment = read_environment(pid).value_or(Environment());
   if (environment.has("SLURM_JOB_ID"))
@@ -65,7 +70,11 @@ struct Limits {
   NodeSet nodes;
 };
 
-// What a process may be moved to: its cpuset, and no more than its job was given.
+// Returns the CPUs and NUMA nodes to which a process may be moved. They lie within its cpuset, and
+// within what its job was given.
+//
+// If a scheduler uses no cgroups, the job's mask is all that keeps it off the cores of other jobs.
+// So unless gpubind has recorded the job's CPUs, such a process must stay within its present mask.
 Limits read_limits(const Machine& machine, const Observed& process) {
   const CpuSet all = machine.cpus();
   CpuSet cpus = read_cpuset(process.pid).value_or(all);
@@ -73,6 +82,7 @@ Limits read_limits(const Machine& machine, const Observed& process) {
     cpus &= process.pool | process.planned_cpus;
   else if (all.within(cpus) && shares_node_under_scheduler(machine, process.pid))
     cpus = process.cpus();
+  // CPUs that the administrator has isolated are allowed only if the process was given them.
   const auto isolated = CpuSet::parse(read_attribute("/sys/devices/system/cpu/isolated"));
   cpus -= isolated.value_or(CpuSet{}) - process.cpus() - process.planned_cpus;
 
@@ -81,13 +91,14 @@ Limits read_limits(const Machine& machine, const Observed& process) {
   return {cpus, nodes.empty() ? machine.nodes_of(all) : NodeSet::parse(nodes).value_or(NodeSet{})};
 }
 
-// Mends one process, and keeps `process` up to date with what it does or would do.
+// Repairs one process, and updates `process` to show the result. In a dry run it updates `process`
+// to show what the result would be.
 class Repairer {
 public:
   Repairer(const Machine& machine, Observed& process, const Verdicts& verdicts, bool dry_run)
       : machine_(machine), process_(process), verdicts_(verdicts), dry_run_(dry_run) {}
 
-  Changes mend(const Progress& progress) {
+  Changes repair(const Progress& progress) {
     if (verdicts_.has(Misplaced::gpu_work))
       note("a running process cannot be moved to another GPU");
     if (!verdicts_.has(Misplaced::threads) && !verdicts_.has(Misplaced::pages))
@@ -99,10 +110,11 @@ public:
         fail("it is another user's; run this as that user or as root");
       const Limits limits = read_limits(machine_, process_);
       if (verdicts_.has(Misplaced::threads))
-        mend_threads(limits.cpus);
-      // Pages that went ahead of the threads would be far from those that use them.
+        repair_threads(limits.cpus);
+      // If the threads could not be moved, the pages stay too, or they would be far from the
+      // threads.
       if (process_.threads[0].cpus.meets(verdicts_.target_cpus))
-        mend_pages(limits.nodes, progress);
+        repair_pages(limits.nodes, progress);
     } catch (const Error& error) {
       note(error.what());
     }
@@ -112,20 +124,20 @@ public:
   }
 
 private:
-  void mend_threads(const CpuSet& allowed) {
+  void repair_threads(const CpuSet& allowed) {
     const CpuSet to = verdicts_.target_cpus & allowed;
     if (to.empty())
       fail("its job has none of CPUs ", verdicts_.target_cpus, "; ask the scheduler for those");
-    const std::optional<CpuSet> floating = floating_mask(machine_, process_);
-    const bool misplaced =
+    const std::optional<CpuSet> unpinned = unpinned_mask(machine_, process_);
+    const bool all_misplaced =
         verdicts_.has(FindingKind::far_cpus) || verdicts_.has(FindingKind::piled_cpus);
-    // A thread that is allowed more than the others has escaped, and is not pinned.
-    const auto floats = [&](const CpuSet& cpus) { return floating && floating->within(cpus); };
+    // A thread that has all the unpinned threads' CPUs and more has escaped, and is not pinned.
+    const auto is_unpinned = [&](const CpuSet& cpus) { return unpinned && unpinned->within(cpus); };
     const auto moves = [&](const CpuSet& cpus) {
-      return floats(cpus) && cpus != to && (misplaced || !cpus.within(to));
+      return is_unpinned(cpus) && cpus != to && (all_misplaced || !cpus.within(to));
     };
     changes_.threads_pinned = std::ranges::count_if(process_.threads, [&](const Thread& thread) {
-      return !floats(thread.cpus) && !thread.cpus.within(verdicts_.target_cpus);
+      return !is_unpinned(thread.cpus) && !thread.cpus.within(verdicts_.target_cpus);
     });
     if (changes_.threads_pinned > 0)
       note("left ", count_of(changes_.threads_pinned, "thread"), " where the program pinned ",
@@ -140,7 +152,7 @@ private:
       thread.cpus = moves(thread.cpus) ? to : thread.cpus;
   }
 
-  void mend_pages(const NodeSet& allowed, const Progress& progress) {
+  void repair_pages(const NodeSet& allowed, const Progress& progress) {
     const NodeSet near = machine_.nodes_of(verdicts_.target_cpus);
     const NodeSet far = machine_.nodes_of(machine_.cpus()) - near;
     const std::vector<Region> regions = movable_regions(near, far);
@@ -165,6 +177,8 @@ private:
       fail("its pages cannot be moved: ", moved.problem);
   }
 
+  // Returns the process's regions, less those whose memory policy binds or interleaves them.
+  // Somebody has chosen such a policy on purpose, so we leave those pages and add a note.
   std::vector<Region> movable_regions(const NodeSet& near, const NodeSet& far) {
     std::vector<Region> regions = parse_regions(read_numa_maps(process_.pid));
     uint64_t bound = 0;
@@ -197,6 +211,7 @@ private:
       }
   }
 
+  // Reads the process again, so that the result shows what the kernel has really done.
   void read_back() {
     std::vector<Thread> threads = read_threads(process_.pid);
     if (threads.empty())
@@ -219,15 +234,15 @@ private:
 
 } // namespace
 
-Repair mend(const Machine& machine, const std::vector<pid_t>& pids, std::chrono::seconds limit,
-            bool dry_run, const Progress& progress) {
+Repair repair_processes(const Machine& machine, const std::vector<pid_t>& pids,
+                        std::chrono::seconds limit, bool dry_run, const Progress& progress) {
   Repair repair;
   repair.after = repair.before = survey_processes(machine, pids, limit);
   repair.verdicts_before = judge(machine, repair.before.processes);
   for (size_t i = 0; i < repair.verdicts_before.size(); ++i)
     repair.changes.push_back(
         Repairer(machine, repair.after.processes[i], repair.verdicts_before[i], dry_run)
-            .mend(progress));
+            .repair(progress));
   repair.verdicts_after = judge(machine, repair.after.processes);
   return repair;
 }

@@ -5,15 +5,15 @@
 
 namespace gpubind {
 
-// What was done to one process, or would be.
+// What was done to one process, or what would be done if this were not a dry run.
 struct Changes {
   size_t threads_moved = 0;
-  size_t threads_pinned = 0; // by the program, away from the GPU, and left there
+  size_t threads_pinned = 0; // left far from the GPU, because the program pinned them there
   uint64_t bytes_moved = 0;
-  std::vector<std::string> notes; // what was left, and why
+  std::vector<std::string> notes; // what was not repaired, and why
 };
 
-// The lists have the same processes in the same order.
+// All five members list the same processes in the same order.
 struct Repair {
   Survey before;
   std::vector<Verdicts> verdicts_before;
@@ -24,9 +24,9 @@ struct Repair {
 
 using Progress = std::function<void(pid_t, uint64_t bytes_done, uint64_t bytes_in_all)>;
 
-// `pids` and `limit` are those of `survey_processes`. A dry run changes nothing, and works `after`
-// out.
-Repair mend(const Machine& machine, const std::vector<pid_t>& pids, std::chrono::seconds limit,
-            bool dry_run, const Progress& progress);
+// Surveys the processes, and repairs those that are misplaced. `pids` and `limit` are passed on to
+// `survey_processes`. A dry run changes nothing, and `after` is then a prediction.
+Repair repair_processes(const Machine& machine, const std::vector<pid_t>& pids,
+                        std::chrono::seconds limit, bool dry_run, const Progress& progress);
 
 } // namespace gpubind

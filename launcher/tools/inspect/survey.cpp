@@ -29,19 +29,22 @@ std::vector<const Gpu*> gpus_at(const Machine& machine, std::string_view address
   return gpus;
 }
 
-// A process that sees one GPU can use no other.
+// If the variables let a process see exactly one GPU, it can use no other, and this returns that
+// GPU. Otherwise it returns an empty list.
 std::vector<const Gpu*> only_visible_gpu(const Machine& machine, const Environment& environment) {
   try {
     Remarks ignored;
     const auto allowed = read_gpu_allowance(machine, environment, {}, 0, ignored).allowed;
     if (allowed.size() == 1 && allowed[0].gpu != nullptr)
       return {allowed[0].gpu};
-  } catch (const Error&) { // its variables are no concern of this command
+  } catch (const Error&) { // a faulty visible list in that process must not make us fail
     return {};
   }
   return {};
 }
 
+// Reads the process's rank, job and plan from its variables. With `must_assume`, NVML has not told
+// us its GPUs, so they are guessed from the variables too.
 void read_identity(Observed& process, const Machine& machine, bool must_assume) {
   const std::optional<Environment> environment = read_environment(process.pid);
   if (!environment)
@@ -92,7 +95,9 @@ std::optional<Observed> observe(pid_t pid, const Machine& machine, const GpuUser
   return process;
 }
 
-// A process that has leased through the library shows no tag, and nor do its forks.
+// Returns the GPUs that the process or one of its ancestors has leased. This finds a lease that a
+// running program has taken through the library. /proc shows only the variables with which a
+// program started, so such a lease does not appear in those of the program or of its forks.
 std::vector<const Gpu*> leased_above(pid_t pid, const std::vector<LeaseListing>& leases) {
   std::vector<const Gpu*> gpus;
   for (const LeaseListing& job : leases)
@@ -102,7 +107,8 @@ std::vector<const Gpu*> leased_above(pid_t pid, const std::vector<LeaseListing>&
   return gpus;
 }
 
-// Without NVML: those that gpubind bound, and those that have a GPU's compute node open.
+// Without NVML, we take a process for a GPU process if gpubind has bound it, or if it has opened a
+// GPU's device file for computing.
 bool looks_like_gpu_process(pid_t pid) {
   const auto environment = read_environment(pid);
   return (environment && environment->has(record_variable)) || has_gpu_open(pid);

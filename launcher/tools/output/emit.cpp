@@ -12,7 +12,8 @@ std::string hex_mask(const CpuSet& bits) {
   return "0x" + digits.substr(std::min(digits.find_first_not_of('0'), digits.size() - 1));
 }
 
-// Slurm writes these numbers into the visible list, so they are the list's own where it has any.
+// Returns the numbers by which --gpu-bind names a rank's GPUs. Slurm copies them into the visible
+// list. So if the job's list names a GPU by a number, we use that number, and otherwise its index.
 CpuSet gpu_numbers(const Placement& rank) {
   CpuSet numbers;
   for (const GrantedGpu& granted : rank.gpus)
@@ -31,6 +32,8 @@ std::string numactl_flag(MemoryMode mode, const NodeSet& nodes) {
   return cat(mode == MemoryMode::bind ? "--membind=" : "--interleave=", nodes);
 }
 
+// Returns one rank's branch of the script's `case` statement. A variable that is only a default is
+// set only if the user has not set it.
 std::string script_case(const Placement& rank, MemoryMode memory) {
   std::string text = cat(rank.rank.value_or(LocalRank{}), ")\n");
   for (const Assignment& variable : rank.variables) {
@@ -92,7 +95,8 @@ std::string emit_script(const Plan& plan) {
   const std::string candidates = join(job_launchers(), " ", [](const JobLauncher& launcher) {
     return cat("\"${", launcher.rank_variable, "-}\"");
   });
-  // Programs that are not distributed have LOCAL_RANK=-1.
+  // The script takes the first rank variable that holds only digits. That skips LOCAL_RANK=-1,
+  // which some programs set to say that they are not distributed.
   return cat("#!/bin/sh\n# Binds one rank of ", plan.ranks.size(),
              " on a node, then runs its arguments. Made by `gpubind plan`.\nfor gpubind_rank in ",
              candidates, R"( 0; do

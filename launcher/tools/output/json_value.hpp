@@ -1,4 +1,4 @@
-// What all the JSON documents are built with.
+// Helpers for building the JSON documents that the subcommands print.
 #pragma once
 
 #include <nlohmann/json.hpp>
@@ -10,7 +10,7 @@ using Json = nlohmann::ordered_json;
 
 constexpr int json_version = 1;
 
-// One line.
+// Returns the document as one line, with a newline at its end.
 std::string dump(const Json& document);
 
 template <class T>

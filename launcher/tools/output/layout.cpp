@@ -11,6 +11,7 @@ int number_of(const Placement& rank) {
   return static_cast<int>(rank.rank.value_or(LocalRank{}));
 }
 
+// Returns the use of each hardware thread, indexed by its CPU number.
 std::vector<CoreCell> cells_by_cpu(const Plan& plan) {
   std::vector<CoreCell> cells(CpuSet::capacity, {Use::outside});
   for (const int cpu : plan.team.cpus)
@@ -21,6 +22,8 @@ std::vector<CoreCell> cells_by_cpu(const Plan& plan) {
   return cells;
 }
 
+// Combines the uses of a core's hardware threads. If they belong to different ranks, the core is
+// shared. Otherwise a thread in use counts before an idle one, and that before one outside the job.
 CoreCell cell_of(const Core& core, const std::vector<CoreCell>& by_cpu) {
   CoreCell cell{Use::outside};
   for (const int cpu : core.cpus) {
@@ -87,6 +90,7 @@ std::vector<DomainLayout> lay_out(const Machine& machine, const Job& job, const 
     for (const GrantedGpu& granted : rank.gpus)
       users[granted.gpu].add(number_of(rank));
   }
+  // A device that is next to several domains is listed in the first of them.
   const auto add = [&](const PciDevice& device, DeviceLine line) {
     const NodeSet nodes = machine.nodes_of(device.near);
     if (!machine.knows_place_of(device))

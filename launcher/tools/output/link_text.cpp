@@ -1,3 +1,5 @@
+// Describes the links between GPUs in a few short lines, for the pictures of a plan.
+
 #include "tools/output/layout.hpp"
 
 #include "common/modes.hpp"
@@ -9,11 +11,17 @@ namespace gpubind {
 namespace {
 
 using GpuSet = IndexSet<struct GpuTag, max_gpus>;
-using LinkedGpus = std::vector<GpuSet>; // of each GPU, by position in the machine
 
-// Covers every pair of neighbours by groups in which all are neighbours.
+// For each GPU, the GPUs that it is linked to. All are numbered by their position in
+// `Machine::gpus`.
+using LinkedGpus = std::vector<GpuSet>;
+
+// Lists groups of GPUs that are all linked to each other, until every link is in some group. Eight
+// fully connected GPUs thus read `0-7`, and not as 28 pairs. Each group starts from a link that is
+// not covered yet, and takes in every GPU that is linked to all its members.
 std::string name_groups(const Machine& machine, LinkedGpus neighbours) {
-  for (size_t a = 0; a < neighbours.size(); ++a) // partitions share their card's links
+  // The partitions of one card share its links. Count them as linked, so that they form one group.
+  for (size_t a = 0; a < neighbours.size(); ++a)
     for (size_t b = 0; b < neighbours.size(); ++b)
       if (a != b && !neighbours[a].empty() &&
           machine.gpus[a].pci.address == machine.gpus[b].pci.address)
@@ -43,7 +51,9 @@ std::vector<std::string> describe_links(const Machine& machine) {
   std::map<std::pair<PciAddress, PciAddress>, const Link*> links;
   for (const Link& link : machine.links)
     links[{link.first, link.second}] = &link;
-  std::map<std::pair<int, std::string>, LinkedGpus> kinds; // the strongest first
+  // The key holds the strength with a minus sign, so that the strongest kind of link is listed
+  // first.
+  std::map<std::pair<int, std::string>, LinkedGpus> kinds;
   const auto connect = [&](size_t a, size_t b, int strength, const std::string& name) {
     LinkedGpus& neighbours = kinds[{-strength, name}];
     neighbours.resize(machine.gpus.size());

@@ -1,21 +1,21 @@
-// A plan in the terminal.
+// Draws a plan, as text for the terminal or as an SVG picture.
 #pragma once
 
-#include "tools/output/style.hpp"
 #include "planner/plan.hpp"
+#include "tools/output/style.hpp"
 
 namespace gpubind {
 
-// The node, one box for each NUMA domain.
+// Draws the node, with one box for each NUMA domain.
 std::string draw_node(const Machine& machine, const Job& job, const Plan& plan, const Style& style);
 
-// One row for each rank.
+// Returns a table with one row for each rank.
 std::string draw_ranks(const Plan& plan, const Style& style);
 
-// The rank's variables, as a shell would take them.
+// Returns a line `NAME=value` for each of the rank's variables, quoted for a shell.
 std::string draw_variables(const Placement& rank);
 
-// A plan as an SVG picture.
+// Returns an SVG document that shows what `draw_node` shows.
 std::string draw_svg(const Machine& machine, const Job& job, const Plan& plan);
 
 } // namespace gpubind

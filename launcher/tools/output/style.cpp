@@ -21,7 +21,8 @@ std::vector<size_t> column_widths(const std::vector<TableRow>& rows) {
 } // namespace
 
 Colour colour_of_rank(int rank) {
-  // Dark enough to carry white text, and to be read on both light and dark terminals.
+  // These colours are dark enough for white text to be written on them in the SVG picture. They can
+  // also be read on both light and dark terminals.
   constexpr std::array<Colour, 8> colours{{{32, "#1f6fb2"},
                                            {166, "#c75000"},
                                            {28, "#24803a"},

@@ -1,4 +1,4 @@
-// The look of terminal output: 80 columns, and colour only where it is welcome.
+// Formats text for the terminal: tables and wrapped lines that fit 80 columns, and colours.
 #pragma once
 
 #include "planner/environment.hpp"
@@ -9,8 +9,8 @@ namespace gpubind {
 constexpr size_t line_width = 80;
 
 struct Colour {
-  int terminal; // of xterm's 256
-  std::string_view web;
+  int terminal;         // an index into xterm's 256 colours
+  std::string_view web; // the colour in an SVG picture
 };
 
 Colour colour_of_rank(int rank);
@@ -21,6 +21,8 @@ constexpr Colour red{160, "#d70000"};
 class Style {
 public:
   explicit Style(bool coloured = false) : coloured_(coloured) {}
+
+  // Uses colour only if stdout is a terminal that can show it, and NO_COLOR is not set.
   static Style for_stdout(const Environment& environment);
 
   [[nodiscard]] std::string paint(std::string_view text, Colour colour) const;
@@ -29,10 +31,11 @@ private:
   bool coloured_;
 };
 
-// Text that another user may have chosen, made safe for a terminal.
+// Replaces each byte that is not printable ASCII by a question mark. Use this for text that another
+// user may have chosen, such as a process's name, since it could hold commands for the terminal.
 std::string printable(std::string text);
 
-// `45 s`, `12 min` or `3 h`.
+// Formats a duration roughly, as in `45 s`, `12 min` or `3 h`.
 std::string time_span(int64_t seconds);
 
 std::string pad(std::string_view text, size_t width);
@@ -40,15 +43,17 @@ std::string pad(std::string_view text, size_t width);
 // Breaks text after spaces and commas into lines of at most `width` characters.
 std::vector<std::string> wrap(std::string_view text, size_t width);
 
-// `text` wrapped to the line, with `label` before its first line and blanks before the others.
+// Wraps `text` with a hanging indent. `label` goes before the first line, and as many spaces go
+// before each of the others.
 std::string hang(std::string_view label, std::string_view text);
 
-// Aligned columns. The widest are wrapped until the table fits the line. A row's first cell takes
-// its colour, where it has one.
 struct TableRow {
   std::vector<std::string> cells;
-  std::optional<Colour> colour = {};
+  std::optional<Colour> colour = {}; // only the row's first cell is coloured
 };
+
+// Draws the rows in aligned columns. If the table is too wide for the line, the widest columns are
+// narrowed and their text is wrapped.
 std::string draw_table(const std::vector<TableRow>& rows, const Style& style);
 
 } // namespace gpubind

@@ -1,3 +1,5 @@
+// Draws a plan as an SVG picture, with a box for each NUMA domain and two boxes in each row.
+
 #include "tools/output/picture.hpp"
 
 #include "tools/output/layout.hpp"
@@ -19,7 +21,8 @@ constexpr int device_height = 28;
 constexpr size_t box_characters = 54;
 constexpr std::string_view unused_fill = "#dfe3e8";
 
-// Draws one domain from the origin down, and grows as it goes.
+// The box of one domain. Its contents are drawn first, in coordinates of its own, because the boxes
+// of a row all get the height of the tallest. `place` then puts the box into the picture.
 class DomainBox {
 public:
   DomainBox(const DomainLayout& domain, int cell_width) {

@@ -1,4 +1,4 @@
-// What all the SVG pictures are built with.
+// The SVG elements and colours that the pictures of `plan` and `compare` share.
 #pragma once
 
 #include "planner/text.hpp"
