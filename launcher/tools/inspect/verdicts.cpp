@@ -150,11 +150,12 @@ private:
   }
 
   void check_contexts() {
-    // The process's main GPU counts as its own here, even if another was planned for it.
+    // The process's main GPU counts as its own here, even if another was planned for it. A process
+    // that uses any GPU has a main one.
     const Gpu* main = main_gpu(process_);
     for (const Gpu* gpu : process_.gpus) {
       const auto others = ranks_working_on(gpu);
-      if (is_stray_context({gpu == main, !others.empty()}, main != nullptr) &&
+      if (is_stray_context({gpu == main, !others.empty()}, /*uses_own_gpu=*/true) &&
           !has_stray_rendering_on(gpu))
         add(FindingKind::stray_context,
             cat("it has a context on ", name_of(gpu), ", which belongs to ", name_of(others)));
