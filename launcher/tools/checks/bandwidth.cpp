@@ -1,131 +1,63 @@
-#include "tools/checks/bandwidth.hpp"
+// The checks of `gpubind bandwidth`, which measure what placement and peer access are worth on this
+// node. The copies themselves are timed in the probe, by probe_bandwidth.cpp.
 
-#include "common/kernel.hpp"
-#include "os/files.hpp"
-#include "tools/checks/cuda.hpp"
+#include "tools/checks/checks.hpp"
+#include "tools/checks/run_probe.hpp"
 
-#include <cstring>
-
-namespace gpubind {
+namespace gpubind::checks {
 namespace {
 
-constexpr size_t buffer_size = 64 * mebibyte;
-
-std::string one_decimal(double value) {
-  const long tenths = nearest_whole(value * 10);
-  return cat(tenths / 10, ".", tenths % 10);
+// Returns the answer to the last of the steps. An empty answer is returned as an empty string.
+std::string take_measurement(const Node& node, const Strings& steps) {
+  const Output output = probe_driver(steps, node.limit);
+  if (!output.problem.empty())
+    fail(output.problem);
+  return output.lines.back() == probe::empty_answer ? "" : output.lines.back();
 }
 
-double seconds_of(const std::function<void()>& work) {
-  const auto start = std::chrono::steady_clock::now();
-  work();
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-}
-
-cuda::Pointer allocate_buffer() {
-  cuda::Pointer buffer = 0;
-  call(api.allocate, &buffer, buffer_size);
-  return buffer;
-}
-
-// The median of several copies, in GB/s.
-std::string speed_of(const std::function<void()>& copy) {
-  std::array<double, 7> seconds{};
-  for (double& one : seconds)
-    one = seconds_of([&] {
-      copy();
-      call(api.synchronize);
-    });
-  std::ranges::sort(seconds);
-  return one_decimal(buffer_size / seconds[seconds.size() / 2] / 1e9);
-}
-
-Measurements measure(const std::function<void(const Send&)>& work, std::chrono::seconds limit) {
-  const ForkResult result = run_probe(work, limit);
-  if (!result.error.empty())
-    fail(result.error);
-  Measurements rows;
-  for (const std::string_view line : split(result.output, '\n')) {
-    const auto cells = split(line, '\t');
-    rows.emplace_back(cells.begin(), cells.end());
-  }
-  return rows;
-}
-
-void send_host_copies(const Send& send, const Machine& machine, int node) {
-  void* host = nullptr;
-  for (const int device : cuda_devices()) {
-    enter(device);
-    if (constexpr unsigned portable = 1; host == nullptr) {
-      call(api.allocate_host, &host, buffer_size, portable);
-      std::memset(host, 1, buffer_size);
-    }
-    const cuda::Pointer buffer = allocate_buffer();
-    const PciAddress address = address_of(device);
-    const bool near = std::ranges::any_of(machine.gpus, [&](const Gpu& gpu) {
-      return gpu.pci.address == address && machine.nodes_of(gpu.pci.near).has(node);
-    });
-    send(cat(address, "\t", node, "\t", near ? "near" : "far", "\t",
-             speed_of([&] { call(api.upload_now, buffer, host, buffer_size); }), "\t",
-             speed_of([&] { call(api.download_now, host, buffer, buffer_size); }), "\n"));
-    call(api.free, buffer);
-  }
-}
-
-void send_peer_access(const Send& send) {
-  const std::vector<int> devices = cuda_devices();
-  if (devices.size() < 2 || !can_reach(devices[0], devices[1]))
-    return;
-  std::vector<cuda::Context> contexts;
-  std::vector<cuda::Pointer> buffers;
-  for (const int device : devices) {
-    contexts.push_back(enter(device));
-    buffers.push_back(allocate_buffer());
-  }
-  const auto copy = [&] {
-    call(api.copy_peer_now, buffers[1], contexts[1], buffers[0], contexts[0], buffer_size);
-  };
-  const auto enable_among = [&](size_t count) {
-    for (cuda::Context from : std::span(contexts).first(count)) {
-      call(api.set_current, from);
-      for (cuda::Context to : std::span(contexts).first(count))
-        api.enable_peer(to,
-                        0U); // refused for itself and for pairs with no link
-    }
-    call(api.set_current, contexts[0]);
-  };
-  call(api.set_current, contexts[0]);
-  send(cat("GPU 0 to 1, staged\t", speed_of(copy), " GB/s\n"));
-  const double one_pair = seconds_of([&] { enable_among(2); });
-  send(cat("GPU 0 to 1, direct\t", speed_of(copy), " GB/s\n"));
-  const double the_rest = seconds_of([&] { enable_among(contexts.size()); });
-  send(cat("enabling one pair\t", one_decimal(one_pair * 1e3), " ms\nenabling all pairs\t",
-           one_decimal((one_pair + the_rest) * 1e3), " ms\n"));
+bool is_near_numa_node(const Machine& machine, std::string_view address, int numa_node) {
+  return std::ranges::any_of(machine.gpus, [&](const Gpu& gpu) {
+    return cat(gpu.pci.address) == address && machine.nodes_of(gpu.pci.near).has(numa_node);
+  });
 }
 
 } // namespace
 
-Measurements measure_host_copies(const Machine& machine, const Job& job,
-                                 std::chrono::seconds limit) {
-  Measurements all;
-  const NodeSet nodes = machine.nodes_of(job.cpus);
-  for (const int node : nodes& job.memory.nodes.value_or(nodes)) {
-    const Measurements rows = measure(
-        [&](const Send& send) {
-          // Where a container refuses the policy, first touch from these CPUs has the same effect.
-          set_affinity(machine.cpus_of_node(node) & job.cpus);
-          set_memory_policy(MemoryMode::bind, {node});
-          send_host_copies(send, machine, node);
-        },
-        limit);
-    all.insert(all.end(), rows.begin(), rows.end());
+// Gives a row for each GPU and each NUMA node on which the job has both CPUs and memory.
+Outcomes measure_host_copies(const Node& node) {
+  const Machine& machine = *node.machine;
+  const Job& job = *node.job;
+  const NodeSet with_cpus = machine.nodes_of(job.cpus);
+  const NodeSet usable = with_cpus & job.memory.nodes.value_or(with_cpus);
+  std::vector<Strings> rows;
+  for (const int numa_node : usable) {
+    const CpuSet cpus = machine.cpus_of_node(numa_node) & job.cpus;
+    const std::string answer = take_measurement(
+        node, {cat("bind-cpus:", cpus), cat("bind-memory:", numa_node), "time-host-copies"});
+    for (std::string_view entry : split(answer, ',')) {
+      const std::string_view gpu = take_field(entry, ' ');
+      const std::string_view to_gpu = take_field(entry, ' ');
+      const char* place = is_near_numa_node(machine, gpu, numa_node) ? "near" : "far";
+      rows.push_back({cat(gpu), cat(numa_node), place, cat(to_gpu), cat(entry)});
+    }
   }
-  std::ranges::stable_sort(all, {}, [](const auto& row) { return row[0]; });
-  return all;
+  std::ranges::stable_sort(rows, {}, [](const Strings& row) { return row[0]; });
+  rows.insert(rows.begin(), {"GPU", "NUMA", "PLACE", "TO GPU (GB/s)", "FROM GPU (GB/s)"});
+  return {{Status::ok, "", rows}};
 }
 
-Measurements measure_peer_access(std::chrono::seconds limit) {
-  return measure(send_peer_access, limit);
+// Has no outcome unless the first two GPUs can be peers.
+Outcomes measure_peer_access(const Node& node) {
+  const std::string answer = take_measurement(node, {"time-peer-access"});
+  if (answer.empty())
+    return {};
+  const std::vector<std::string_view> values = split(answer, ' ');
+  const std::vector<Strings> rows{{"PEER ACCESS", "RESULT"},
+                                  {"GPU 0 to 1, staged", cat(values.at(0), " GB/s")},
+                                  {"GPU 0 to 1, direct", cat(values.at(1), " GB/s")},
+                                  {"enabling one pair", cat(values.at(2), " ms")},
+                                  {"enabling all pairs", cat(values.at(3), " ms")}};
+  return {{Status::ok, "", rows}};
 }
 
-} // namespace gpubind
+} // namespace gpubind::checks

@@ -1,33 +1,32 @@
-// What a check works with. Each one starts small jobs as a user would, through the `gpubind`
-// command, and compares what they saw with what was planned.
+// What a check is, and what it can find. `doctor`, `selftest` and `bandwidth` each run some rows of
+// the one table of checks, which is in table.cpp.
 #pragma once
 
-#include "planner/error.hpp"
-#include "tools/checks/fork.hpp"
+#include "options/request.hpp"
+#include "tools/checks/node.hpp"
 
-namespace gpubind::selftest {
+namespace gpubind::checks {
 
-using Words = std::vector<std::string>;
-
-struct Ending {
-  Words lines;
-  std::string complaint;
-  bool timed_out = false;
-};
-
-Ending run_program(const Words& command, const Environment& environment,
-                   std::chrono::seconds limit);
-
-enum class Status { ok, skipped, fail };
+// The values are in order, from the best to the worst.
+enum class Status { ok, skip, warn, fail };
 
 constexpr std::string_view words_of(Status /*unused*/) {
-  return "ok|skipped|fail";
+  return "ok|skip|warn|fail";
 }
 
 struct Outcome {
   Status status;
+
+  // What the check found. For a warning or a failure, this names the cause and then the cure.
   std::string detail;
+
+  // The figures that a check of `bandwidth` has measured. The first row holds the headings.
+  std::vector<Strings> figures = {};
 };
+
+// Most checks have exactly one outcome. But `context` has one for each GPU, and a check that finds
+// nothing to look at may have none, as `page-cache` does on an ordinary server.
+using Outcomes = std::vector<Outcome>;
 
 template <class... Parts>
 Outcome passed(const Parts&... parts) {
@@ -36,63 +35,43 @@ Outcome passed(const Parts&... parts) {
 
 template <class... Parts>
 Outcome skipped(const Parts&... parts) {
-  return {Status::skipped, cat(parts...)};
+  return {Status::skip, cat(parts...)};
 }
 
-// A check fails by throwing an Error, through `fail` or this.
-void expect(std::string_view what, std::string_view found, std::string_view wanted);
+template <class... Parts>
+Outcome warned(const Parts&... parts) {
+  return {Status::warn, cat(parts...)};
+}
 
-Words operator+(Words first, const Words& second);
+template <class... Parts>
+Outcome failed(const Parts&... parts) {
+  return {Status::fail, cat(parts...)};
+}
 
-class Node {
-public:
-  Node(std::string launcher, std::chrono::seconds limit);
+// A check also fails if it throws an Error. This function throws one if the two values differ.
+inline void expect(std::string_view what, std::string_view found, std::string_view wanted) {
+  if (found != wanted)
+    fail(what, " is ", found, ", but should be ", wanted);
+}
 
-  // As the driver shows them with no shim; filled in by `check_driver`.
-  Words gpus; // PCI addresses
-  bool exclusive = false;
-  std::string runtime; // a shared cudart that works with this driver; empty if there is none
-
-  // The flags that make a process one rank of a job.
-  static Words rank(size_t number, size_t size);
-  // The rank that has the last GPU, in a job with a rank for each GPU and two at least.
-  [[nodiscard]] Words last_rank(const Words& more = {}) const;
-
-  // One answer for each step of probe.cpp, from a process behind `gpubind FLAGS --`.
-  [[nodiscard]] Words probe(const Words& flags, const Words& steps) const;
-  // The same from a process that gpubind has never touched.
-  [[nodiscard]] Words probe_bare(const Words& steps) const;
-  // The same from a rank that has only the shim in its LD_PRELOAD.
-  [[nodiscard]] Words probe_preloaded(const Words& steps) const;
-
-  // Runs a command behind `gpubind FLAGS --`, for as long as the selftest has time.
-  [[nodiscard]] Ending launch(const Words& flags, const Words& command) const;
-
-  // A file that is installed beside the selftest.
-  static std::string file(std::string_view name);
-  [[nodiscard]] std::chrono::seconds time_left() const;
-
-private:
-  [[nodiscard]] Words answers(const Words& prefix, const Words& steps,
-                              const Environment& environment) const;
-
-  std::string launcher_;
-  Environment environment_;
-  std::chrono::seconds limit_;
-  std::chrono::steady_clock::time_point deadline_;
-};
-
+// One row of the table.
 struct Check {
+  Command command; // the subcommand that runs this check
   std::string_view name;
-  size_t gpus_needed;
-  Outcome (*run)(const Node&);
-  bool slow = false; // such checks run side by side, after the others
+  std::function<Outcomes(Node&)> run;
+
+  // If this is set and returns false, the check is left out of the report altogether.
+  bool (*applies)(const Node&) = nullptr;
+
+  // If CUDA shows fewer GPUs than this, the check is reported as skipped.
+  size_t gpus_needed = 0;
+
+  // Slow checks run at the same time as each other, after all the rest. They must not change the
+  // Node.
+  bool slow = false;
 };
 
-// It comes first, and finds the GPUs for the others.
-Outcome check_driver(Node& node);
-std::span<const Check> checks();
+// Returns the table. A subcommand runs and reports its checks in the table's order.
+std::span<const Check> all_checks();
 
-Outcome check_framework(const Node& node, const std::string& name);
-
-} // namespace gpubind::selftest
+} // namespace gpubind::checks

@@ -1,72 +1,75 @@
-// Makes the shim's test copy between every two GPUs.
+// The check `peers` of `gpubind doctor`. It tells which GPUs can reach each other's memory, and it
+// makes a test copy between every two that can. An IOMMU, or the PCIe feature ACS, can corrupt such
+// a direct copy or make it hang, although the driver says that it works.
 
-#include "common/peer_proof.hpp"
-#include "tools/checks/cuda.hpp"
-#include "tools/checks/doctor.hpp"
+#include "tools/checks/checks.hpp"
+#include "tools/checks/run_probe.hpp"
 
-#include <unistd.h>
-
-namespace gpubind {
+namespace gpubind::checks {
 namespace {
 
 constexpr std::string_view iommu_cure = "boot with iommu=pt or turn the IOMMU off";
 
-// One direction at a time, because a GPU may have only eight peers at once.
-void try_direction(const driver::End& from, const driver::End& to) {
-  while (!prepare_proof(from, to)) // a busy GPU has until the probe's time limit
-    usleep(10'000);
-  call(api.set_current, from.context);
-  call(api.enable_peer, to.context, 0U);
-  if (const std::string_view problem = finish_proof(from, to); !problem.empty())
-    fail("it ", problem);
-  call(api.disable_peer, to.context);
-}
+// `reach[a][b]` is `1` if device `a` can reach the memory of device `b`.
+using ReachMatrix = std::vector<std::string_view>;
 
-// Sends a line before each pair, so that the last one names the pair that hangs.
-void send_pairs(const Send& send) {
-  std::vector<driver::End> ends;
-  for (const cuda::Device device : cuda_devices())
-    ends.push_back({enter(device), device});
-  for (auto a = ends.begin(); a != ends.end(); ++a)
-    for (auto b = a + 1; b != ends.end(); ++b) {
-      if (!can_reach(a->device, b->device) || !can_reach(b->device, a->device))
-        continue;
-      const bool risky = risks_hang(a->device, b->device);
-      send(cat(risky ? "skip " : "try ", address_of(a->device), " and ", address_of(b->device),
-               "\n"));
-      if (!risky) {
-        try_direction(*a, *b);
-        try_direction(*b, *a);
+// Returns a failure if a test copy goes wrong, and a warning if one was too risky to try. Returns
+// nothing if all the copies are right.
+std::optional<Outcome> try_direct_copies(const Node& node, const ReachMatrix& reach) {
+  Strings opening{"init"};
+  Strings copies;
+  Strings pairs; // names the two GPUs of each step in `copies`
+  for (size_t a = 0; a < node.gpus.size(); ++a) {
+    opening.push_back(cat("open:", a));
+    for (size_t b = a + 1; b < node.gpus.size(); ++b)
+      if (reach.at(a).at(b) == '1' && reach.at(b).at(a) == '1') {
+        copies.push_back(cat("test-copy:", a, "+", b));
+        pairs.push_back(cat(node.gpus[a].address, " and ", node.gpus[b].address));
       }
-    }
+  }
+  const Output output = probe_driver(opening + copies, node.limit * node.gpus.size());
+
+  if (!output.problem.empty()) {
+    // The step that failed is the first one that has no answer.
+    const size_t done = output.lines.size();
+    if (done < opening.size() || done >= opening.size() + copies.size())
+      return failed(output.problem);
+    // An error has the form "cause; cure". We know a better cure than the general one.
+    const std::string cause = output.problem.substr(0, output.problem.find(';'));
+    return failed("a direct copy between ", pairs[done - opening.size()], " fails: ", cause, "; ",
+                  iommu_cure,
+                  ", and turn off PCIe ACS (ACSCtl in `lspci -vvv`) on the bridges above them");
+  }
+
+  Strings untried;
+  for (size_t at = 0; at < pairs.size(); ++at)
+    if (output.lines[opening.size() + at] == "risky")
+      untried.push_back(pairs[at]);
+  if (untried.empty())
+    return std::nullopt;
+  return warned(count_of(untried.size(), "pair"), " of GPUs, such as ", untried[0],
+                ", would copy over PCIe behind a translating IOMMU, which can corrupt data "
+                "or hang, so that was not tried and gpubind does not enable it; ",
+                iommu_cure, ", and check PCIe ACS");
 }
 
 } // namespace
 
-std::optional<Check> check_peer_copies(std::chrono::seconds limit) {
-  const ForkResult result = run_probe(send_pairs, limit);
-  std::string_view last;
-  std::vector<std::string_view> skipped;
-  for (std::string_view line : split(result.output, '\n'))
-    if (take_field(line, ' ') == "try")
-      last = line;
-    else
-      skipped.push_back(line);
-
-  if (!result.error.empty() && last.empty())
-    return Check{"peers", Health::fail, result.error};
-  if (!result.error.empty())
-    return Check{"peers", Health::fail,
-                 cat("a direct copy between ", last,
-                     " fails: ", result.error.substr(0, result.error.find(';')), "; ", iommu_cure,
-                     ", and turn off PCIe ACS (ACSCtl in `lspci -vvv`) on the bridges above them")};
-  if (skipped.empty())
-    return std::nullopt;
-  return Check{"peers", Health::warn,
-               cat(count_of(skipped.size(), "pair"), " of GPUs, such as ", skipped[0],
-                   ", would copy over PCIe behind a translating IOMMU, which can corrupt data "
-                   "or hang, so that was not tried and gpubind does not enable it; ",
-                   iommu_cure, ", and check PCIe ACS")};
+Outcomes check_peers(const Node& node) {
+  if (node.gpus.size() < 2)
+    return {skipped("there is only one GPU")};
+  const ReachMatrix reach = split(node.peers, ' ');
+  if (node.contexts_work)
+    if (const std::optional<Outcome> fault = try_direct_copies(node, reach))
+      return {*fault};
+  // On many nodes a GPU reaches only the GPUs on its own CPU socket, and that is normal. Only a GPU
+  // that reaches no other at all gets a warning.
+  if (std::ranges::all_of(reach, [](std::string_view row) { return contains(row, "1"); }))
+    return {passed("every GPU reaches a peer (", node.peers, "), ",
+                   node.contexts_work ? "and direct copies give the right bytes"
+                                      : "but no copy was tried")};
+  return {warned("a GPU reaches no peer (", node.peers, "), so its copies go through the host; ",
+                 "check NVLink, and PCIe ACS in the firmware")};
 }
 
-} // namespace gpubind
+} // namespace gpubind::checks

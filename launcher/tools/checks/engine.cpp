@@ -1,10 +1,12 @@
-// A library that opens device 0 whatever its program has chosen, as some physics engines do.
-// The shim steers by the caller's file name, so this cannot be part of the probe.
+// A small library for the selftest's check `steering`. It opens device 0 whatever its program has
+// chosen, as some physics engines do. The shim decides whom to steer by the name of the file that
+// a call comes from, so this code must be in a file of its own and not in the probe.
 
 #include <dlfcn.h>
 
 namespace {
 
+// Calls the function of that name in libcuda, and returns its result.
 template <class... Arguments>
 int call(const char* function, Arguments... arguments) {
   constexpr int not_found = 500;
@@ -15,7 +17,8 @@ int call(const char* function, Arguments... arguments) {
 
 } // namespace
 
-// Writes the address of the GPU that it ends up on. Returns 0 or the driver's error.
+// Opens device 0, and writes the PCI address of the GPU that it really got into `address`. Returns
+// 0, or the driver's error.
 extern "C" int engine_open(char* address, int size) {
   void* context = nullptr;
   int device = 0;

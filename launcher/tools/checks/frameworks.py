@@ -1,7 +1,12 @@
-"""A small job in one framework, for `gpubind selftest` to run with and without the shim.
+"""Runs a small job in one framework, as in `python3 frameworks.py torch`.
 
-Each job loads its data in forked workers after CUDA has started, names no device, and computes on
-whole numbers, so that its results are exact. It prints `key: value` lines.
+`gpubind selftest` runs it with and without the shim, and compares the `key: value` lines that it
+prints. The jobs do the things that a shim could most easily break. Each one forks workers to load
+its data after CUDA has started, and most record a CUDA graph. None of them chooses a device, so
+gpubind decides which GPU they get. They compute on whole numbers, so their results are exact.
+
+Each `run_` function returns five things: the framework's module, an array on the GPU, the address
+of that array, the results, and a few words on what the job has tested.
 """
 
 import ctypes
@@ -28,7 +33,8 @@ def run_torch():
     data = torch.zeros(32, 32, device="cuda")
     stream = torch.cuda.Stream()
     stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):  # cuBLAS must start before the capture does
+    # cuBLAS cannot initialise itself while a graph is being captured, so multiply once beforehand.
+    with torch.cuda.stream(stream):
         data @ data
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph, stream=stream):
@@ -48,6 +54,7 @@ def run_torch():
 
 
 def run_jax():
+    # By default JAX takes most of the GPU's memory, and the other frameworks run at the same time.
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     import jax
     import jax.numpy as jnp
@@ -55,7 +62,8 @@ def run_jax():
     if jax.default_backend() != "gpu":
         sys.exit(f"jax {jax.__version__} has no CUDA here")
 
-    @jax.jit  # XLA records a run of kernels as a CUDA graph
+    # JAX's compiler records several kernels in a row as a CUDA graph, which is why this has a loop.
+    @jax.jit
     def step(data):
         for _ in range(6):
             data = (data @ data) % 17
@@ -109,7 +117,10 @@ def run_numba():
 
 
 def gpu_holding(pointer):
-    """Asks the driver, since a framework only repeats the ordinal that it was given."""
+    """Returns the PCI address of the GPU whose memory the pointer is in.
+
+    We ask the driver, because a framework would only repeat the device number that it was given.
+    """
     driver = ctypes.CDLL("libcuda.so.1")
     device_ordinal_attribute = 9
     device = ctypes.c_int(-1)
@@ -124,7 +135,7 @@ def gpu_holding(pointer):
 def main(name):
     if importlib.util.find_spec(name) is None:
         sys.exit(f"{sys.executable} has no {name}")
-    # The array is kept, so that its pointer stays good.
+    # We hold on to the array, since the framework would otherwise free the memory at `pointer`.
     module, _array, pointer, results, covers = globals()["run_" + name]()
     print("version:", module.__version__)
     print("gpu:", gpu_holding(pointer))

@@ -1,31 +1,31 @@
-// `gpubind bandwidth`.
+// `gpubind bandwidth` times copies between the GPUs and near and far memory, and between two GPUs.
 
-#include "tools/checks/bandwidth.hpp"
-#include "tools/cli/commands.hpp"
 #include "job/read.hpp"
 #include "os/files.hpp"
+#include "tools/checks/run_checks.hpp"
+#include "tools/cli/commands.hpp"
 #include "tools/output/style.hpp"
 
 namespace gpubind {
-namespace {
-
-std::string tabulate(std::vector<std::string> heading, const Measurements& measurements) {
-  std::vector<TableRow> rows{{std::move(heading)}};
-  for (const std::vector<std::string>& cells : measurements)
-    rows.push_back({cells});
-  return draw_table(rows, Style());
-}
-
-} // namespace
 
 int bandwidth_command(Invocation& call) {
   const Machine machine = load_machine(call.machine_source({}));
   const Job job = read_job(machine, call.environment, call.request);
-  const std::chrono::seconds limit(call.request.timeout);
-  print(tabulate({"GPU", "NUMA", "PLACE", "TO GPU (GB/s)", "FROM GPU (GB/s)"},
-                 measure_host_copies(machine, job, limit)));
-  if (const Measurements peers = measure_peer_access(limit); !peers.empty())
-    print("\n" + tabulate({"PEER ACCESS", "RESULT"}, peers));
+
+  // Each check prints a table. The first check that fails ends the command with its error.
+  std::string_view separator;
+  const auto show = [&](const checks::Result& result) {
+    if (result.outcome.status == checks::Status::fail)
+      fail(result.outcome.detail);
+    std::vector<TableRow> rows;
+    for (const checks::Strings& cells : result.outcome.figures)
+      rows.push_back({cells});
+    print(cat(separator, draw_table(rows, Style())));
+    separator = "\n";
+  };
+  checks::run_checks(Command::bandwidth,
+                     {std::chrono::seconds(call.request.timeout), call.root(), &machine, &job},
+                     show);
   return 0;
 }
 

@@ -60,7 +60,7 @@ void run_named_helper(std::string_view name, std::span<char* const> operands) {
   else if (name == "nvml" && operands.size() == 2)
     answer_from_nvml(operands[0], operands[1]);
   else if (name == "probe")
-    selftest::run_steps(operands);
+    probe::run_steps(operands);
   else
     fail("gpubind and gpubind-tools are of different versions; install gpubind again");
 }

@@ -97,16 +97,6 @@ std::string plan_json(const Plan& plan, const Remarks& remarks) {
   return dump(document);
 }
 
-std::string doctor_json(const std::vector<Check>& checks, bool healthy) {
-  return dump({{"version", json_version},
-               {"ok", healthy},
-               {"checks", array_of(checks, [](const Check& check) {
-                  return Json{{"name", check.name},
-                              {"status", word_for(check.health)},
-                              {"detail", check.detail}};
-                })}});
-}
-
 std::string status_json(const Survey& survey, const std::vector<Verdicts>& verdicts,
                         const std::vector<LeaseListing>& leases, const std::vector<IdleGpu>& idle) {
   Json held = Json::array();

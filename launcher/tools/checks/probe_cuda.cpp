@@ -1,14 +1,11 @@
-#include "tools/checks/cuda.hpp"
+#include "tools/checks/probe_cuda.hpp"
 
+#include "os/files.hpp"
 #include "tools/discovery/library.hpp"
 
-#include <cstdlib>
-#include <cstring>
-#include <linux/capability.h>
-#include <sys/prctl.h>
-#include <sys/syscall.h>
+#include <numeric>
 
-namespace gpubind {
+namespace gpubind::probe {
 namespace {
 
 struct Explanation {
@@ -16,6 +13,7 @@ struct Explanation {
   std::string_view text;
 };
 
+// The last row is for all the errors that have no row of their own.
 constexpr std::array<Explanation, 12> explanations{{
     {2, "the GPU is out of memory; end the processes that hold it"},
     {34, "this libcuda is the toolkit's stub; take its `stubs` directory out of LD_LIBRARY_PATH"},
@@ -38,22 +36,12 @@ constexpr std::array<Explanation, 12> explanations{{
     {0, "the driver reports a fault; look for Xid lines in dmesg"},
 }};
 
-// libcuda creates device nodes and loads modules where it can: as root, or through the setuid
-// nvidia-modprobe.
-void give_up_privileges() {
-  prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
-  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
-  std::array<__user_cap_data_struct, 2> none{};
-  syscall(SYS_capset, &header, none.data());
-  setenv("CUDA_CACHE_DISABLE", "1", 1);
-  setenv("GPUBIND_DISABLE", "1", 1);
-}
-
 } // namespace
 
 void load_cuda() {
   static const Library library("libcuda.so.1", "install the NVIDIA driver's libraries");
-  driver::resolve([](const char* symbol) { return library.find<void>(symbol); });
+  if (api.init.address == nullptr)
+    driver::resolve([](const char* symbol) { return library.find<void>(symbol); });
 }
 
 std::string explain_cuda_error(cuda::Result error) {
@@ -63,6 +51,7 @@ std::string explain_cuda_error(cuda::Result error) {
 }
 
 std::vector<cuda::Device> cuda_devices() {
+  load_cuda();
   call(api.init, 0);
   int count = 0;
   call(api.device_count, &count);
@@ -70,6 +59,19 @@ std::vector<cuda::Device> cuda_devices() {
   for (int ordinal = 0; ordinal < count; ++ordinal)
     call(api.device_at, &devices[ordinal], ordinal);
   return devices;
+}
+
+cuda::Device device_numbered(std::string_view ordinal) {
+  cuda::Device device = 0;
+  call(api.device_at, &device, parse_number(ordinal).value_or(0));
+  return device;
+}
+
+cuda::Device device_with_address(std::string_view address) {
+  for (const cuda::Device device : cuda_devices())
+    if (cat(address_of(device)) == address)
+      return device;
+  fail("CUDA does not show GPU ", address);
 }
 
 PciAddress address_of(cuda::Device device) {
@@ -82,11 +84,17 @@ bool can_reach(cuda::Device device, cuda::Device peer) {
   return can != 0;
 }
 
-cuda::Context enter(cuda::Device device) {
+cuda::Context open_context(cuda::Device device) {
   cuda::Context context = nullptr;
   call(api.retain_primary, &context, device);
   call(api.set_current, context);
   return context;
+}
+
+std::vector<uint32_t> counting_from(uint32_t first) {
+  std::vector<uint32_t> words(mebibyte / sizeof(uint32_t));
+  std::iota(words.begin(), words.end(), first);
+  return words;
 }
 
 cuda::Pointer upload(const std::vector<uint32_t>& words) {
@@ -97,29 +105,11 @@ cuda::Pointer upload(const std::vector<uint32_t>& words) {
   return buffer;
 }
 
-std::vector<uint32_t> download(cuda::Pointer buffer, size_t words) {
-  std::vector<uint32_t> found(words);
+std::string compare_buffer(cuda::Pointer buffer, const std::vector<uint32_t>& wanted) {
+  std::vector<uint32_t> found(wanted.size());
   call(api.synchronize);
   call(api.download_now, found.data(), buffer, std::span(found).size_bytes());
-  return found;
+  return found == wanted ? "right" : "wrong";
 }
 
-ForkResult run_probe(const std::function<void(const Send&)>& work, std::chrono::seconds limit) {
-  ForkResult result = run_in_child(
-      [&](const Send& send) {
-        give_up_privileges();
-        load_cuda();
-        work(send);
-      },
-      limit);
-  if (result.end == ForkResult::End::timed_out)
-    result.error = cat("the driver hangs: no answer in ", limit.count(),
-                       " s; look for Xid lines in dmesg and reboot the node");
-  if (result.end == ForkResult::End::crashed)
-    result.error =
-        cat("the driver crashes", result.signal > 0 ? cat(" (", strsignal(result.signal), ")") : "",
-            "; reinstall it, and look for Xid lines in dmesg");
-  return result;
-}
-
-} // namespace gpubind
+} // namespace gpubind::probe
