@@ -46,7 +46,6 @@ tools_sources = files(
   'checks/doctor_cuda.cpp',
   'checks/doctor_node.cpp',
   'checks/doctor_peers.cpp',
-  'checks/fork.cpp',
   'checks/probe.cpp',
   'checks/probe_bandwidth.cpp',
   'checks/probe_cuda.cpp',
