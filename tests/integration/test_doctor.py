@@ -2,11 +2,12 @@
 
 import json
 import os
+import select
 
 import pytest
 from harness.node import Node
 from harness.paths import GPUBIND
-from harness.runs import A, B, out, refusal, run
+from harness.runs import PRELOAD, A, B, out, refusal, run, started, wait_until
 
 
 def trouble(node, env=None, prefix=()):
@@ -139,6 +140,35 @@ def test_it_leaves_no_file_behind(node):
     before = sorted(node.root.rglob("*"))
     run(GPUBIND, "doctor", env=node.live | {"SIM_USERS": None})
     assert sorted(node.root.rglob("*")) == before
+
+
+def test_a_preloaded_shim_takes_no_part_in_the_checks(node):
+    result = run(GPUBIND, "bandwidth", env=node.env | PRELOAD | {"GPUBIND_PEER": "lazy"})
+    assert node.events("copy") == ["staged"] * 7 + ["direct"] * 7, result.stdout
+
+
+# The simulated driver logs the copy, with the id of the process, and then hangs in it.
+HANGING_COPY = {"SIM_FAULT": "cuMemcpyHtoD_v2=hang", "SIM_TRACE": 1}
+
+
+def hung_probes(node):
+    events = [line.split() for line in node.env["SIM_LOG"].read_text().splitlines()]
+    return [int(event[0]) for event in events if event[1:] == ["call", "cuMemcpyHtoD_v2"]]
+
+
+@pytest.mark.parametrize("command", ["doctor", "selftest", "bandwidth"])
+def test_a_hung_probe_ends_when_its_command_is_killed(node, command):
+    with started(GPUBIND, command, env=node.env | HANGING_COPY) as process:
+        wait_until(lambda: hung_probes(node))
+        with open(os.pidfd_open(hung_probes(node)[0])) as probe:
+            process.kill()
+            assert select.select([probe], [], [], 30)[0]
+
+
+def test_a_hung_probe_is_killed_and_reaped_before_the_next_one_starts(node):
+    with started(GPUBIND, "doctor", "--timeout", 3, env=node.env | HANGING_COPY):
+        wait_until(lambda: len(hung_probes(node)) == 2)
+        assert not os.path.exists(f"/proc/{hung_probes(node)[0]}")
 
 
 def test_bandwidth_measures_each_gpu_and_the_peers(tmp_path):

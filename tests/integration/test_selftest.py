@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 from harness.node import Node
-from harness.paths import BUILD, GPUBIND, SHIM
+from harness.paths import BUILD, GPUBIND, INSTALLED, SHIM
 from harness.runs import PRELOAD, A, B, out, rank, run
 
 FRAMEWORKS = {"torch", "jax", "cupy", "numba"}
@@ -91,10 +91,9 @@ def test_direct_copies_that_corrupt_data_fail_the_peer_checks(node):
 
 
 def test_a_shim_that_does_nothing_fails_each_check_of_the_shim(node, tmp_path):
-    shutil.copy(GPUBIND, tmp_path)
-    (tmp_path / "selftest").symlink_to(BUILD / "launcher/selftest")
-    shutil.copy(BUILD / "tests/libempty.so", tmp_path / SHIM.name)
-    checks = selftest(node.env, status=1, launcher=tmp_path / "gpubind")
+    tree = shutil.copytree(INSTALLED, tmp_path / "installed", symlinks=True)
+    shutil.copy(BUILD / "tests/libempty.so", tree / SHIM.relative_to(INSTALLED))
+    checks = selftest(node.env, status=1, launcher=tree / "bin/gpubind")
     assert having("fail", checks) >= FOR_TWO_GPUS | {"preload", "folding", "runtime-folding"}
     assert "following" in having("fail", checks)
     assert having("ok", checks) >= {"driver", "launch", "kernel"}
