@@ -12,7 +12,7 @@ namespace {
 
 // Says why a child did not finish its work.
 std::string describe_failure(const ChildResult& result, std::chrono::seconds limit, Blame blame) {
-  const std::string no_answer = cat("no answer in ", limit.count(), " s");
+  std::string no_answer = cat("no answer in ", limit.count(), " s");
   const std::string signal = result.signal != 0 ? cat(" (", strsignal(result.signal), ")") : "";
   std::string error = result.last_error();
   if (blame == Blame::nobody) {
