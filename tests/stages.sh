@@ -14,6 +14,11 @@ stop_stages() {
   rm -rf "$logs"
 }
 
+# Runs a command, and shows the end of its output only if it fails.
+quietly() {
+  "$@" >"$logs/quiet" 2>&1 || { tail -n 30 "$logs/quiet" && false; }
+}
+
 record_time() {
   timings+=("$(printf '%5d s  %s' "$2" "$1")")
 }

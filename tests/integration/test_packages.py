@@ -128,8 +128,11 @@ def test_the_tarball_for_aarch64_plans_alike_with_its_own_hwloc(node, tmp_path):
     check_portable(tree)
     (root,) = TOOLS.glob("portable-aarch64/compiler/aarch64*/sysroot")
     arguments = ["plan", "--topology", node.topology, "--json"]
-    emulated = [program("qemu-aarch64"), "-L", root, tree / "bin/gpubind"]
-    assert json.loads(out(*emulated, *arguments)) == json.loads(out(GPUBIND, *arguments))
+    qemu = [program("qemu-aarch64"), "-L", root]
+    assert out(*qemu, tree / "bin/gpubind", "--version") == out(GPUBIND, "--version")
+    # Under QEMU one aarch64 program cannot execute another, so the test starts the tools itself.
+    emulated = out(*qemu, tree / "libexec/gpubind-tools", *arguments)
+    assert json.loads(emulated) == json.loads(out(GPUBIND, *arguments))
 
 
 def pip_install(folder, *what):
