@@ -45,7 +45,9 @@ shim = shared_library(
   link_language: 'c',
   link_args: shim_link_args,
   link_depends: ['exports.map', libc_name],
-  override_options: ['b_lundef=false'],
+  # The shim's files cannot be compiled as one: strings.cpp defines memchr, which <string.h> declares
+  # differently for C++, and the files of hooks define the same macros.
+  override_options: ['b_lundef=false', 'unity=off'],
   gnu_symbol_visibility: 'hidden',
   install: true,
   install_dir: library_dir,
