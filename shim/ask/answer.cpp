@@ -99,7 +99,8 @@ std::string_view CommandAnswer::record_text() const {
 const Record& current_record() {
   if (const Record* record = known_record())
     return *record;
-  const CommandAnswer answer(std::array{"running"}, {}, environ);
+  const std::array question{"running"};
+  const CommandAnswer answer(question, {}, environ);
   if (const Record* record = adopt_record(answer.record_text()))
     return *record;
 

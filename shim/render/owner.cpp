@@ -34,7 +34,8 @@ __attribute__((noinline)) void take_visible_gpu(Record& record, std::span<char> 
         const auto value = Variables(environ).get(name))
       // Step back from the value to the start of its `NAME=value` entry in the environment.
       entries[count++] = value->data() - name.size() - 1;
-  const CommandAnswer answer(std::array{"running"}, {}, entries.data());
+  const std::array question{"running"};
+  const CommandAnswer answer(question, {}, entries.data());
   const std::optional<Record> answered = parse_record(answer.record_text());
   Writer text(buffer);
   if (answered)
