@@ -66,7 +66,7 @@ def aarch64():
 
 
 def emulated(aarch64, name, *arguments, preload=(), env=None):
-    """Runs an aarch64 program. The LD_ variables are set with -E, so that QEMU does not get them."""
+    """Runs an aarch64 program. -E sets the LD_ variables for the program, and not for QEMU."""
     qemu = [program("qemu-aarch64"), "-L", "/usr/aarch64-linux-gnu"]
     qemu += ["-E", f"LD_LIBRARY_PATH={aarch64}/tests/fixtures/driver"]
     qemu += ["-E", "LD_PRELOAD=" + ":".join(str(aarch64 / library) for library in preload)]
@@ -79,9 +79,7 @@ SANITIZED = ["setarch", "-R"]
 
 @pytest.mark.compilers
 def test_the_unit_tests_are_clean_under_asan_and_ubsan(clang):
-    # std::regex recurses for each character, and ASan makes its frames several times as large.
-    roomy = ["prlimit", f"--stack={100 << 20}", *SANITIZED]
-    assert "All tests passed" in out(*roomy, clang / "tests/unit-tests", timeout=1200)
+    assert "All tests passed" in out(*SANITIZED, clang / "tests/unit-tests", timeout=1200)
 
 
 @pytest.mark.compilers

@@ -39,7 +39,7 @@ def package(folder, kind, pattern, source=SOURCE):
         prepared = TOOLS / f"portable-{'aarch64' if 'aarch64' in kind else 'x86_64'}/meson.ini"
         if socket.if_nameindex() == [(1, "lo")] and (kind == "conda" or not prepared.exists()):
             pytest.skip("this build installs packages, and the network has only loopback")
-    # For most kinds the test is only of the recipe, so they are built unoptimised, which is quicker.
+    # For most kinds only the recipe is being tested, so a quicker, unoptimised build will do.
     quick = None if kind in ("tarball", "wheel") else "-Doptimization=0"
     env = CALLER | {"GPUBIND_MESON_ARGS": quick}
     run(source / "launcher/packaging/package", folder, kind, env=env, timeout=3000)
