@@ -1,11 +1,11 @@
 // Answers the shim.
 //
-//   start FACT SKIP PATH WORD...
+//   start TRAITS SKIP PATH WORD...
 //
 // The asker has been executed from PATH with the arguments WORD..., and its program has not started
-// yet. If PATH is a script, the kernel has put SKIP words in front that name its interpreter. FACT
-// is `counts-devices` if one of the asker's libraries picks a GPU by the rank, and `-` otherwise.
-// This process binds itself as `gpubind -- command` would, and the shim then copies the result.
+// yet. If PATH is a script, the kernel has put SKIP words in front that name its interpreter. TRAITS
+// lists what only the asker can know of itself; common/protocol.hpp names the two traits. This
+// process binds itself as `gpubind -- command` would, and the shim then copies the result.
 //
 //   running
 //
@@ -20,6 +20,7 @@
 #include "launch/logging.hpp"
 #include "launch/prepare.hpp"
 #include "launch/remarks.hpp"
+#include "os/installed.hpp"
 
 namespace gpubind {
 namespace {
@@ -28,6 +29,7 @@ struct StartingProcess {
   std::string path;
   Words command;   // as the process has it, with a script's interpreter in front
   Words arguments; // as they were given to exec
+  bool adopts_orphans;
 };
 
 // Whether the user has asked for certain GPUs or CPUs, so that the job must stop without them.
@@ -107,6 +109,16 @@ void plan_first_time(Answer& answer, const Invocation& call, const Target& targe
   answer.add_changes(call.inherited, bound);
 }
 
+// A process that adopts orphans, as a container's first one does, has to take its lease itself.
+// Only then can `start_lease_helper` keep the helper from becoming a child of the program.
+void put_gpubind_in_front(Answer& answer, const StartingProcess& process) {
+  answer.add(key::program, command_file());
+  for (const std::string_view word : {"gpubind", "--", process.path.c_str()})
+    answer.add(key::argument, word);
+  for (const char* word : process.arguments.subspan(1))
+    answer.add(key::argument, word);
+}
+
 // The process has inherited a plan that may not fit it, as when a bound script runs `exec python`.
 void review_plan(Answer& answer, const Invocation& call, const StartingProcess& process) {
   const Target target = examine(call, process.arguments, process.path);
@@ -127,10 +139,12 @@ void plan_start(Answer& answer, const Invocation& call, const StartingProcess& p
   Target target = examine(call, process.command, process.path, true);
   if (is_worker)
     target = {{Role::only_preloaded}, std::move(target.program), {}};
-  if (target.is_rank && call.request.free_gpus)
-    plan_as_command(answer, call, process, target);
-  else
+  if (!target.is_rank || !call.request.free_gpus)
     plan_first_time(answer, call, target);
+  else if (process.adopts_orphans)
+    put_gpubind_in_front(answer, process);
+  else
+    plan_as_command(answer, call, process, target);
 }
 
 // By the time that a running process asks, it has started CUDA, so its GPUs cannot be chosen.
@@ -182,10 +196,10 @@ void answer_start(Words words) {
     fail("--ask is for gpubind's own shim and plugins; write `gpubind -- command`");
   // The kernel has found the program by this path, so it must not be looked up on the PATH.
   const StartingProcess process{cat(contains(words[2], "/") ? "" : "./", words[2]),
-                                words.subspan(first_word), words.subspan(first_word + *skip)};
+                                words.subspan(first_word), words.subspan(first_word + *skip), has_field(words[0], trait::adopts_orphans)};
   Invocation call({Command::ask, {}, {}}, askers_environment(), getppid());
-  if (const auto fact = parse_mode<Fact>(words[0]))
-    call.facts_from_shim = {*fact};
+  if (has_field(words[0], trait::library_picks_gpu))
+    call.facts_from_shim = {Fact::counts_devices};
 
   const CpuSet cpus = get_affinity();
   const MemoryPolicy memory = get_memory_policy();

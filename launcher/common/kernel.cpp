@@ -6,6 +6,7 @@
 #include <ctime>
 #include <fcntl.h>
 #include <linux/mempolicy.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -114,6 +115,20 @@ int64_t now() {
   timespec time{};
   clock_gettime(CLOCK_MONOTONIC, &time);
   return time.tv_sec * second + time.tv_nsec;
+}
+
+bool adopts_orphans() {
+  int is_subreaper = 0;
+  syscall(SYS_prctl, PR_GET_CHILD_SUBREAPER, &is_subreaper, 0, 0, 0);
+  return getpid() == 1 || is_subreaper != 0;
+}
+
+int copy_for_program(int descriptor) {
+  // The second number is for a process whose limit on open files is low.
+  for (const int lowest : {700, 10})
+    if (const long copy = syscall(SYS_fcntl, descriptor, F_DUPFD, lowest); copy >= 0)
+      return static_cast<int>(copy);
+  return -1;
 }
 
 } // namespace gpubind

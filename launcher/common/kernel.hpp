@@ -68,4 +68,11 @@ int64_t now();
 constexpr int64_t millisecond = 1'000'000;
 constexpr int64_t second = 1000 * millisecond;
 
+// Whether the kernel makes this process the parent of any descendant that loses its own parent.
+bool adopts_orphans();
+
+// Copies a descriptor to one that stays open across exec, and returns that, or -1. The copy gets a
+// high number, because shell scripts use the low ones for their own files, as in `exec 9>lock`.
+int copy_for_program(int descriptor);
+
 } // namespace gpubind

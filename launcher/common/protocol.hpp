@@ -3,7 +3,7 @@
 // None of them plans by itself. They live inside other people's programs, where it is not safe to
 // start threads or to load hwloc. So each runs the command as a child, with one of these questions:
 //
-//   gpubind --ask start FACT SKIP PATH WORD...      the shim, before its program starts
+//   gpubind --ask start TRAITS SKIP PATH WORD...    the shim, before its program starts
 //   gpubind --ask running                           the shim, once a running program uses a GPU
 //   gpubind --ask options USER                      Slurm's plugin, to check a user's options
 //   gpubind --ask task SCHEDULER SITE USER WORD...  a plugin, before a task starts
@@ -21,20 +21,23 @@
 
 #include "common/chars.hpp"
 
-#include <fcntl.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
 namespace gpubind {
 
 constexpr const char* ask_flag = "--ask";
 constexpr std::string_view job_variable_mark = "JOB:";
+
+// What the shim can tell about its process in the question `start`, separated by commas.
+namespace trait {
+constexpr std::string_view library_picks_gpu = "picks-gpu"; // by its rank, through OpenMP or OpenACC
+constexpr std::string_view adopts_orphans = "adopts-orphans";
+} // namespace trait
 
 // The plugins are written in C and Lua, and spell out the keys and outcomes that they use.
 namespace key {
 constexpr std::string_view set = "set";           // `NAME=value`: set this variable
 constexpr std::string_view unset = "unset";       // `NAME`: remove this variable
 constexpr std::string_view argument = "argument"; // one word of a new command line
+constexpr std::string_view program = "program";   // the file to execute, if it is another
 constexpr std::string_view cpus = "cpus";         // move to these CPUs
 constexpr std::string_view memory = "memory";     // take this memory policy, as in `prefer 0-1`
 constexpr std::string_view lease = "lease";       // a lease's connection is attached to this field
@@ -71,13 +74,6 @@ inline std::optional<std::string_view> find_value(std::string_view answer,
   std::optional<std::string_view> found;
   for_each_value(answer, wanted, [&](std::string_view value) { found = value; });
   return found;
-}
-
-// Copies a lease's connection to a descriptor that stays open across exec, and returns that, or -1.
-// Scripts take the low numbers for files of their own, as with `exec 9>lock`, so it avoids those.
-inline int copy_for_program(int connection) {
-  const long copy = syscall(SYS_fcntl, connection, F_DUPFD, 700);
-  return static_cast<int>(copy >= 0 ? copy : syscall(SYS_fcntl, connection, F_DUPFD, 10));
 }
 
 } // namespace gpubind

@@ -17,7 +17,6 @@ void for_each_undo_field(R& record, Visit visit) {
   visit("start", record.start);
   visit("job_parent", record.is_job_parent);
   visit("from_command", record.from_command);
-  visit("leased", record.leased);
   visit("lease", record.lease);
   visit("facts", record.facts.bits);
   visit("replan_on", record.replan_on.bits);

@@ -21,8 +21,7 @@ struct UndoRecord {
 
   bool is_job_parent = false;           // no rank: ranks beneath divide what it had, not its share of that
   bool from_command = false;      // the gpubind command stands above, and not only the preload
-  bool leased = false;         // `gpus` are held by a lease
-  std::string_view lease = {}; // the tags of that lease; see lease/names.hpp
+  std::string_view lease = {}; // the tags of the lease that holds `gpus`; empty if there is none
   Facts facts = {};            // that the plan was made for
   Facts replan_on = {};          // that would change the plan
   uint64_t lists = 0;          // `gpu_lists_fingerprint`, or 0 if other lists would change nothing

@@ -105,7 +105,7 @@ void take_lease(Decision& decision, const Target& target, const Invocation& call
   // What a bound rank starts is a job of its own, which the other ranks have no part in.
   const std::optional<Record>& parent = earlier.record;
   const bool alone =
-      is_new && earlier.leased && earlier.nesting == Nesting::same && parent && parent->rank >= 0;
+      is_new && !earlier.lease.empty() && earlier.nesting == Nesting::same && parent && parent->rank >= 0;
   if (alone && parent->is_one_of_several() && !parent->gpus.empty())
     std::erase_if(decision.job.gpus.allowed,
                   [&](const GrantedGpu& gpu) { return !has_field(parent->gpus, identify(gpu)); });
@@ -120,7 +120,7 @@ void take_lease(Decision& decision, const Target& target, const Invocation& call
                   .alone = alone,
                   .is_new_request = is_new,
                   .pretends = call.pretends(),
-                  .inherited = earlier.lease,
+                  .inherited = std::string(earlier.lease.empty() ? earlier.launchers_lease : earlier.lease),
                   .replaced = call.replaced_lease,
                   .asked_at = call.asked_at,
                   .on_wait =

@@ -71,8 +71,8 @@ Earlier read_earlier(const Environment& inherited, bool rebinds, bool names_rank
   for (; rebinds && undo_record && !holds_here(*undo_record, inherited.variables());
        undo_record = read_undo_record(earlier.given.variables())) {
     // Under Slurm, Hydra starts even the ranks of its own node in a new step.
-    if (undo_record->leased && is_of_plain_launcher(*undo_record) && !earlier.moved)
-      earlier.lease = undo_record->lease;
+    if (!undo_record->lease.empty() && is_of_plain_launcher(*undo_record) && !earlier.moved)
+      earlier.launchers_lease = undo_record->lease;
     undo(earlier.given, *undo_record, Nesting::none);
     earlier.moved = true;
   }
@@ -95,10 +95,9 @@ Earlier read_earlier(const Environment& inherited, bool rebinds, bool names_rank
   }
   earlier.outer = earlier.undone ? read_record(earlier.given) : record;
   earlier.outer_undo = read_undo_record(earlier.given.variables());
-  if (earlier.has_own_lease() || (earlier.outer_undo && earlier.outer_undo->leased))
-    earlier.leased = earlier.has_own_lease() ? earlier.undone : earlier.outer_undo;
-  if (earlier.leased)
-    earlier.lease = earlier.leased->lease;
+  for (const std::optional<UndoRecord>& above : {earlier.outer_undo, earlier.undone})
+    if (above && !above->lease.empty())
+      earlier.lease = above->lease;
   return earlier;
 }
 

@@ -22,8 +22,8 @@ struct Earlier {
   std::optional<Record> record; // the inherited one
   std::optional<Record> outer;  // of the ancestor whose share this process stays within
   std::optional<UndoRecord> outer_undo;
-  std::optional<UndoRecord> leased; // whichever of the two says that the job has a lease
-  std::optional<std::string> lease; // the tags of the lease that the process may run under
+  std::string_view lease; // the tags of the lease that the job has; empty if it has none
+  std::string_view launchers_lease; // the same, from a launcher in another step, which may be gone
   std::string seen;                 // see `find_rank`
   bool moved = false;            // the binding was made on another node, or in another allocation
   bool from_command = false;        // see `UndoRecord::from_command`
@@ -38,7 +38,7 @@ struct Earlier {
   // `environment` with the visible lists that the process had before it was bound.
   [[nodiscard]] Environment with_first_lists(Environment environment) const;
 
-  [[nodiscard]] bool has_own_lease() const { return undone && undone->leased; }
+  [[nodiscard]] bool has_own_lease() const { return undone && !undone->lease.empty(); }
 
   // The options that the outer rank has applied, as `collect_settings` takes them.
   [[nodiscard]] std::string_view spent() const;

@@ -73,7 +73,7 @@ RequestFields::RequestFields(const Invocation& call, const Decision& decision) {
     lease_ = above.lease;
     network_ = above.lease_network;
   }
-  lacks_lease_ = call.request.free_gpus && earlier.from_command && !earlier.leased &&
+  lacks_lease_ = call.request.free_gpus && earlier.from_command && earlier.lease.empty() &&
                  !decision.lease && !decision.job.rank;
 }
 

@@ -295,13 +295,9 @@ Environment bound_environment(const Invocation& call, const Target& target,
       changed.emplace_back(name);
   const std::string given = cat(decision.given.cpus);
   const std::string bound = cat(own.cpus);
-  const std::optional<UndoRecord>& leased = call.earlier.leased;
   add_undo_record(environment,
                   {.is_job_parent = !target.is_rank || target.rank.is_bare,
-                   .leased = decision.lease || leased,
-                   .lease = decision.lease ? decision.lease.tag
-                            : leased       ? leased->lease
-                                           : "",
+.lease = decision.lease ? decision.lease.tag : call.earlier.lease,
                    .facts = target.program.facts,
                    .replan_on = facts_to_replan_on(target, decision, call),
                    .lists = watches_lists ? gpu_lists_fingerprint(environment.variables()) : 0,
@@ -323,7 +319,6 @@ Environment passing_environment(const Invocation& call, Facts facts) {
   const UndoRecord earlier = call.earlier.undone.value_or(UndoRecord{});
   add_undo_record(environment,
                   {.is_job_parent = true,
-                   .leased = earlier.leased,
                    .lease = earlier.lease,
                    .facts = facts,
                    .replan_on = Facts{Fact::starts_ranks} - facts,

@@ -13,7 +13,7 @@ void become_unbound(Invocation& call, const std::string& path) {
   std::optional<Decision> decision;
   if (!request.gpus.empty() || request.free_gpus) {
     Target target = examine(call, words, path);
-    if (request.free_gpus && request.free_count == 0 && !call.earlier.leased) {
+    if (request.free_gpus && request.free_count == 0 && call.earlier.lease.empty()) {
       const int ranks = target.is_rank ? target.rank.size : 1;
       if (target.role == Role::launcher || ranks == 0)
         fail(

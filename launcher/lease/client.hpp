@@ -27,7 +27,7 @@ struct LeaseRequest {
   // Under `plan` and --dry-run, choose GPUs but take nothing and never wait.
   bool pretends = false;
   // The tags of the lease that the process's variables say it runs under.
-  std::optional<std::string> inherited;
+  std::string inherited;
   // The connection of a lease that the new lease replaces, or -1. A program replaces its lease by
   // calling the C library's bind a second time.
   int replaced = -1;

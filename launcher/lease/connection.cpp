@@ -1,9 +1,9 @@
 #include "lease/connection.hpp"
 
 #include "lease/names.hpp"
+#include "common/kernel.hpp"
 #include "planner/text.hpp"
 
-#include <fcntl.h>
 #include <poll.h>
 
 namespace gpubind {
@@ -17,13 +17,8 @@ void keep_lease(Descriptor& connection) {
   if (!connection)
     return;
   send_lease_message(connection, LeaseMessage::keep);
-  // Shell scripts use low descriptors for their own files, as in `exec 9>lock`, which would close
-  // the connection. So take a high number, or at least 10 if the limit on open files is low.
-  for (const int lowest : {700, 10})
-    if (Descriptor copy{fcntl(connection.get(), F_DUPFD, lowest)}) {
-      connection = std::move(copy);
-      return;
-    }
+  if (Descriptor copy{copy_for_program(connection.get())})
+    connection = std::move(copy);
 }
 
 void release_lease(Descriptor connection) {

@@ -1,5 +1,6 @@
 // Starts the lease helper as a process of its own, which the job's program does not notice.
 
+#include "common/kernel.hpp"
 #include "common/undo_record.hpp"
 #include "lease/helper.hpp"
 #include "os/child.hpp"
@@ -30,13 +31,6 @@ bool spawn_helper(const Descriptor& listener) {
   } catch (const Error&) {
     return false;
   }
-}
-
-// Whether the kernel makes this process the parent of any descendant that loses its own parent.
-bool adopts_orphans() {
-  int is_subreaper = 0;
-  prctl(PR_GET_CHILD_SUBREAPER, &is_subreaper);
-  return getpid() == 1 || is_subreaper != 0;
 }
 
 } // namespace

@@ -57,8 +57,8 @@ size_t count_launched_gpu_ranks(const LeaseRequest& launcher, const Request& req
 // connection to the helper. Python's subprocess can drop both, and then only the variables of an
 // ancestor show the lease.
 std::vector<std::string> find_inherited_tags(const LeaseRequest& lease_request) {
-  if (lease_request.inherited)
-    return {*lease_request.inherited};
+  if (!lease_request.inherited.empty())
+    return {lease_request.inherited};
   std::vector<std::string> tags;
   for (const std::string& name : list_directory("/proc/self/fd"))
     if (const int number = parse_number(name).value_or(-1); number != lease_request.replaced)

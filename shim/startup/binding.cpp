@@ -69,8 +69,10 @@ std::string_view try_to_bind(Words command, Words arguments, const char* const* 
     return cannot_restart;
   std::array<char, 24> skip{};
   Writer(skip) << command.size() - arguments.size();
-  const std::array<const char*, 4> question{
-      "start", has_library_that_picks_gpu() ? "counts-devices" : "-", skip.data(), executed_path()};
+  std::array<char, 32> traits{};
+  Writer(traits) << (has_library_that_picks_gpu() ? trait::library_picks_gpu : "") << ","
+                 << (adopts_orphans() ? trait::adopts_orphans : "");
+  const std::array<const char*, 4> question{"start", traits.data(), skip.data(), executed_path()};
   const CommandAnswer answer(question, command, environment);
   if (answer.ends_with(outcome::stop)) // the command has printed why
     _exit(exit_failure);

@@ -57,9 +57,10 @@ void restart(Words arguments, const char* const* environment, std::string_view f
 
   const Variables next(entries.items().data());
   const auto undo = read_undo_record(next);
-  if (!find_rank(next, parse_record(next.text(record_variable)).value_or(Record{}).seen,
+  const auto program = find_value(fields, key::program);
+  if (program || !find_rank(next, parse_record(next.text(record_variable)).value_or(Record{}).seen,
                  undo ? undo->seen : ""))
-    execve(executed_path(), const_cast<char* const*>(arguments.data()),
+    execve(program ? program->data() : executed_path(), const_cast<char* const*>(arguments.data()),
            const_cast<char* const*>(entries.items().data()));
 }
 

@@ -10,7 +10,7 @@ namespace gpubind {
 // The arguments that start this process again from `executed_path`; empty if none would.
 Words restart_arguments(Words command);
 
-// Executes this process again with the `set`, `unset` and `argument` fields of an answer applied;
+// Executes this process again with the `set`, `unset`, `argument` and `program` fields of an answer applied;
 // see common/protocol.hpp. It returns if that fails. It also returns if the next start would find a
 // rank that has no record, because the process would then start again for ever.
 void restart(Words arguments, const char* const* environment, std::string_view fields);

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from harness.paths import BUILD, SOURCE, program
+from harness.paths import BUILD, GPUBIND, INSTALLED, SOURCE, program
 from harness.runs import out, run
 
 # All that it may take from the C library. Sanitizers and the compiler add names with underscores.
@@ -38,8 +38,8 @@ def test_the_planner_links_alone_and_can_reach_nothing_outside(tmp_path):
 
 # Each folder may include only itself and those before it.
 FOLDERS = {
-    "launcher": "common planner os options machine job lease launch "
-    "inspect output compare cli api plugins selftest",
+    "launcher": "common planner os options machine job lease launch ask cli api "
+    "tools/discovery tools/inspect tools/output tools/compare tools/checks tools/cli",
     "shim": "common process interpose ask follow gpu report cuda hip render startup",
 }
 
@@ -47,8 +47,18 @@ FOLDERS = {
 @pytest.mark.parametrize("part", FOLDERS)
 def test_no_folder_includes_one_above_it(part):
     order = FOLDERS[part].split()
-    files = [path for path in (SOURCE / part).glob("*/*.?pp") if path.parent.name != "pch"]
+    files = list((SOURCE / part).rglob("*.?pp"))
     assert len(files) > 50
     for path in files:
+        folder = str(path.parent.relative_to(SOURCE / part))
         included = re.findall(r'^#include "([^"]*)/', path.read_text(), re.MULTILINE)
-        assert set(included) <= set(order[: order.index(path.parent.name) + 1]), path
+        assert set(included) <= set(order[: order.index(folder) + 1]), path
+
+
+def needed_by(path):
+    return set(re.findall(r"NEEDED.*\[(\w+)", out(program("readelf"), "--dynamic", path)))
+
+
+def test_a_launch_loads_only_the_c_library_and_the_tools_link_the_rest():
+    assert needed_by(GPUBIND) <= {"libc", "libm", "libdl", "libpthread", "ld"}
+    assert {"libhwloc", "libnuma", "libpcre2"} <= needed_by(INSTALLED / "libexec/gpubind-tools")

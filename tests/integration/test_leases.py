@@ -12,7 +12,7 @@ import sys
 import pytest
 from harness.leases import FREE, HOLD, SHOW, free, holding, listed, waiting
 from harness.node import Node
-from harness.paths import CLIENT, GPUBIND, INSTALLED, PROBE, need_root, program
+from harness.paths import CLIENT, GPUBIND, INSTALLED, PROBE, SHIM, need_root, program
 from harness.runs import A, B, out, placements, refusal, run, started, wait_until
 
 pytestmark = pytest.mark.usefixtures("no_lease_is_left")
@@ -191,8 +191,9 @@ def test_a_daemon_whose_lease_has_ended_must_ask_again(node, one):
             assert "add --wait" in old.stdout.readline()
 
 
+@pytest.mark.parametrize("way", ["command", "preload"])
 @pytest.mark.parametrize("role", ["pid 1", "subreaper"])
-def test_a_program_that_adopts_orphans_and_waits_for_all_its_children_ends(one, role):
+def test_a_program_that_adopts_orphans_and_waits_for_all_its_children_ends(one, role, way):
     need_root()
     adopt = (
         "import ctypes, os, sys; ctypes.CDLL(None).prctl(36, 1)\n"  # PR_SET_CHILD_SUBREAPER
@@ -202,8 +203,13 @@ def test_a_program_that_adopts_orphans_and_waits_for_all_its_children_ends(one, 
         "pid 1": [program("unshare"), "--pid", "--fork", "--mount-proc"],
         "subreaper": [sys.executable, "-c", adopt],
     }[role]
-    script = "import os\ntry: os.wait()\nexcept ChildProcessError: print('alone')"
-    assert out(*front, *FREE, "--", sys.executable, "-c", script, env=one, timeout=30) == "alone"
+    preload = ["env", f"LD_PRELOAD={SHIM}", "GPUBIND_GPUS=free", "GPUBIND_LOCAL_RANK=0"]
+    front += [*FREE, "--"] if way == "command" else [*preload, "GPUBIND_LOCAL_SIZE=1"]
+    script = (
+        "import os\ntry: os.wait()\n"
+        "except ChildProcessError: print('gpubind/lease/' in open('/proc/net/unix').read())"
+    )
+    assert out(*front, sys.executable, "-c", script, env=one, timeout=30) == "True"
 
 
 def test_those_who_wait_are_served_in_order(one):

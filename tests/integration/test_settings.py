@@ -53,6 +53,15 @@ def test_a_site_file_fixes_the_map_of_a_node_type(node, encoding):
     assert placements(out(GPUBIND, "--", PROBE, env=env | rank(0, 2))) == [("1", f"{A}")]
 
 
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32", "latin-1"])
+@pytest.mark.parametrize("option", ["--config", "--topology"])
+def test_a_file_in_another_encoding_gets_a_message_that_says_so(node, option, encoding):
+    texts = {"--config": "# café\nnic = true\n", "--topology": "<topology>café</topology>"}
+    file = node.root / "saved"
+    file.write_bytes(texts[option].encode(encoding))
+    assert "is not UTF-8 text" in refusal(GPUBIND, option, file, "--", "echo")
+
+
 def test_an_unknown_key_is_an_error_with_its_line(node):
     config = node.write("user.toml", "nic = true\n\ncpu-skope = 'all'\n")
     assert "user.toml:3: unknown key 'cpu-skope'" in refusal(

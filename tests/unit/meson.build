@@ -1,5 +1,6 @@
 unit_sources = files(
   'allowance.cpp',
+  'children.cpp',
   'classify.cpp',
   'compare.cpp',
   'cores.cpp',

@@ -32,7 +32,7 @@ public:
   }
 
 private:
-  const char* name_;
+  std::string name_;
   void* handle_;
 };
 
