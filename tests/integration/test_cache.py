@@ -19,10 +19,12 @@ from harness.runs import (
 
 
 def was_used(node, *prefix):
-    """Whether a plan can be made with no hwloc. It must equal one made with no cache."""
-    command = [*prefix, GPUBIND, "plan", "--json"]
+    """Whether a launch works with no hwloc. A plan must equal the one made with no cache."""
     no_hwloc = {"LD_LIBRARY_PATH": node.write("broken/libhwloc.so.15").parent}
-    used = run(*command, env=node.live | no_hwloc, status=None).returncode == 0
+    used = (
+        run(*prefix, GPUBIND, "--", "true", env=node.live | no_hwloc, status=None).returncode == 0
+    )
+    command = [*prefix, GPUBIND, "plan", "--json"]
     assert (
         run(*command, env=node.live).stdout == run(*command, "--cache", "off", env=node.live).stdout
     )

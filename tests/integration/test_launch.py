@@ -8,7 +8,7 @@ import sys
 
 import pytest
 from harness.node import Node
-from harness.paths import GPUBIND, PROBE, RESTRICT, SHIM, program
+from harness.paths import GPUBIND, INSTALLED, PROBE, RESTRICT, SHIM, program
 from harness.runs import (
     BOTH,
     A,
@@ -156,6 +156,7 @@ def test_the_shim_joins_the_users_own_preload():
 
 
 def test_the_launcher_alone_binds_and_says_that_the_shim_is_missing(node, tmp_path):
+    shutil.copy(INSTALLED / "libexec/gpubind-tools", tmp_path)
     result = run(shutil.copy(GPUBIND, tmp_path), "--", PROBE, env=node.env | rank(0, 2))
     assert placements(result.stdout) == [("0", f"{B}")]
     assert "--no-shim" in result.stderr

@@ -203,7 +203,7 @@ def test_a_program_that_adopts_orphans_and_waits_for_all_its_children_ends(one, 
         "pid 1": [program("unshare"), "--pid", "--fork", "--mount-proc"],
         "subreaper": [sys.executable, "-c", adopt],
     }[role]
-    preload = ["env", f"LD_PRELOAD={SHIM}", "GPUBIND_GPUS=free", "GPUBIND_LOCAL_RANK=0"]
+    preload = [program("env"), f"LD_PRELOAD={SHIM}", "GPUBIND_GPUS=free", "GPUBIND_LOCAL_RANK=0"]
     front += [*FREE, "--"] if way == "command" else [*preload, "GPUBIND_LOCAL_SIZE=1"]
     script = (
         "import os\ntry: os.wait()\n"

@@ -9,4 +9,5 @@ UNIT = BUILD / "tests/unit-tests"
 
 @pytest.mark.parametrize("name", out(UNIT, "--list-test-names-only", status=None).splitlines())
 def test_case(name):
-    assert "All tests passed" in out(UNIT, "--warn", "NoAssertions", name)
+    # Catch2 takes a plain comma as the start of another name.
+    assert "All tests passed" in out(UNIT, "--warn", "NoAssertions", name.replace(",", "\\,"))
