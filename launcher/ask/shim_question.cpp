@@ -3,9 +3,9 @@
 //   start TRAITS SKIP PATH WORD...
 //
 // The asker has been executed from PATH with the arguments WORD..., and its program has not started
-// yet. If PATH is a script, the kernel has put SKIP words in front that name its interpreter. TRAITS
-// lists what only the asker can know of itself; common/protocol.hpp names the two traits. This
-// process binds itself as `gpubind -- command` would, and the shim then copies the result.
+// yet. If PATH is a script, the kernel has put SKIP words in front that name its interpreter.
+// TRAITS lists what only the asker can know of itself; common/protocol.hpp names the two traits.
+// This process binds itself as `gpubind -- command` would, and the shim then copies the result.
 //
 //   running
 //
@@ -14,11 +14,11 @@
 #include "ask/answer.hpp"
 #include "ask/questions.hpp"
 #include "job/family.hpp"
-#include "launch/descendants.hpp"
 #include "launch/exec.hpp"
-#include "launch/handoff.hpp"
+#include "launch/inherited_plan.hpp"
 #include "launch/logging.hpp"
 #include "launch/prepare.hpp"
+#include "launch/program_environment.hpp"
 #include "launch/remarks.hpp"
 #include "os/installed.hpp"
 
@@ -35,7 +35,7 @@ struct StartingProcess {
 // Whether the user has asked for certain GPUs or CPUs, so that the job must stop without them.
 bool must_be_met(const Invocation& call) {
   const bool named = std::ranges::any_of(call.settings, [](const Setting& setting) {
-    return setting.option->reach == Reach::spent && setting.option != find_option("map");
+    return setting.option->reach == Reach::applied_once && setting.option != find_option("map");
   });
   return call.request.strict || call.request.free_gpus || (named && call.earlier.from_command);
 }
@@ -49,14 +49,14 @@ bool is_scripts_worker(const Invocation& call, Words command) {
 
 // Picks the remarks that tell where a process is, if a new plan has moved it. A process that is
 // planned again has printed all the others with its first plan.
-Remarks news_among(const Remarks& remarks, const Invocation& call) {
+Remarks placement_remarks(const Remarks& remarks, const Invocation& call) {
   const bool has_moved = call.earlier.list_changed && call.earlier.record &&
                          call.earlier.record->cpus != get_affinity();
-  Remarks news;
+  Remarks found;
   for (const Remark& remark : remarks)
     if (remark.code == new_mask_code.name || (remark.code == placed_code.name && has_moved))
-      news.add(remark);
-  return news;
+      found.add(remark);
+  return found;
 }
 
 // The shim asks again about every program that starts with an outdated GPUBIND_JOB. So a process
@@ -74,7 +74,7 @@ void plan_as_command(Answer& answer, const Invocation& call, const StartingProce
   bind_for_launch(launch, call, target);
   const bool is_new_rank = call.earlier.nesting != Nesting::same && target.is_rank;
   const bool prints_all = is_new_rank || call.request.strict || call.request.verbose;
-  call.report(prints_all ? launch.remarks : news_among(launch.remarks, call));
+  call.report(prints_all ? launch.remarks : placement_remarks(launch.remarks, call));
 
   answer.add_changes(call.inherited, launch.environment);
   if (!std::ranges::equal(launch.command, process.arguments))
@@ -121,7 +121,7 @@ void put_gpubind_in_front(Answer& answer, const StartingProcess& process) {
 
 // The process has inherited a plan that may not fit it, as when a bound script runs `exec python`.
 void review_plan(Answer& answer, const Invocation& call, const StartingProcess& process) {
-  const Target target = examine(call, process.arguments, process.path);
+  const Target target = classify_command(call, process.arguments, process.path);
   if (needs_new_plan(call, target))
     plan_as_command(answer, call, process, target);
   else if (has_stale_records(call))
@@ -134,9 +134,9 @@ void plan_start(Answer& answer, const Invocation& call, const StartingProcess& p
   const bool is_worker = is_scripts_worker(call, process.command);
   if (is_worker && call.earlier.record)
     return answer.add_changes(call.inherited, inherited_plan(call, true));
-  if (call.earlier.nesting == Nesting::same || (call.earlier.moved && !call.rank))
+  if (call.earlier.nesting == Nesting::same || (call.earlier.from_elsewhere && !call.rank))
     return review_plan(answer, call, process);
-  Target target = examine(call, process.command, process.path, true);
+  Target target = classify_command(call, process.command, process.path, true);
   if (is_worker)
     target = {{Role::only_preloaded}, std::move(target.program), {}};
   if (!target.is_rank || !call.request.free_gpus)
@@ -159,7 +159,7 @@ void warn_of_unmet_pick(const Invocation& call) {
 }
 
 void plan_running(Answer& answer, const Invocation& call) {
-  const Target target{{Role::only_preloaded}, examine(call, {}, "", true).program, {}};
+  const Target target{{Role::only_preloaded}, classify_command(call, {}, "", true).program, {}};
   warn_of_unmet_pick(call);
   Remarks remarks;
   const Decision decision = decide(call, target, remarks).value();
@@ -196,7 +196,8 @@ void answer_start(Words words) {
     fail("--ask is for gpubind's own shim and plugins; write `gpubind -- command`");
   // The kernel has found the program by this path, so it must not be looked up on the PATH.
   const StartingProcess process{cat(contains(words[2], "/") ? "" : "./", words[2]),
-                                words.subspan(first_word), words.subspan(first_word + *skip), has_field(words[0], trait::adopts_orphans)};
+                                words.subspan(first_word), words.subspan(first_word + *skip),
+                                has_field(words[0], trait::adopts_orphans)};
   Invocation call({Command::ask, {}, {}}, askers_environment(), getppid());
   if (has_field(words[0], trait::library_picks_gpu))
     call.facts_from_shim = {Fact::counts_devices};

@@ -14,7 +14,7 @@
 #include "ask/task_rows.hpp"
 #include "common/build_config.hpp"
 #include "launch/exec.hpp"
-#include "launch/handoff.hpp"
+#include "launch/program_environment.hpp"
 #include "options/arguments.hpp"
 
 namespace gpubind {
@@ -106,10 +106,10 @@ bool is_table_of_programs(std::string_view argument) {
 // The job was submitted from one that the site's default has reached, and so has inherited that
 // job's preload and the variables of its binding. It is to run as if gpubind were not there.
 Environment without_site_default(const Environment& job) {
-  const Earlier earlier = read_earlier(job, true, false);
+  const EarlierBinding earlier = read_earlier_binding(job, true, false);
   if (earlier.from_command)
     return job;
-  Environment environment = earlier.given;
+  Environment environment = earlier.environment;
   environment.unset(site_mode_variable);
   drop_shim(environment);
   return environment;

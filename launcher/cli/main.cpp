@@ -21,7 +21,7 @@ namespace {
 
 // The first argument stays as it is. By that name a preloaded shim knows to leave the tools alone.
 [[noreturn]] void hand_over_to_tools(std::span<char* const> argv) {
-  become(tools_file(), {argv.begin(), argv.end()}, Environment(environ));
+  execute(tools_file(), {argv.begin(), argv.end()}, Environment(environ));
 }
 
 int answer_question(std::span<char* const> argv) {

@@ -1,9 +1,9 @@
 #include "cli/run.hpp"
 
 #include "launch/exec.hpp"
-#include "launch/handoff.hpp"
 #include "launch/picked_gpus.hpp"
 #include "launch/prepare.hpp"
+#include "launch/program_environment.hpp"
 #include "launch/unbound.hpp"
 
 namespace gpubind {
@@ -22,7 +22,7 @@ bool has_new_flags(const Invocation& call) {
 // Whether this process belongs to a rank that is bound already, and whose plan still fits. That is
 // so in `gpubind -- mpirun gpubind -- ./a.out`, where a wrapper repeats the prefix.
 bool stays_bound(const Invocation& call, Facts facts) {
-  const Earlier& earlier = call.earlier;
+  const EarlierBinding& earlier = call.earlier;
   if (call.request.unbind || earlier.nesting != Nesting::same || !earlier.undone ||
       !earlier.record || earlier.record->rank < 0 || earlier.record->mode != call.request.mode ||
       earlier.record->quiet)
@@ -45,8 +45,8 @@ void run_command(Invocation& call) {
     write_message(-1, "note", "--wait has nothing to wait for; add --gpus free");
   Launch launch{find_program(words[0], call.environment), {words.begin(), words.end()}};
   if (disables_all(call.inherited.variables()))
-    become_unbound(call, launch.path);
-  const Target target = examine(call, words, launch.path);
+    execute_unbound(call, launch.path);
+  const Target target = classify_command(call, words, launch.path);
   if (const auto& record = call.earlier.record; record && stays_bound(call, target.program.facts)) {
     launch.environment = call.inherited;
     launch.remarks.add(Severity::reason, Code{"bound-already"}, "rank ", record->rank,
@@ -58,7 +58,7 @@ void run_command(Invocation& call) {
   call.report(launch.remarks);
   if (launch.decision)
     keep_lease(launch.decision->lease.connection);
-  become(launch.path, launch.command, launch.environment);
+  execute(launch.path, launch.command, launch.environment);
 }
 
 } // namespace gpubind

@@ -19,7 +19,7 @@ void for_each_field(R& record, Visit visit) {
   visit("gpus", record.gpus);
   visit("uuids", record.uuids);
   visit("names", record.names);
-  visit("taken", record.taken);
+  visit("taken", record.other_ranks_gpus);
   visit("requested", record.requested);
   visit("requested-uuids", record.requested_uuids);
   visit("lease", record.lease);
@@ -41,11 +41,11 @@ void for_each_field(R& record, Visit visit) {
   visit("worker", record.worker);
   visit("mixed", record.mixed_programs);
   visit("quiet", record.quiet);
-  visit("brief", record.brief);
+  visit("brief", record.shows_place);
   visit("strict", record.strict);
   visit("verbose", record.verbose);
   visit("mode", record.mode);
-  visit("order", record.order);
+  visit("order", record.original_order);
   visit("grant", record.grant);
   visit("workers-only", record.only_workers_move);
   visit("remark", record.remark);
@@ -56,9 +56,9 @@ void for_each_field(R& record, Visit visit) {
   visit("step", record.step);
   visit("user", record.user);
   visit("gpu-count", record.gpu_count);
-  visit("near-enough", record.near_enough);
-  visit("due", record.due);
-  visit("quota", record.quota);
+  visit("near-enough", record.is_on_gpus_socket);
+  visit("due", record.expected_gpu);
+  visit("quota", record.quota_cgroup);
 }
 
 } // namespace

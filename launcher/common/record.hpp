@@ -39,11 +39,11 @@ struct Record {
   CpuSet cpus; // empty: the process was left unbound
   NodeSet nodes;
   MemoryMode memory = MemoryMode::none;
-  std::string_view gpus;     // PCI addresses
-  std::string_view uuids;    // of the same GPUs; empty if any is unknown
-  std::string_view names;    // of the same GPUs, as the visible list spells them
-  std::string_view taken;    // PCI addresses of the other ranks' GPUs
-  std::string_view defaults; // `NAME:fingerprint` of each variable that an inner rank drops
+  std::string_view gpus;             // PCI addresses
+  std::string_view uuids;            // of the same GPUs; empty if any is unknown
+  std::string_view names;            // of the same GPUs, as the visible list spells them
+  std::string_view other_ranks_gpus; // PCI addresses of the other ranks' GPUs
+  std::string_view defaults;         // `NAME:fingerprint` of each variable that an inner rank drops
 
   // What --gpus or a lease confines its job to. The shim refuses the node's other GPUs.
   std::string_view requested = {};       // PCI addresses; empty if there is no such request
@@ -54,12 +54,13 @@ struct Record {
 
   // What it sees.
   View view = View::own;
-  uint64_t visible = 0;   // `visible_fingerprint` as the launcher left it
-  int visible_count = 0;  // 0: no CUDA device is this process's own
-  int hip_count = 0;      // the same for HIP
-  int home = 0;           // the ordinal of its first GPU
-  int fold_below = 0;     // the ordinals that a program may take for its own
-  std::string_view order; // the GPUs that it would count without gpubind, if it sees others now
+  uint64_t visible = 0;  // `visible_fingerprint` as the launcher left it
+  int visible_count = 0; // 0: no CUDA device is this process's own
+  int hip_count = 0;     // the same for HIP
+  int home = 0;          // the ordinal of its first GPU
+  int fold_below = 0;    // the ordinals that a program may take for its own
+  std::string_view
+      original_order; // the GPUs that it would count without gpubind, if it sees others now
   std::string_view grant = {}; // the variable whose GPUs the visible list has numbered anew
 
   // What the shim is to do.
@@ -71,8 +72,8 @@ struct Record {
   PeerMode peer = PeerMode::automatic;
   RenderMode render = RenderMode::off;
   bool strict = false;
-  bool quiet = false; // the user has not asked for gpubind, and is to hear nothing of it
-  bool brief = false; // -v
+  bool quiet = false;       // the user has not asked for gpubind, and is to hear nothing of it
+  bool shows_place = false; // -v
   bool verbose = false;
   std::string_view remark;       // `level|cause|cure`, to print once the process starts CUDA
   bool remark_is_on_gpu = false; // it is about the planned GPU, so it waits until that is opened
@@ -83,10 +84,10 @@ struct Record {
   std::string_view job = {};
   std::string_view step = {};
   std::string_view user = {};
-  int gpu_count = 0;           // of the job
-  bool near_enough = false;    // some of `cpus` are on the socket of its GPU
-  std::string_view due = {};   // in the mode observe, the GPU that the rank is expected on
-  std::string_view quota = {}; // the directory of the cgroup that has the tightest CPU quota
+  int gpu_count = 0;                  // of the job
+  bool is_on_gpus_socket = false;     // some of `cpus` are on the socket of its GPU
+  std::string_view expected_gpu = {}; // in the mode observe, the GPU that the rank is expected on
+  std::string_view quota_cgroup = {}; // the directory of the cgroup that has the tightest CPU quota
 
   // A node's only rank is placed like a process that is no rank.
   [[nodiscard]] bool is_one_of_several() const { return rank >= 0 && size != 1; }

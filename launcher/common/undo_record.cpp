@@ -26,8 +26,8 @@ void for_each_undo_field(R& record, Visit visit) {
   visit("cpus", record.cpus);
   visit("bound", record.bound);
   visit("gpus", record.gpus);
-  visit("picked", record.picked);
-  visit("spent", record.spent);
+  visit("picked", record.gpus_option);
+  visit("spent", record.applied_options);
   visit(last_key, record.undo);
 }
 

@@ -22,7 +22,8 @@ bool leaves_out_a_domain(const NodeSet& nodes, const Machine& machine) {
   });
 }
 
-MemoryAllowance read_memory(const Machine& machine, const Request& request, const Given& given) {
+MemoryAllowance read_memory(const Machine& machine, const Request& request,
+                            const GivenResources& given) {
   MemoryAllowance memory{.nodes = get_allowed_nodes(), .other_machine = !request.topology.empty()};
   const MemoryPolicy policy = get_memory_policy();
   memory.user_policy = policy.mode != MemoryMode::none && !given.our_policy;
@@ -164,7 +165,7 @@ Rank read_rank(Environment& environment, const Request& request, std::string_vie
   return settle_rank(choose_rank(environment, seen, ancestors), environment, request);
 }
 
-Given read_given_state() {
+GivenResources read_given_resources() {
   return {.cpus = get_affinity(), .chosen_cpus = {}, .cpus_of = [](const Ancestor& ancestor) {
             return get_affinity(ancestor.process.pid);
           }};
@@ -223,7 +224,7 @@ Job read_job(const Machine& machine, const Environment& environment, const Reque
 Job read_job(const Machine& machine, const Environment& environment, const Request& request,
              const Rank& rank) {
   Ancestors ancestors = Ancestors::starting_at(getppid());
-  return read_job(machine, environment, request, {rank, {}, read_given_state(), ancestors});
+  return read_job(machine, environment, request, {rank, {}, read_given_resources(), ancestors});
 }
 
 bool expects_local_rank(const Job& job, const Rank& rank, Ancestors& ancestors) {

@@ -21,7 +21,7 @@ Rank read_rank(Environment& environment, const Request& request, std::string_vie
 
 // The CPUs and the memory policy that this process was given. If an earlier binding by gpubind is
 // being undone, this describes the process as it was before that binding.
-struct Given {
+struct GivenResources {
   CpuSet cpus;
   // The CPUs to which the user has moved the rank since that binding, for example with taskset.
   std::optional<CpuSet> chosen_cpus;
@@ -35,14 +35,14 @@ struct Given {
 };
 
 // Returns the state of this process as it is, with no binding undone.
-Given read_given_state();
+GivenResources read_given_resources();
 
 struct JobSource {
   const Rank& rank;
   // If this job runs inside another rank, this is that rank's record. The job's ranks then divide
   // only what that rank has.
   const std::optional<Record>& outer;
-  const Given& given;
+  const GivenResources& given;
   Ancestors& ancestors;
   // This is set for a job that has not started, as in `gpubind plan`. It gives the number of ranks,
   // or 0 for one rank on each GPU. With a topology file, such a job may use all the CPUs and memory

@@ -18,7 +18,7 @@ void leave_shares_to_ranks(Request& request, Role role) {
   whole.vendor = request.vendor;
   whole.cpu_scope = request.cpu_scope;
   whole.leaves_omp_threads = true;
-  if (role == Role::launcher) {
+  if (role == Role::whole_job) {
     whole.gpus = request.gpus;
     whole.free_gpus = request.free_gpus;
   } else {
@@ -43,14 +43,14 @@ Decision read_job_of(const Target& target, const Invocation& call, const Machine
   Decision decision;
   Job& job = decision.job;
   decision.request = call.request;
-  decision.given = call.earlier.given_state();
+  decision.given = call.earlier.given_resources();
   // Open MPI and Slurm give each rank a mask of its own. The job has all of those.
   if (const auto& record = call.earlier.record; unbinds(call, target.program) && record) {
     decision.given.cpus |= record->pool;
     if (call.request.unbind)
       decision.given.chosen_cpus.reset();
   }
-  const Earlier& earlier = call.earlier;
+  const EarlierBinding& earlier = call.earlier;
   const bool wrapped = target.role == Role::rank && !imagined_ranks && earlier.has_wrappers_list();
   const Facts facts = target.program.facts;
   const View view = call.request.view;
@@ -59,7 +59,7 @@ Decision read_job_of(const Target& target, const Invocation& call, const Machine
                                                       call.environment.has("LOCAL_RANK")
                                                 : view == View::all;
   job = read_job(
-      machine, wrapped ? earlier.with_first_lists(call.environment) : call.environment,
+      machine, wrapped ? earlier.with_original_lists(call.environment) : call.environment,
       call.request,
       {target.rank, earlier.outer, decision.given, call.ancestors, imagined_ranks, sees_all});
   if (wrapped) {
@@ -73,7 +73,7 @@ Decision read_job_of(const Target& target, const Invocation& call, const Machine
   // A launcher may count the CPUs, too. In `safe`, nothing tells which GPUs its ranks will use.
   job.keeps_cpus =
       target.role == Role::only_preloaded ||
-      (target.role == Role::launcher && (!target.is_rank || call.request.mode != RunMode::normal));
+      (target.role == Role::whole_job && (!target.is_rank || call.request.mode != RunMode::normal));
   job.gpus.behind_mps = job.gpus.vendor != nullptr && job.gpus.vendor->cuda &&
                         mps_may_renumber(job.environment, call.root());
   job.program.counts_devices = (target.role == Role::rank || target.role == Role::program) &&
@@ -100,39 +100,39 @@ void take_lease(Decision& decision, const Target& target, const Invocation& call
   const bool launched =
       rank && rank.launcher->kind != LauncherKind::manual && !has_no_launcher(rank, call.ancestors);
   const auto starter = launched ? find_starter(rank, call.ancestors) : std::nullopt;
-  const Earlier& earlier = call.earlier;
+  const EarlierBinding& earlier = call.earlier;
   const bool is_new = is_new_request(call);
   // What a bound rank starts is a job of its own, which the other ranks have no part in.
   const std::optional<Record>& parent = earlier.record;
-  const bool alone =
-      is_new && !earlier.lease.empty() && earlier.nesting == Nesting::same && parent && parent->rank >= 0;
+  const bool alone = is_new && !earlier.lease.empty() && earlier.nesting == Nesting::same &&
+                     parent && parent->rank >= 0;
   if (alone && parent->is_one_of_several() && !parent->gpus.empty())
     std::erase_if(decision.job.gpus.allowed,
                   [&](const GrantedGpu& gpu) { return !has_field(parent->gpus, identify(gpu)); });
-  decision.lease =
-      lease_gpus(decision.job, decision.request, *decision.machine,
-                 {.process = call.process,
-                  .launcher = starter ? call.ancestors.at(starter->depth)->process.pid : 0,
-                  .job = rank.job,
-                  .starts_ranks = target.role == Role::launcher,
-                  .through_scheduler = target.program.target_facts.has(Fact::schedules),
-                  .launched_ranks = target.line.ranks,
-                  .alone = alone,
-                  .is_new_request = is_new,
-                  .pretends = call.pretends(),
-                  .inherited = std::string(earlier.lease.empty() ? earlier.launchers_lease : earlier.lease),
-                  .replaced = call.replaced_lease,
-                  .asked_at = call.asked_at,
-                  .on_wait =
-                      [&](size_t count) {
-                        write_message(-1, "",
-                                      cat("waiting for ",
-                                          count == 1 ? "an idle GPU" : count_of(count, "idle GPU"),
-                                          "; `gpubind status` shows the queue"));
-                        if (call.on_wait)
-                          call.on_wait();
-                      },
-                  .load_links = [&] { load_links(*decision.machine, call.machine_source({})); }});
+  decision.lease = lease_gpus(
+      decision.job, decision.request, *decision.machine,
+      {.process = call.process,
+       .launcher = starter ? call.ancestors.at(starter->depth)->process.pid : 0,
+       .job = rank.job,
+       .starts_ranks = target.role == Role::whole_job,
+       .through_scheduler = target.program.target_facts.has(Fact::schedules),
+       .launched_ranks = target.line.ranks,
+       .alone = alone,
+       .is_new_request = is_new,
+       .is_dry_run = call.is_dry_run(),
+       .inherited = std::string(earlier.lease.empty() ? earlier.launchers_lease : earlier.lease),
+       .replaced = call.replaced_lease,
+       .asked_at = call.asked_at,
+       .on_wait =
+           [&](size_t count) {
+             write_message(-1, "",
+                           cat("waiting for ",
+                               count == 1 ? "an idle GPU" : count_of(count, "idle GPU"),
+                               "; `gpubind status` shows the queue"));
+             if (call.on_wait)
+               call.on_wait();
+           },
+       .load_links = [&] { load_links(*decision.machine, call.machine_source({})); }});
 }
 
 // A launcher that a rank starts sees what that rank saw, or the list that the rank has given it.
@@ -167,18 +167,18 @@ void make_plan(Decision& decision, const Target& target, const Invocation& call)
 }
 
 // Returns false if the lease is left to the ranks that the process starts, and with it all else.
-bool finish(Decision& decision, const Target& target, const Invocation& call,
-            const MachineNeeds& needs) {
+bool lease_and_plan(Decision& decision, const Target& target, const Invocation& call,
+                    const MachineNeeds& needs) {
   Request& request = decision.request;
   if (request.free_gpus && target.role != Role::only_preloaded) {
     take_lease(decision, target, call);
-    if (!decision.lease && target.role == Role::launcher && !target.is_rank)
+    if (!decision.lease && target.role == Role::whole_job && !target.is_rank)
       return false;
-    request.free_gpus = decision.lease || target.role != Role::launcher;
+    request.free_gpus = decision.lease || target.role != Role::whole_job;
   }
-  if (target.role == Role::launcher || target.role == Role::only_preloaded)
+  if (target.role == Role::whole_job || target.role == Role::only_preloaded)
     leave_shares_to_ranks(request, target.role);
-  if (target.role == Role::launcher && target.is_rank)
+  if (target.role == Role::whole_job && target.is_rank)
     keep_ranks_view(decision, call);
   if (needs.ask_drivers && (needs.links || needs_links(decision.job, request)))
     load_links(*decision.machine, call.machine_source(needs));
@@ -188,7 +188,8 @@ bool finish(Decision& decision, const Target& target, const Invocation& call,
 
 } // namespace
 
-Target examine(const Invocation& call, Words command, const std::string& path, bool by_preload) {
+Target classify_command(const Invocation& call, Words command, const std::string& path,
+                        bool by_preload) {
   const Request& request = call.request;
   Program program =
       read_program(command, path, call.environment, request.programs, !request.no_shim);
@@ -214,7 +215,7 @@ Target examine(const Invocation& call, Words command, const std::string& path, b
                 .has_rank = static_cast<bool>(call.rank),
                 .stale_rank = launches && call.rank && has_no_launcher(call.rank, call.ancestors),
                 .interactive = program.interactive,
-                .moved = call.earlier.moved,
+                .from_elsewhere = call.earlier.from_elsewhere,
                 .unbinds = unbinds(call, program),
                 .names_gpus = !request.gpus.empty(),
                 .leases_gpus = request.free_gpus,
@@ -224,24 +225,24 @@ Target examine(const Invocation& call, Words command, const std::string& path, b
 }
 
 std::optional<Decision> decide(const Invocation& call, const Target& target, Remarks& remarks) {
-  if (target.only_passes)
+  if (target.only_forwards_options)
     return std::nullopt;
   const Request& request = call.request;
   const MachineNeeds needs{.nic_ports =
                                target.role != Role::only_preloaded &&
-                               (request.nic || !request.variables.empty() || call.pretends())};
+                               (request.nic || !request.variables.empty() || call.is_dry_run())};
   auto machine = std::make_unique<Machine>(load_machine(call.machine_source(needs)));
   // A login node has no GPU, and a script there may start ranks on nodes that are quite different.
   const bool on_login_node = machine->gpus.empty() && machine->unlocated_gpus == 0;
   const bool may_pass =
       !target.is_rank && target.role != Role::only_preloaded &&
-      (call.earlier.moved ||
-       (on_login_node && (target.role == Role::launcher || target.program.is_script)));
+      (call.earlier.from_elsewhere ||
+       (on_login_node && (target.role == Role::whole_job || target.program.is_script)));
   try {
     Decision decision = read_job_of(target, call, *machine);
     decision.machine = std::move(machine);
-    return finish(decision, target, call, needs) ? std::optional(std::move(decision))
-                                                 : std::nullopt;
+    return lease_and_plan(decision, target, call, needs) ? std::optional(std::move(decision))
+                                                         : std::nullopt;
   } catch (const Error& error) {
     if (!may_pass)
       throw;
@@ -271,7 +272,7 @@ Planned read_planned(const Invocation& call) {
   // The program need not be installed where the plan is made.
   const std::string path =
       line.program.empty() ? "" : search_program(line.program[0], call.environment);
-  Planned planned{examine(call, line.program, path), request.ranks, line.remarks};
+  Planned planned{classify_command(call, line.program, path), request.ranks, line.remarks};
   if (Facts& facts = planned.target.program.facts; line.counts_devices)
     facts = facts | Facts{Fact::counts_devices};
   if (planned.ranks == 0 && request.local_size == 0) {
@@ -315,7 +316,7 @@ Decision decide_plan(const Invocation& call) {
   const Planned planned = read_planned(call);
   Decision decision = read_job_of(planned, call, *machine);
   decision.machine = std::move(machine);
-  finish(decision, planned.target, call, needs);
+  lease_and_plan(decision, planned.target, call, needs);
   return decision;
 }
 

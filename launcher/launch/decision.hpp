@@ -18,15 +18,15 @@ struct Target : Classification {
 };
 
 // `path` is that of the command's program, where it is known.
-Target examine(const Invocation& call, Words command, const std::string& path,
-               bool by_preload = false);
+Target classify_command(const Invocation& call, Words command, const std::string& path,
+                        bool by_preload = false);
 
 // The job and the plan point into the machine.
 struct Decision {
   std::unique_ptr<Machine> machine;
   Job job;
   Request request; // as it was applied
-  Given given;
+  GivenResources given;
   Lease lease;
   std::string picked_gpus;           // see `UndoRecord::gpus`
   std::vector<GrantedGpu> requested; // the same GPUs, unless the process is a bystander

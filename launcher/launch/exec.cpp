@@ -32,8 +32,8 @@ void unbind_this_process(const CpuSet& cpus, bool our_policy) {
     clear_memory_policy();
 }
 
-void become(const std::string& path, const std::vector<std::string>& command,
-            const Environment& environment) {
+void execute(const std::string& path, const std::vector<std::string>& command,
+             const Environment& environment) {
   execvpe(path.c_str(), argv_of(command).data(), environment.array());
   const int error = errno;
   if (error == ENOENT)

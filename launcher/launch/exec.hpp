@@ -16,8 +16,8 @@ void bind_this_process(const Plan& plan, const Request& request, bool had_our_po
 // Gives this process back the CPUs and the default memory policy that it had before a binding.
 void unbind_this_process(const CpuSet& cpus, bool our_policy);
 
-[[noreturn]] void become(const std::string& path, const std::vector<std::string>& command,
-                         const Environment& environment);
+[[noreturn]] void execute(const std::string& path, const std::vector<std::string>& command,
+                          const Environment& environment);
 
 // Changes the command or its environment so that the launcher at `path` passes our variables on.
 void forward_variables(std::vector<std::string>& command, const std::string& path,

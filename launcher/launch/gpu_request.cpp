@@ -59,7 +59,7 @@ std::pair<std::string, std::string> identities_of(const std::vector<GrantedGpu>&
 }
 
 RequestFields::RequestFields(const Invocation& call, const Decision& decision) {
-  const Earlier& earlier = call.earlier;
+  const EarlierBinding& earlier = call.earlier;
   const Record above = earlier.record.value_or(Record{});
   // A rank may see only a part of its job's GPUs, and is still free to use the rest.
   if (!above.requested.empty() && !is_new_request(call) && !decision.lease.connection)

@@ -1,7 +1,7 @@
 #include "launch/invocation.hpp"
 
 #include "job/read.hpp"
-#include "launch/descendants.hpp"
+#include "launch/inherited_plan.hpp"
 #include "machine/load.hpp"
 #include "options/settings.hpp"
 
@@ -36,21 +36,22 @@ Rank same_rank(const std::optional<Record>& record, const Environment& environme
 Invocation::Invocation(Arguments parsed, Environment from, pid_t asker)
     : arguments(std::move(parsed)), inherited(std::move(from)),
       process(asker > 0 ? asker : getpid()),
-      earlier(read_earlier(inherited, rebinds(arguments.command),
-                           names_new_rank(arguments, inherited))),
-      environment(earlier.given),
+      earlier(read_earlier_binding(inherited, rebinds(arguments.command),
+                                   names_new_rank(arguments, inherited))),
+      environment(earlier.environment),
       ancestors(Ancestors::starting_at(asker > 0 ? read_process(asker).parent : getppid())) {
   earlier.parent_was_moved = has_moved_parent(*this);
   if (earlier.outer)
     drop_defaults(environment, *earlier.outer);
-  settings = collect_settings(arguments, environment, earlier.spent());
+  settings = collect_settings(arguments, environment, earlier.applied_options());
   // A site's mode is for those who have not asked for gpubind, and gives way to every other.
   const bool asked = arguments.command == Command::run || earlier.from_command ||
                      environment.has(find_option("gpus")->variable());
   const Option* mode = find_option("mode");
-  unasked = !asked && environment.has(site_mode_variable) && mode->applies_to(arguments.command) &&
-            std::ranges::count(settings, mode, &Setting::option) == 0;
-  if (unasked)
+  by_site_default = !asked && environment.has(site_mode_variable) &&
+                    mode->applies_to(arguments.command) &&
+                    std::ranges::count(settings, mode, &Setting::option) == 0;
+  if (by_site_default)
     settings.push_back({mode, std::string(environment.text(site_mode_variable)),
                         Setting::Source::variable, std::string(site_mode_variable)});
   request = make_request(settings);
@@ -61,7 +62,7 @@ Invocation::Invocation(Arguments parsed, Environment from, pid_t asker)
       rank = settle_rank(same_rank(earlier.record, environment), environment, request);
   } catch (const Error&) {
     // A job that has asked for no change must not fail, so a bad rank is then taken for none.
-    if (request.mode != RunMode::observe && !unasked)
+    if (request.mode != RunMode::observe && !by_site_default)
       throw;
   }
 }
@@ -70,7 +71,7 @@ std::string Invocation::root() const {
   return std::string(environment.text("GPUBIND_SYSROOT"));
 }
 
-bool Invocation::pretends() const {
+bool Invocation::is_dry_run() const {
   return arguments.command == Command::plan || request.dry_run;
 }
 

@@ -1,7 +1,7 @@
 // What every command starts from: the arguments, the environment and the merged options.
 #pragma once
 
-#include "launch/earlier.hpp"
+#include "launch/earlier_binding.hpp"
 #include "machine/load.hpp"
 #include "options/arguments.hpp"
 #include "planner/plan.hpp"
@@ -23,12 +23,12 @@ struct Invocation {
   Arguments arguments;
   Environment inherited;
   pid_t process; // that is to be placed: this one, or one that has started it to ask
-  Earlier earlier;
+  EarlierBinding earlier;
   Environment environment; // as it was given, less what was set for an outer rank alone
   std::vector<Setting> settings;
   Request request;
-  bool unasked = false;        // the mode is the site's: the job's user has not asked for gpubind
-  mutable Ancestors ancestors; // of `process`
+  bool by_site_default = false; // the mode is the site's: the job's user has not asked for gpubind
+  mutable Ancestors ancestors;  // of `process`
   Rank rank;
 
   // What the shim has seen in the libraries of the process, which only the loader can list.
@@ -42,7 +42,7 @@ struct Invocation {
   Invocation(Arguments parsed, Environment from, pid_t asker = 0);
 
   // Nothing is to be changed or leased.
-  [[nodiscard]] bool pretends() const;
+  [[nodiscard]] bool is_dry_run() const;
 
   // In front of the paths of devices and drivers; tests point it at a made-up node.
   [[nodiscard]] std::string root() const;

@@ -42,7 +42,7 @@ LogFields::LogFields(const Invocation& call, const Target& target, const Decisio
   const Job& job = decision.job;
   const Plan& plan = decision.plan;
   quota_ = find_throttled_group(call.root());
-  near_enough_ =
+  is_on_gpus_socket_ =
       plan.own().cpus.meets(decision.machine->socket_cpus(cpus_next_to(plan.own().gpus)));
   // If a wrapper script has narrowed the visible list, this plan sees only the rank's own GPUs. The
   // record of the first plan still has the number of the whole job's.
@@ -78,10 +78,10 @@ void LogFields::add_to(Record& record) const {
   record.step = step_;
   record.user = user_;
   record.gpu_count = gpu_count_;
-  record.near_enough = near_enough_;
-  record.quota = contains(quota_, ";") ? std::string_view() : quota_;
-  record.due = expected_gpu_;
-  record.taken = taken_gpus_.empty() ? record.taken : taken_gpus_;
+  record.is_on_gpus_socket = is_on_gpus_socket_;
+  record.quota_cgroup = contains(quota_, ";") ? std::string_view() : quota_;
+  record.expected_gpu = expected_gpu_;
+  record.other_ranks_gpus = taken_gpus_.empty() ? record.other_ranks_gpus : taken_gpus_;
 }
 
 void check_logging(const Invocation& call, Remarks& remarks) {
@@ -105,7 +105,7 @@ void check_logging(const Invocation& call, Remarks& remarks) {
 }
 
 void log_start(const Invocation& call, const Target& target, const Environment& bound) {
-  const Earlier& earlier = call.earlier;
+  const EarlierBinding& earlier = call.earlier;
   // A rank that is planned a second time, as behind a wrapper script, has its line already.
   const bool has_line =
       earlier.nesting == Nesting::same && earlier.record && !earlier.record->log.empty();

@@ -18,7 +18,7 @@ private:
   bool report_;
   std::string log_, job_, step_, user_, expected_gpu_, taken_gpus_, quota_;
   int gpu_count_ = 0;
-  bool near_enough_ = false;
+  bool is_on_gpus_socket_ = false;
 };
 
 // Adds a note if the log or the report that a flag asks for will not be written. Throws an Error if

@@ -14,7 +14,7 @@ std::string identity(const GrantedGpu& granted) {
                                 : replace_all(granted.name, ";", "_");
 }
 
-Gpus those_named(std::string_view names, const Gpus& among) {
+Gpus find_named_gpus(std::string_view names, const Gpus& among) {
   Gpus found;
   for (const std::string_view name : split(names, ','))
     if (const auto match = std::ranges::find(among, name, identity); match != among.end())
@@ -24,8 +24,8 @@ Gpus those_named(std::string_view names, const Gpus& among) {
 
 // Somebody beneath the head has written a list of their own. DeepSpeed writes `0,1` for any two
 // GPUs, so a list that leaves the job's is read as counting within them.
-Gpus reconcile(const Gpus& listed, const Gpus& confined) {
-  const Gpus inside = those_named(name_gpus(listed), confined);
+Gpus restrict_to_picked(const Gpus& listed, const Gpus& confined) {
+  const Gpus inside = find_named_gpus(name_gpus(listed), confined);
   if (inside.size() == listed.size())
     return listed;
   Gpus counted;
@@ -34,7 +34,7 @@ Gpus reconcile(const Gpus& listed, const Gpus& confined) {
       counted.push_back(confined[*place]);
   if (counted.size() == listed.size())
     return counted;
-  return inside.empty() ? confined : those_named(name_gpus(confined), inside);
+  return inside.empty() ? confined : find_named_gpus(name_gpus(confined), inside);
 }
 
 } // namespace
@@ -43,7 +43,7 @@ std::string name_gpus(const Gpus& gpus) {
   return join(gpus, ",", identity);
 }
 
-uint64_t pick_of(const Invocation& call) {
+uint64_t gpus_option_fingerprint(const Invocation& call) {
   const auto setting = std::ranges::find(call.settings, find_option("gpus"), &Setting::option);
   return setting == call.settings.end() ? 0 : fingerprint(trim(setting->value));
 }
@@ -53,8 +53,8 @@ bool is_new_request(const Invocation& call) {
     return true;
   const std::optional<UndoRecord>& applied =
       call.earlier.undone ? call.earlier.undone : call.earlier.outer_undo;
-  const uint64_t pick = pick_of(call);
-  return applied && applied->picked != 0 && pick != 0 && pick != applied->picked;
+  const uint64_t pick = gpus_option_fingerprint(call);
+  return applied && applied->gpus_option != 0 && pick != 0 && pick != applied->gpus_option;
 }
 
 void keep_picked_gpus(Job& job, Request& request, const Invocation& call, const Machine& machine) {
@@ -62,26 +62,27 @@ void keep_picked_gpus(Job& job, Request& request, const Invocation& call, const 
   if (!undo_record || undo_record->gpus.empty())
     return;
   Environment original = job.environment;
-  bool relisted = false;
+  bool has_new_variables = false;
   for (const UndoEntry& entry : parse_undo(undo_record->undo))
     if (!entry.is_untouched(call.inherited) && entry.name != undo_variable) {
       entry.restore(original);
-      relisted = true;
+      has_new_variables = true;
     }
   Remarks unused;
-  const GpuAllowance before =
-      relisted ? read_gpu_allowance(machine, original, request, job.size, unused) : job.gpus;
-  const Gpus confined = those_named(undo_record->gpus, before.allowed);
+  const GpuAllowance before = has_new_variables
+                                  ? read_gpu_allowance(machine, original, request, job.size, unused)
+                                  : job.gpus;
+  const Gpus confined = find_named_gpus(undo_record->gpus, before.allowed);
   if (confined.empty())
     return;
   const bool same_list =
       name_gpus(before.allowed) == name_gpus(job.gpus.allowed) && before.listed == job.gpus.listed;
-  job.gpus.allowed = same_list ? confined : reconcile(job.gpus.allowed, confined);
+  job.gpus.allowed = same_list ? confined : restrict_to_picked(job.gpus.allowed, confined);
   job.gpus.unenforced = true;
   job.remarks.add(Severity::reason, Code{"confined"}, "--gpus has confined the job to GPUs ",
                   join(job.gpus.allowed, ",", identify));
-  if (const uint64_t pick = pick_of(call);
-      request.free_gpus || (pick != 0 && pick != undo_record->picked))
+  if (const uint64_t pick = gpus_option_fingerprint(call);
+      request.free_gpus || (pick != 0 && pick != undo_record->gpus_option))
     return;
   request.gpus.clear();
   for (size_t place = 0; place < job.gpus.allowed.size(); ++place)

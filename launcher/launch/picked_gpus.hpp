@@ -9,7 +9,7 @@ namespace gpubind {
 std::string name_gpus(const std::vector<GrantedGpu>& gpus);
 
 // The fingerprint of the value of --gpus; 0 if it is not given.
-uint64_t pick_of(const Invocation& call);
+uint64_t gpus_option_fingerprint(const Invocation& call);
 
 // Whether --gpus was given for this very command, and has not only been inherited from the gpubind
 // that applied it.

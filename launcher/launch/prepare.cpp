@@ -2,8 +2,8 @@
 
 #include "launch/exec.hpp"
 #include "launch/gpu_request.hpp"
-#include "launch/handoff.hpp"
 #include "launch/logging.hpp"
+#include "launch/program_environment.hpp"
 #include "launch/remarks.hpp"
 
 namespace gpubind {
@@ -35,7 +35,7 @@ void prepare_launch(Launch& launch, const Invocation& call, const Target& target
   std::optional<Decision>& decision = launch.decision = decide(call, target, remarks);
   check_request_holds(call, target, decision.has_value());
   // A job launcher says nothing about its own plan. Each of its ranks will speak for itself.
-  if (decision && (target.is_rank || target.role != Role::launcher)) {
+  if (decision && (target.is_rank || target.role != Role::whole_job)) {
     remarks.add_all(own_remarks(call, *decision));
     defer_remarks(remarks, *decision, call, target);
   }
@@ -43,7 +43,7 @@ void prepare_launch(Launch& launch, const Invocation& call, const Target& target
   if (!decision && !request.topology.empty())
     load_machine(call.machine_source({.ask_drivers = false}));
   launch.environment = decision ? bound_environment(call, target, *decision)
-                                : passing_environment(call, program.facts);
+                                : forwarding_environment(call, program.facts);
   if (!decision || program.target_facts.has(Fact::starts_ranks))
     prepare_job_launcher(launch, call, target);
   else if (!request.no_shim)
@@ -64,7 +64,7 @@ void bind_for_launch(Launch& launch, const Invocation& call, const Target& targe
     log_start(call, target, launch.environment);
   } else if (call.earlier.undone) {
     // A bound script has started a job launcher, which gets back all that the script was given.
-    const Given given = call.earlier.given_state();
+    const GivenResources given = call.earlier.given_resources();
     unbind_this_process(given.cpus, given.our_policy && !call.earlier.outer);
   }
 }

@@ -8,7 +8,7 @@ namespace {
 // srun has printed the task's mask, and the user would take that for the last word.
 void tell_new_mask(Remarks& remarks, const Invocation& call, const Decision& decision) {
   const CpuSet& cpus = decision.plan.own().cpus;
-  if (decision.job.launcher != "srun" || call.pretends() || cpus == get_affinity() ||
+  if (decision.job.launcher != "srun" || call.is_dry_run() || cpus == get_affinity() ||
       call.environment.text("SLURM_CPU_BIND_VERBOSE") != "verbose")
     return;
   std::string mask;
@@ -47,7 +47,7 @@ Remarks own_remarks(const Invocation& call, const Decision& decision) {
   // In `safe`, and in any mode that the site has chosen, gpubind stays silent, unless the remark
   // is about an option that the user gave.
   if (const Request& request = decision.request;
-      (request.mode != RunMode::normal || call.unasked) && !request.strict)
+      (request.mode != RunMode::normal || call.by_site_default) && !request.strict)
     for (Remark remark : std::exchange(remarks, {})) {
       remark.severity = remark.is_about_option ? remark.severity : Severity::reason;
       remarks.add(std::move(remark));

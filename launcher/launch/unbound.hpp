@@ -6,6 +6,6 @@
 namespace gpubind {
 
 // Executes the command as it is. Only --gpus holds, so that the job stays off other people's GPUs.
-[[noreturn]] void become_unbound(Invocation& call, const std::string& path);
+[[noreturn]] void execute_unbound(Invocation& call, const std::string& path);
 
 } // namespace gpubind

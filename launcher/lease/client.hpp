@@ -25,7 +25,7 @@ struct LeaseRequest {
   // The process was given --gpus free itself. Otherwise it has only inherited the option.
   bool is_new_request = false;
   // Under `plan` and --dry-run, choose GPUs but take nothing and never wait.
-  bool pretends = false;
+  bool is_dry_run = false;
   // The tags of the lease that the process's variables say it runs under.
   std::string inherited;
   // The connection of a lease that the new lease replaces, or -1. A program replaces its lease by

@@ -162,7 +162,7 @@ Lease take_new_lease(const Job& job, const Request& request, const LeaseRequest&
       .cure = group.is_whole_job ? "add --wait to queue"
                                  : "ranks with visible lists of their own cannot queue, so put "
                                    "`gpubind --gpus free:N --wait` in front of the job launcher"};
-  if (lease_request.pretends) {
+  if (lease_request.is_dry_run) {
     // If `plan` is given no number of ranks, it shows one rank on each idle GPU.
     const bool all_idle =
         job.rank && job.size == 0 && job.launcher == "none" && request.free_count == 0;

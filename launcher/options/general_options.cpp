@@ -93,9 +93,9 @@ constexpr std::array shim{
 constexpr std::array job{
   Option{"mode", words_of(RunMode{}), placing, Reach::inherited, choice<&Request::mode, RunMode>,
          "how much to change: safe sets only cores and memory"},
-  Option{"local-rank", "R", placing, Reach::spent, number<&Request::local_rank, max_ranks - 1, 0>,
+  Option{"local-rank", "R", placing, Reach::applied_once, number<&Request::local_rank, max_ranks - 1, 0>,
          "this process's rank on its node"},
-  Option{"local-size", "N", placing, Reach::spent, number<&Request::local_size, max_ranks>,
+  Option{"local-size", "N", placing, Reach::applied_once, number<&Request::local_size, max_ranks>,
          "the number of ranks on this node"},
   Option{"unbind", "", "run", Reach::command, toggle<&Request::unbind>,
          "inside a rank: give the command all that the job has"},

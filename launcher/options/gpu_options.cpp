@@ -24,7 +24,7 @@ void parse_gpus(Request& request, std::string_view text) {
 
 // clang-format off
 constexpr std::array picking{
-  Option{"gpus", "LIST|free", placing, Reach::spent, parse_gpus,
+  Option{"gpus", "LIST|free", placing, Reach::applied_once, parse_gpus,
          "keep the job on these GPUs; free[:N] takes idle ones"},
   Option{"wait", "", "run", Reach::inherited, toggle<&Request::wait>,
          "queue until --gpus free finds enough idle GPUs"},

@@ -9,7 +9,7 @@ namespace gpubind {
 enum class Reach {
   command,   // steers this invocation only
   inherited, // passed on to the ranks that the program starts
-  spent,     // picks from the allowance; once applied, it means nothing to an inner rank
+  applied_once,     // picks from the allowance; once applied, it means nothing to an inner rank
 };
 
 struct Option {

@@ -143,21 +143,21 @@ void parse_env(Request& request, std::string_view text) {
 
 // clang-format off
 constexpr std::array gpus{
-  Option{"gpus-per-rank", "N", placing, Reach::spent, number<&Request::gpus_per_rank, max_gpus>,
+  Option{"gpus-per-rank", "N", placing, Reach::applied_once, number<&Request::gpus_per_rank, max_gpus>,
          "GPUs for each rank"},
   Option{"vendor", "NAME", every, Reach::inherited, parse_vendor,
          "whose GPUs to use on a mixed node"},
   Option{"view", words_of(View{}), placing, Reach::inherited, choice<&Request::view, View>,
          "which GPUs a rank sees"},
-  Option{"cpu-only-ranks", "LIST", placing, Reach::spent, set<&Request::cpu_only_ranks>,
+  Option{"cpu-only-ranks", "LIST", placing, Reach::applied_once, set<&Request::cpu_only_ranks>,
          "local ranks that take no GPU"},
-  Option{"map", "MAP", placing, Reach::spent, parse_map,
+  Option{"map", "MAP", placing, Reach::applied_once, parse_map,
          "fixed GPUs and CPUs for each rank, as in 0=8-15;1=0-7"},
 };
 constexpr std::array cores{
-  Option{"cpus", "LIST|EXPR", placing, Reach::spent, parse_cpus,
+  Option{"cpus", "LIST|EXPR", placing, Reach::applied_once, parse_cpus,
          "CPUs to use: a list, or likwid style as in G:0-9"},
-  Option{"cpus-per-rank", "N", placing, Reach::spent, number<&Request::cpus_per_rank, max_cpus>,
+  Option{"cpus-per-rank", "N", placing, Reach::applied_once, number<&Request::cpus_per_rank, max_cpus>,
          "cores for each rank"},
   Option{"cpu-scope", words_of(CpuScope{}), placing, Reach::inherited,
          choice<&Request::cpu_scope, CpuScope>,

@@ -32,7 +32,7 @@ std::string user_config(const Environment& environment) {
 } // namespace
 
 std::vector<Setting> collect_settings(const Arguments& arguments, const Environment& environment,
-                                      std::string_view spent) {
+                                      std::string_view applied_options) {
   std::string_view named_config = environment.text("GPUBIND_CONFIG");
   for (const Setting& flag : arguments.flags)
     if (flag.option == find_option("config"))
@@ -42,8 +42,8 @@ std::vector<Setting> collect_settings(const Arguments& arguments, const Environm
   read_config(environment.text("GPUBIND_SITE_CONFIG"), site_config_path, all);
   read_config(named_config, user_config(environment), all);
   std::erase_if(all, [&](const Setting& s) {
-    return s.option->reach == Reach::spent &&
-           (has_field(spent, all_spent) || has_field(spent, s.option->name));
+    return s.option->reach == Reach::applied_once &&
+           (has_field(applied_options, all_options_applied) || has_field(applied_options, s.option->name));
   });
   for (const Option& option : options())
     if (std::string name = option.variable(); environment.has(name))

@@ -125,7 +125,7 @@ void check_view(const Record& record) {
 // have got without gpubind. A program that names such a device may mean that very GPU.
 void check_choice(const Record& record, cuda::Device device, std::string_view pci) {
   const int ordinal = device == folded_onto ? folded.load() : device;
-  std::string_view order = record.order;
+  std::string_view order = record.original_order;
   for (int skipped = 0; skipped < ordinal; ++skipped)
     take_field(order, ',');
   if (const std::string_view meant = take_field(order, ',');
@@ -139,7 +139,7 @@ void check_choice(const Record& record, cuda::Device device, std::string_view pc
 // if the process fails before it has opened a GPU, this prints a hint.
 void explain_failure(int status, void* /*unused*/) {
   const Record& record = *known_record();
-  const auto all = std::ranges::count(record.order, ',') + 1;
+  const auto all = std::ranges::count(record.original_order, ',') + 1;
   if (status == 0 || devices_used > 0 || getpid() != init_pid)
     return;
   if (!record.grant.empty())
@@ -208,7 +208,7 @@ cuda::Result after_init(cuda::Result result) {
   const Record* rank = rank_record();
   const bool sees_fewer =
       (record != nullptr && !record->grant.empty()) ||
-      (rank != nullptr && std::ranges::count(rank->order, ',') >= rank->visible_count);
+      (rank != nullptr && std::ranges::count(rank->original_order, ',') >= rank->visible_count);
   if (sees_fewer && !rewritten)
     on_exit(explain_failure, nullptr); // musl has no on_exit, so there this does nothing
   return result;

@@ -77,7 +77,7 @@ bool update_wanted_cpus(const Record& record, std::string_view pci, std::string_
     uses_planned_gpu = uses_planned_gpu || has_field(record.gpus, pci);
     if (uses_planned_gpu)
       wanted = record.cpus;
-    else if ((!worker && has_field(record.taken, pci)) || !add_wanted_cpus(record, pci))
+    else if ((!worker && has_field(record.other_ranks_gpus, pci)) || !add_wanted_cpus(record, pci))
       wanted = record.pool;
   } else if (record.only_workers_move && !worker) {
     tell("this process keeps its CPUs, since the scheduler has granted them all to the job; start "

@@ -41,7 +41,7 @@ const Record* known_record();
 template <class... Parts>
 __attribute__((cold, noinline)) void say(std::string_view level, const Parts&... parts) {
   const Record* record = known_record();
-  if (record != nullptr && record->quiet && !record->brief && !is_verbose())
+  if (record != nullptr && record->quiet && !record->shows_place && !is_verbose())
     return;
   std::array<char, 1024> buffer{};
   Writer text(buffer);
@@ -67,7 +67,7 @@ void warn_or_stop(const Parts&... parts) {
 // Prints a message under -v and -vv. Use it to say where a process ends up.
 template <class... Parts>
 void tell(const Parts&... parts) {
-  if (is_verbose() || (known_record() != nullptr && known_record()->brief))
+  if (is_verbose() || (known_record() != nullptr && known_record()->shows_place))
     say("shim", parts...);
 }
 

@@ -24,14 +24,14 @@ bool measure_gpus(Measurement& found, const Record& record, std::string_view gpu
   // In the mode observe no GPU is planned, and the record only says which one is expected. That is
   // too weak a reason to call a second context stray.
   const bool only_observes = record.mode == RunMode::observe;
-  const std::string_view own = only_observes ? record.due : record.gpus;
+  const std::string_view own = only_observes ? record.expected_gpu : record.gpus;
   bool uses_own = false;
   for (std::string_view rest = gpus; !rest.empty();)
     uses_own = has_field(own, take_field(rest, ',')) || uses_own;
   bool uses_only_others = !own.empty();
   while (!gpus.empty()) {
     const std::string_view pci = take_field(gpus, ',');
-    const GpuOwners owners{has_field(own, pci), has_field(record.taken, pci)};
+    const GpuOwners owners{has_field(own, pci), has_field(record.other_ranks_gpus, pci)};
     uses_only_others = uses_only_others && owners.only_others();
     const bool is_stray = is_stray_context(owners, uses_own);
     found.findings.add_if(is_stray && !only_observes, FindingKind::stray_context);
@@ -63,9 +63,9 @@ __attribute__((noinline)) void read_main_cpus(CpuSet& cpus) {
 
 Periods read_periods(const Record& record, std::span<char> buffer) {
   Periods periods;
-  if (record.quota.empty())
+  if (record.quota_cgroup.empty())
     return periods;
-  Writer(buffer) << record.quota << "/cpu.stat";
+  Writer(buffer) << record.quota_cgroup << "/cpu.stat";
   for (std::string_view text = read_kernel_file(buffer.data(), buffer); !text.empty();) {
     std::string_view value = take_field(text, '\n');
     const std::string_view name = take_field(value, ' ');
@@ -85,7 +85,7 @@ void measure(Measurement& found, const Record& record, std::string_view gpus, bo
     measure_threads(found, is_planned ? record.cpus : found.near);
   // A plan may put a rank on another NUMA node of its GPU's socket, or give it far cores in
   // addition to its near ones. Neither is a fault, so the planned CPUs count as near.
-  if (is_planned && record.near_enough)
+  if (is_planned && record.is_on_gpus_socket)
     found.near |= record.cpus;
   found.findings.add_if(has_far_cpus(found.main_cpus, found.near), FindingKind::far_cpus);
 }

@@ -21,7 +21,7 @@ Classification classify_line(std::string_view line, std::string_view known) {
                    .has_rank = has_field(known, "rank"),
                    .stale_rank = has_field(known, "stale"),
                    .interactive = has_field(known, "interactive"),
-                   .moved = has_field(known, "moved"),
+                   .from_elsewhere = has_field(known, "moved"),
                    .unbinds = has_field(known, "unbind"),
                    .names_gpus = has_field(known, "gpus"),
                    .leases_gpus = has_field(known, "free"),
@@ -31,9 +31,9 @@ Classification classify_line(std::string_view line, std::string_view known) {
 constexpr Classification rank{Role::rank, true};
 constexpr Classification program{Role::program};
 constexpr Classification bystander{Role::only_preloaded};
-constexpr Classification passes_on{Role::launcher, false, true};
-constexpr Classification sees_the_job{Role::launcher};
-constexpr Classification ranked_launcher{Role::launcher, true};
+constexpr Classification passes_on{Role::whole_job, false, true};
+constexpr Classification sees_the_job{Role::whole_job};
+constexpr Classification ranked_launcher{Role::whole_job, true};
 
 } // namespace
 

@@ -43,7 +43,7 @@ void print_topology(const std::string& path) {
 // it a signal then, but only the child itself can ask for that. The request outlasts exec.
 [[noreturn]] void execute_tied(std::span<char* const> command) {
   prctl(PR_SET_PDEATHSIG, SIGTERM);
-  become(command[0], {command.begin(), command.end()}, Environment(environ));
+  execute(command[0], {command.begin(), command.end()}, Environment(environ));
 }
 
 void run_named_helper(std::string_view name, std::span<char* const> operands) {

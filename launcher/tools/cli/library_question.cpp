@@ -7,7 +7,7 @@
 
 #include "ask/answer.hpp"
 #include "launch/exec.hpp"
-#include "launch/handoff.hpp"
+#include "launch/program_environment.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/output/json.hpp"
 
@@ -58,7 +58,7 @@ void add_plan(Answer& answer, const Plan& plan, const Remarks& remarks,
 // This process binds itself, which shows what the kernel allows. The library then does the same.
 void answer_bind(const Invocation& call, const char* program) {
   const std::array command{program};
-  const Target target = examine(call, command, program);
+  const Target target = classify_command(call, command, program);
   Remarks remarks;
   std::optional<Decision> decision = decide(call, target, remarks);
   if (!decision)

@@ -39,7 +39,7 @@ int dry_run_command(Invocation& call) {
   const std::vector<const char*>& words = call.arguments.operands;
   Launch launch{words.empty() ? "" : find_program(words[0], call.environment),
                 {words.begin(), words.end()}};
-  const Target target = examine(call, words, launch.path);
+  const Target target = classify_command(call, words, launch.path);
   prepare_launch(launch, call, target);
   call.report(launch.remarks);
   if (launch.decision || call.request.json)

@@ -1,4 +1,4 @@
-#include "launch/handoff.hpp"
+#include "launch/program_environment.hpp"
 
 #include "common/record.hpp"
 #include "job/adapter.hpp"
@@ -14,7 +14,7 @@ namespace gpubind {
 namespace {
 
 template <class Write>
-std::string written(std::string_view variable, Write write) {
+std::string text_of_record(std::string_view variable, Write write) {
   // Static, so that the heap need not grow and only the pages in use are touched.
   static std::array<char, max_record_size> buffer;
   Writer out(buffer);
@@ -25,11 +25,11 @@ std::string written(std::string_view variable, Write write) {
   return std::string(out.text());
 }
 
-bool is_spent(const Setting& setting, const Target& target, const Decision& decision) {
+bool is_applied_here(const Setting& setting, const Target& target, const Decision& decision) {
   const std::string_view name = setting.option->name;
-  if (setting.option->reach != Reach::spent || target.role == Role::rank ||
+  if (setting.option->reach != Reach::applied_once || target.role == Role::rank ||
       target.role == Role::program)
-    return setting.option->reach == Reach::spent;
+    return setting.option->reach == Reach::applied_once;
   return decision.job.rank &&
          (name == "gpus" ? !decision.picked_gpus.empty() : name.starts_with("local-"));
 }
@@ -68,8 +68,8 @@ Facts facts_to_replan_on(const Target& target, const Decision& decision, const I
 
 // Hydra's variables do not tell one job from another. If mpirun inherited them, its rank of the
 // same number would be taken for the one that is dealt with already.
-void forget_nameless_ranks(Environment& environment, Facts facts,
-                           std::vector<std::string>& changed) {
+void unset_ranks_without_job_id(Environment& environment, Facts facts,
+                                std::vector<std::string>& changed) {
   if (!facts.has(Fact::starts_ranks) || facts.has(Fact::counts_devices) ||
       facts.has(Fact::schedules))
     return;
@@ -83,7 +83,7 @@ void forget_nameless_ranks(Environment& environment, Facts facts,
 // Completes `undo_record` with the way back from `environment`, and writes it in there.
 void add_undo_record(Environment& environment, UndoRecord undo_record, const Invocation& call,
                      std::vector<std::string> changed) {
-  const Earlier& earlier = call.earlier;
+  const EarlierBinding& earlier = call.earlier;
   if (earlier.outer)
     for (std::string_view mark : split(earlier.outer->defaults, ','))
       changed.emplace_back(take_field(mark, ':'));
@@ -91,13 +91,13 @@ void add_undo_record(Environment& environment, UndoRecord undo_record, const Inv
     std::erase(changed, flag.option->variable());
   changed.insert(changed.end(), {std::string(record_variable), std::string(undo_variable)});
   environment.unset(undo_variable);
-  const std::string undo = write_undo(earlier.given, environment, changed);
+  const std::string undo = write_undo(earlier.environment, environment, changed);
 
   mark_place(undo_record, environment.variables());
   // A batch job inherits the step id of the task that submitted it, and its own first step may get
   // the same. With no ids, the record holds only where the scheduler's start marks are the same.
   if (undo_record.is_job_parent &&
-      (earlier.moved || (earlier.undone && earlier.undone->allocation == 0)))
+      (earlier.from_elsewhere || (earlier.undone && earlier.undone->allocation == 0)))
     undo_record.allocation = 0;
   undo_record.from_command = earlier.from_command || call.arguments.command == Command::run;
   undo_record.programs = call.request.programs;
@@ -131,7 +131,7 @@ std::string near_table(const Machine& machine) {
 }
 
 // Whether another visible list would make a difference to the plan, or to what the shim says.
-bool awaits_list(const Target& target, const Decision& decision) {
+bool watches_gpu_lists(const Target& target, const Decision& decision) {
   if (decision.request.mode == RunMode::observe || decision.job.gpus.vendor == nullptr)
     return false;
   return target.role == Role::rank ||
@@ -190,7 +190,7 @@ void add_record(Environment& environment, const Invocation& call, const Target& 
       .gpus = gpus,
       .uuids = uuids,
       .names = names,
-      .taken = taken,
+      .other_ranks_gpus = taken,
       .defaults = defaults,
       .view = plan.view,
       .visible = visible_fingerprint(environment.variables()),
@@ -199,7 +199,7 @@ void add_record(Environment& environment, const Invocation& call, const Target& 
       .home = static_cast<int>(own.home),
       .fold_below =
           job.rank ? std::max({job.size, plan.gpu_count, static_cast<int>(*job.rank) + 1}) : 0,
-      .order = order,
+      .original_order = order,
       .grant = target.role == Role::only_preloaded ? "" : job.gpus.grant,
       .near = near,
       .moves = moves,
@@ -209,8 +209,8 @@ void add_record(Environment& environment, const Invocation& call, const Target& 
       .peer = request.peer,
       .render = request.render,
       .strict = request.strict,
-      .quiet = call.unasked && !request.strict,
-      .brief = request.shows_place,
+      .quiet = call.by_site_default && !request.strict,
+      .shows_place = request.shows_place,
       .verbose = request.verbose,
       .remark = remark,
       .remark_is_on_gpu = deferred && deferred->code == "far-cpus",
@@ -235,17 +235,19 @@ void add_record(Environment& environment, const Invocation& call, const Target& 
 } // namespace
 
 std::string seen_ranks(const Environment& environment) {
-  return written(record_variable, [&](Writer& out) { write_seen(out, environment.variables()); });
+  return text_of_record(record_variable,
+                        [&](Writer& out) { write_seen(out, environment.variables()); });
 }
 
 void set_record(Environment& environment, const Record& record) {
   environment.set(record_variable,
-                  written(record_variable, [&](Writer& out) { write_record(out, record); }));
+                  text_of_record(record_variable, [&](Writer& out) { write_record(out, record); }));
 }
 
 void set_undo_record(Environment& environment, const UndoRecord& record) {
-  environment.set(undo_variable,
-                  written(undo_variable, [&](Writer& out) { write_undo_record(out, record); }));
+  environment.set(undo_variable, text_of_record(undo_variable, [&](Writer& out) {
+                    write_undo_record(out, record);
+                  }));
 }
 
 void export_flags(Environment& environment, const std::vector<Setting>& settings) {
@@ -279,17 +281,17 @@ Environment bound_environment(const Invocation& call, const Target& target,
     if (variable.is_default)
       defaults.push_back(default_mark(variable.name, environment));
   }
-  forget_nameless_ranks(environment, target.program.facts, changed);
-  std::string spent(call.earlier.spent());
+  unset_ranks_without_job_id(environment, target.program.facts, changed);
+  std::string applied_options(call.earlier.applied_options());
   for (const Setting& setting : call.settings)
-    if (is_spent(setting, target, decision)) {
+    if (is_applied_here(setting, target, decision)) {
       defaults.push_back(default_mark(setting.option->variable(), environment));
-      spent += cat(spent.empty() ? "" : ",", setting.option->name);
+      applied_options += cat(applied_options.empty() ? "" : ",", setting.option->name);
     }
   add_record(environment, call, target, decision, join(defaults, ","));
 
   // The lists are noted even where gpubind leaves them alone, so that a change to one shows.
-  const bool watches_lists = awaits_list(target, decision);
+  const bool watches_lists = watches_gpu_lists(target, decision);
   if (watches_lists)
     for (const std::string_view name : list_variables(*decision.job.gpus.vendor))
       changed.emplace_back(name);
@@ -297,24 +299,24 @@ Environment bound_environment(const Invocation& call, const Target& target,
   const std::string bound = cat(own.cpus);
   add_undo_record(environment,
                   {.is_job_parent = !target.is_rank || target.rank.is_bare,
-.lease = decision.lease ? decision.lease.tag : call.earlier.lease,
+                   .lease = decision.lease ? decision.lease.tag : call.earlier.lease,
                    .facts = target.program.facts,
                    .replan_on = facts_to_replan_on(target, decision, call),
                    .lists = watches_lists ? gpu_lists_fingerprint(environment.variables()) : 0,
                    .cpus = given,
                    .bound = bound,
                    .gpus = decision.picked_gpus,
-                   .picked = decision.picked_gpus.empty() ? 0 : pick_of(call),
-                   .spent = spent},
+                   .gpus_option = decision.picked_gpus.empty() ? 0 : gpus_option_fingerprint(call),
+                   .applied_options = applied_options},
                   call, std::move(changed));
   return environment;
 }
 
-Environment passing_environment(const Invocation& call, Facts facts) {
+Environment forwarding_environment(const Invocation& call, Facts facts) {
   Environment environment = call.environment;
   export_flags(environment, call.settings);
   std::vector<std::string> changed;
-  forget_nameless_ranks(environment, facts, changed);
+  unset_ranks_without_job_id(environment, facts, changed);
   const std::string seen = seen_ranks(environment);
   const UndoRecord earlier = call.earlier.undone.value_or(UndoRecord{});
   add_undo_record(environment,
@@ -324,7 +326,7 @@ Environment passing_environment(const Invocation& call, Facts facts) {
                    .replan_on = Facts{Fact::starts_ranks} - facts,
                    .seen = seen,
                    .gpus = earlier.gpus,
-                   .picked = earlier.picked},
+                   .gpus_option = earlier.gpus_option},
                   call, std::move(changed));
   return environment;
 }

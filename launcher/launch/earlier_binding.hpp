@@ -8,25 +8,25 @@
 namespace gpubind {
 
 enum class Nesting {
-  none,       // nothing that gpubind did before holds here
-  same,       // the rank, or the head, that was bound before: it is planned anew
+  none,             // nothing that gpubind did before holds here
+  same,             // the rank, or the head, that was bound before: it is planned anew
   under_job_parent, // a rank beneath a head: it divides what the head was given
-  under_rank, // a rank beneath another rank: it divides that rank's share
+  under_rank,       // a rank beneath another rank: it divides that rank's share
 };
 
-struct Earlier {
+struct EarlierBinding {
   Nesting nesting = Nesting::none;
-  Environment given; // the inherited environment, with the binding undone if it is to be
+  Environment environment; // the inherited environment, with the binding undone if it is to be
   std::optional<UndoRecord> undone; // that binding
   std::string_view undone_text;
   std::optional<Record> record; // the inherited one
   std::optional<Record> outer;  // of the ancestor whose share this process stays within
   std::optional<UndoRecord> outer_undo;
-  std::string_view lease; // the tags of the lease that the job has; empty if it has none
+  std::string_view lease;           // the tags of the lease that the job has; empty if it has none
   std::string_view launchers_lease; // the same, from a launcher in another step, which may be gone
   std::string seen;                 // see `find_rank`
-  bool moved = false;            // the binding was made on another node, or in another allocation
-  bool from_command = false;        // see `UndoRecord::from_command`
+  bool from_elsewhere = false;   // the binding was made on another node, or in another allocation
+  bool from_command = false;     // see `UndoRecord::from_command`
   bool parent_was_moved = false; // by the shim, so the CPUs that this process has are ours too
   bool list_changed = false;     // the same process or a child of it has set a visible list since
 
@@ -36,20 +36,20 @@ struct Earlier {
   }
 
   // `environment` with the visible lists that the process had before it was bound.
-  [[nodiscard]] Environment with_first_lists(Environment environment) const;
+  [[nodiscard]] Environment with_original_lists(Environment variables) const;
 
   [[nodiscard]] bool has_own_lease() const { return undone && !undone->lease.empty(); }
 
   // The options that the outer rank has applied, as `collect_settings` takes them.
-  [[nodiscard]] std::string_view spent() const;
+  [[nodiscard]] std::string_view applied_options() const;
 
   // The state of this process and its ancestors, with the undone binding taken off.
-  [[nodiscard]] Given given_state() const;
+  [[nodiscard]] GivenResources given_resources() const;
 };
 
 // The views point into `inherited`. With `rebinds` false nothing is undone: the command only
 // looks at the process as it is. `names_rank`: a flag gives this process a rank.
-Earlier read_earlier(const Environment& inherited, bool rebinds, bool names_rank);
+EarlierBinding read_earlier_binding(const Environment& inherited, bool rebinds, bool names_rank);
 
 // Removes what was set for the outer rank alone, so that an inner rank starts afresh.
 void drop_defaults(Environment& environment, const Record& outer);

@@ -1,15 +1,15 @@
-#include "launch/descendants.hpp"
+#include "launch/inherited_plan.hpp"
 
 #include "common/kernel.hpp"
 #include "job/family.hpp"
-#include "launch/handoff.hpp"
+#include "launch/program_environment.hpp"
 #include "os/files.hpp"
 
 namespace gpubind {
 namespace {
 
 // The facts that make a process more than a helper, whoever has started it.
-constexpr Facts leading{Fact::starts_ranks, Fact::serves_job};
+constexpr Facts whole_job_facts{Fact::starts_ranks, Fact::serves_job};
 
 bool has_stale_lists(const Invocation& call) {
   const uint64_t lists = call.earlier.undone.value_or(UndoRecord{}).lists;
@@ -58,13 +58,13 @@ bool is_started_by_gpu_program(const Invocation& call) {
 }
 
 bool needs_new_plan(const Invocation& call, const Target& target) {
-  const Earlier& earlier = call.earlier;
-  if (earlier.moved || !earlier.undone)
-    return earlier.moved;
-  const Facts news = target.program.facts & earlier.undone->replan_on;
+  const EarlierBinding& earlier = call.earlier;
+  if (earlier.from_elsewhere || !earlier.undone)
+    return earlier.from_elsewhere;
+  const Facts new_facts = target.program.facts & earlier.undone->replan_on;
   if (is_started_by_gpu_program(call))
-    return !(news & leading).empty();
-  return !news.empty() || earlier.has_wrappers_list();
+    return !(new_facts & whole_job_facts).empty();
+  return !new_facts.empty() || earlier.has_wrappers_list();
 }
 
 bool has_stale_records(const Invocation& call) {
@@ -98,7 +98,7 @@ Environment inherited_plan(const Invocation& call, bool is_worker) {
   set_record(environment, record);
   if (undo) {
     undo->lists = undo->lists != 0 ? gpu_lists_fingerprint(environment.variables()) : 0;
-    undo->replan_on = is_worker ? undo->replan_on & leading : undo->replan_on;
+    undo->replan_on = is_worker ? undo->replan_on & whole_job_facts : undo->replan_on;
     set_undo_record(environment, *undo);
   }
   return environment;

@@ -16,7 +16,7 @@ Environment bound_environment(const Invocation& call, const Target& target,
                               const Decision& decision);
 
 // For a command that is left as it was given, and only passes the options on to its ranks.
-Environment passing_environment(const Invocation& call, Facts facts);
+Environment forwarding_environment(const Invocation& call, Facts facts);
 
 // The ranks that the variables show, as `Record::seen` lists them.
 std::string seen_ranks(const Environment& environment);

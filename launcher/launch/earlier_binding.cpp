@@ -1,4 +1,4 @@
-#include "launch/earlier.hpp"
+#include "launch/earlier_binding.hpp"
 
 #include "common/kernel.hpp"
 #include "job/adapter.hpp"
@@ -39,20 +39,20 @@ bool is_of_plain_launcher(const UndoRecord& record) {
 }
 
 // `nesting` is `none` for a record from another node or allocation.
-void undo(Environment& environment, const UndoRecord& undo_record, Nesting nesting) {
-  const bool moved = nesting == Nesting::none;
+void undo_binding(Environment& environment, const UndoRecord& undo_record, Nesting nesting) {
+  const bool from_elsewhere = nesting == Nesting::none;
   // Say that we set CUDA_VISIBLE_DEVICES=0 on the login node, and Slurm then gives the job GPU 0.
   // The value looks untouched, but it is Slurm's, and must stay.
-  const bool keeps_lists = moved && !is_of_plain_launcher(undo_record) &&
+  const bool keeps_lists = from_elsewhere && !is_of_plain_launcher(undo_record) &&
                            scheduler_values(environment.variables(), &Scheduler::gpus) != 0;
   const Environment bound = environment;
   environment.unset(undo_variable);
   const std::vector<UndoEntry> entries = parse_undo(undo_record.undo);
   // Whoever has written a list since has counted in the order that we set, so that order stays.
-  const bool relisted = has_changed_list(entries, bound);
+  const bool has_new_list = has_changed_list(entries, bound);
   for (const UndoEntry& entry : entries) {
     const bool orders = std::ranges::count(vendors(), entry.name, &Vendor::pci_order_variable) > 0;
-    const bool stays = (keeps_lists && is_gpu_list(entry.name)) || (relisted && orders) ||
+    const bool stays = (keeps_lists && is_gpu_list(entry.name)) || (has_new_list && orders) ||
                        (nesting != Nesting::same && is_rank_variable(entry.name));
     if (entry.name == undo_variable || entry.name == record_variable ||
         (entry.is_untouched(bound) && !stays))
@@ -62,60 +62,61 @@ void undo(Environment& environment, const UndoRecord& undo_record, Nesting nesti
 
 } // namespace
 
-Earlier read_earlier(const Environment& inherited, bool rebinds, bool names_rank) {
-  Earlier earlier;
-  earlier.given = inherited;
+EarlierBinding read_earlier_binding(const Environment& inherited, bool rebinds, bool names_rank) {
+  EarlierBinding earlier;
+  earlier.environment = inherited;
   earlier.record = read_record(inherited);
   std::optional<UndoRecord> undo_record = read_undo_record(inherited.variables());
   earlier.from_command = undo_record && undo_record->from_command;
   for (; rebinds && undo_record && !holds_here(*undo_record, inherited.variables());
-       undo_record = read_undo_record(earlier.given.variables())) {
+       undo_record = read_undo_record(earlier.environment.variables())) {
     // Under Slurm, Hydra starts even the ranks of its own node in a new step.
-    if (!undo_record->lease.empty() && is_of_plain_launcher(*undo_record) && !earlier.moved)
+    if (!undo_record->lease.empty() && is_of_plain_launcher(*undo_record) &&
+        !earlier.from_elsewhere)
       earlier.launchers_lease = undo_record->lease;
-    undo(earlier.given, *undo_record, Nesting::none);
-    earlier.moved = true;
+    undo_binding(earlier.environment, *undo_record, Nesting::none);
+    earlier.from_elsewhere = true;
   }
-  if (earlier.moved)
-    earlier.record = read_record(earlier.given);
+  if (earlier.from_elsewhere)
+    earlier.record = read_record(earlier.environment);
   const std::optional<Record>& record = earlier.record;
   earlier.seen = cat(record ? record->seen : "", undo_record ? undo_record->seen : "");
 
-  const bool is_new = names_rank || find_rank(earlier.given.variables(), earlier.seen);
+  const bool is_new = names_rank || find_rank(earlier.environment.variables(), earlier.seen);
   if (record || undo_record)
-    earlier.nesting = !is_new                            ? Nesting::same
+    earlier.nesting = !is_new                                     ? Nesting::same
                       : undo_record && undo_record->is_job_parent ? Nesting::under_job_parent
-                                                         : Nesting::under_rank;
+                                                                  : Nesting::under_rank;
   if (rebinds && undo_record && earlier.nesting != Nesting::under_rank) {
     earlier.undone = undo_record;
-    earlier.undone_text = earlier.given.get(undo_variable).value_or("");
+    earlier.undone_text = earlier.environment.get(undo_variable).value_or("");
     earlier.list_changed = earlier.nesting == Nesting::same && undo_record->lists != 0 &&
-                           has_changed_list(parse_undo(undo_record->undo), earlier.given);
-    undo(earlier.given, *undo_record, earlier.nesting);
+                           has_changed_list(parse_undo(undo_record->undo), earlier.environment);
+    undo_binding(earlier.environment, *undo_record, earlier.nesting);
   }
-  earlier.outer = earlier.undone ? read_record(earlier.given) : record;
-  earlier.outer_undo = read_undo_record(earlier.given.variables());
+  earlier.outer = earlier.undone ? read_record(earlier.environment) : record;
+  earlier.outer_undo = read_undo_record(earlier.environment.variables());
   for (const std::optional<UndoRecord>& above : {earlier.outer_undo, earlier.undone})
     if (above && !above->lease.empty())
       earlier.lease = above->lease;
   return earlier;
 }
 
-Environment Earlier::with_first_lists(Environment environment) const {
+Environment EarlierBinding::with_original_lists(Environment variables) const {
   for (const UndoEntry& entry : parse_undo(undone.value_or(UndoRecord{}).undo))
     if (is_gpu_list(entry.name))
-      entry.restore(environment);
-  return environment;
+      entry.restore(variables);
+  return variables;
 }
 
-std::string_view Earlier::spent() const {
+std::string_view EarlierBinding::applied_options() const {
   if (outer_undo)
-    return outer_undo->spent;
-  return outer && outer->rank >= 0 ? all_spent : "";
+    return outer_undo->applied_options;
+  return outer && outer->rank >= 0 ? all_options_applied : "";
 }
 
-Given Earlier::given_state() const {
-  Given state = read_given_state();
+GivenResources EarlierBinding::given_resources() const {
+  GivenResources state = read_given_resources();
   const auto is_ours = [policy = get_memory_policy()](const std::optional<Record>& of) {
     return of && policy.mode != MemoryMode::none && of->memory == policy.mode &&
            of->nodes == policy.nodes;
