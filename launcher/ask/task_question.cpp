@@ -13,7 +13,7 @@
 #include "ask/questions.hpp"
 #include "ask/task_rows.hpp"
 #include "common/build_config.hpp"
-#include "launch/exec.hpp"
+#include "launch/preload.hpp"
 #include "launch/program_environment.hpp"
 #include "options/arguments.hpp"
 

@@ -38,63 +38,6 @@ bool unbinds(const Invocation& call, const Program& program) {
   return call.request.unbind || (call.rank && program.target_facts.has(Fact::serves_job));
 }
 
-Decision read_job_of(const Target& target, const Invocation& call, const Machine& machine,
-                     std::optional<int> imagined_ranks = {}) {
-  Decision decision;
-  Job& job = decision.job;
-  decision.request = call.request;
-  decision.given = call.earlier.given_resources();
-  // Open MPI and Slurm give each rank a mask of its own. The job has all of those.
-  if (const auto& record = call.earlier.record; unbinds(call, target.program) && record) {
-    decision.given.cpus |= record->pool;
-    if (call.request.unbind)
-      decision.given.chosen_cpus.reset();
-  }
-  const EarlierBinding& earlier = call.earlier;
-  const bool wrapped = target.role == Role::rank && !imagined_ranks && earlier.has_wrappers_list();
-  const Facts facts = target.program.facts;
-  const View view = call.request.view;
-  const bool sees_all = view == View::automatic ? call.request.mode != RunMode::normal ||
-                                                      facts.has(Fact::counts_devices) ||
-                                                      call.environment.has("LOCAL_RANK")
-                                                : view == View::all;
-  job = read_job(
-      machine, wrapped ? earlier.with_original_lists(call.environment) : call.environment,
-      call.request,
-      {target.rank, earlier.outer, decision.given, call.ancestors, imagined_ranks, sees_all});
-  if (wrapped) {
-    decision.has_wrappers_list = true;
-    // A rank that is started by hand has a command line of its own, so a list in that is its own.
-    const bool by_hand = target.rank.is_bare || target.rank.launcher->kind == LauncherKind::manual;
-    apply_wrappers_list(job, machine, call.environment, call.request,
-                        !by_hand && !job.mixed_programs &&
-                            earlier.undone.value_or(UndoRecord{}).facts.has(Fact::sets_one_list));
-  }
-  // A launcher may count the CPUs, too. In `safe`, nothing tells which GPUs its ranks will use.
-  job.keeps_cpus =
-      target.role == Role::only_preloaded ||
-      (target.role == Role::whole_job && (!target.is_rank || call.request.mode != RunMode::normal));
-  job.gpus.behind_mps = job.gpus.vendor != nullptr && job.gpus.vendor->cuda &&
-                        mps_may_renumber(job.environment, call.root());
-  job.program.counts_devices = (target.role == Role::rank || target.role == Role::program) &&
-                               (facts.has(Fact::counts_devices) || job.gpus.behind_mps || wrapped ||
-                                expects_local_rank(job, target.rank, call.ancestors));
-  job.program.sets_threads = facts.has(Fact::sets_threads);
-  // In `normal` the user has asked for a binding, so only a list of the rank's own is waited for.
-  job.program.may_place = call.request.mode == RunMode::safe
-                              ? facts.has(Fact::may_place)
-                              : facts.has(Fact::sets_own_list) && !call.request.no_shim;
-  job.program.names_cpus = facts.has(Fact::names_cpus);
-  if (call.request.omp_threads == 0)
-    job.program.threads = requested_threads(job.environment.variables());
-  if (job.rank && (!imagined_ranks || call.request.topology.empty()) &&
-      !job.environment.has("OMP_NUM_THREADS"))
-    job.cpu_quota = read_cpu_quota(call.root());
-  if (target.role != Role::only_preloaded)
-    keep_picked_gpus(job, decision.request, call, machine);
-  return decision;
-}
-
 void take_lease(Decision& decision, const Target& target, const Invocation& call) {
   const Rank& rank = target.rank;
   const bool launched =
@@ -166,26 +109,6 @@ void make_plan(Decision& decision, const Target& target, const Invocation& call)
   }
 }
 
-// Returns false if the lease is left to the ranks that the process starts, and with it all else.
-bool lease_and_plan(Decision& decision, const Target& target, const Invocation& call,
-                    const MachineNeeds& needs) {
-  Request& request = decision.request;
-  if (request.free_gpus && target.role != Role::only_preloaded) {
-    take_lease(decision, target, call);
-    if (!decision.lease && target.role == Role::whole_job && !target.is_rank)
-      return false;
-    request.free_gpus = decision.lease || target.role != Role::whole_job;
-  }
-  if (target.role == Role::whole_job || target.role == Role::only_preloaded)
-    leave_shares_to_ranks(request, target.role);
-  if (target.role == Role::whole_job && target.is_rank)
-    keep_ranks_view(decision, call);
-  if (needs.ask_drivers && (needs.links || needs_links(decision.job, request)))
-    load_links(*decision.machine, call.machine_source(needs));
-  make_plan(decision, target, call);
-  return true;
-}
-
 } // namespace
 
 Target classify_command(const Invocation& call, Words command, const std::string& path,
@@ -224,6 +147,83 @@ Target classify_command(const Invocation& call, Words command, const std::string
   return {found, std::move(program), found.is_rank ? call.rank : Rank{}, std::move(line)};
 }
 
+Decision read_job_of(const Target& target, const Invocation& call, const Machine& machine,
+                     std::optional<int> imagined_ranks) {
+  Decision decision;
+  Job& job = decision.job;
+  decision.request = call.request;
+  decision.given = call.earlier.given_resources();
+  // Open MPI and Slurm give each rank a mask of its own. The job has all of those.
+  if (const auto& record = call.earlier.record; unbinds(call, target.program) && record) {
+    decision.given.cpus |= record->pool;
+    if (call.request.unbind)
+      decision.given.chosen_cpus.reset();
+  }
+  const EarlierBinding& earlier = call.earlier;
+  const bool wrapped = target.role == Role::rank && !imagined_ranks && earlier.has_wrappers_list();
+  const Facts facts = target.program.facts;
+  const View view = call.request.view;
+  const bool sees_all = view == View::automatic ? call.request.mode != RunMode::normal ||
+                                                      facts.has(Fact::counts_devices) ||
+                                                      call.environment.has("LOCAL_RANK")
+                                                : view == View::all;
+  job = read_job(
+      machine, wrapped ? earlier.with_original_lists(call.environment) : call.environment,
+      call.request,
+      {target.rank, earlier.outer, decision.given, call.ancestors, imagined_ranks, sees_all});
+  if (wrapped) {
+    decision.has_wrappers_list = true;
+    // A rank that is started by hand has a command line of its own, so a list in that is its own.
+    const bool by_hand = target.rank.is_bare || target.rank.launcher->kind == LauncherKind::manual;
+    apply_wrappers_list(job, machine, call.environment, call.request,
+                        !by_hand && !job.mixed_programs &&
+                            earlier.undone.value_or(UndoRecord{}).facts.has(Fact::sets_one_list));
+  }
+  // A launcher may count the CPUs, too. In `safe`, nothing tells which GPUs its ranks will use.
+  job.keeps_cpus =
+      target.role == Role::only_preloaded ||
+      (target.role == Role::whole_job && (!target.is_rank || call.request.mode != RunMode::normal));
+  job.gpus.behind_mps = job.gpus.vendor != nullptr && job.gpus.vendor->cuda &&
+                        mps_may_renumber(job.environment, call.root());
+  job.program.counts_devices = (target.role == Role::rank || target.role == Role::program) &&
+                               (facts.has(Fact::counts_devices) || job.gpus.behind_mps || wrapped ||
+                                expects_local_rank(job, target.rank, call.ancestors));
+  job.program.sets_threads = facts.has(Fact::sets_threads);
+  // In `normal` the user has asked for a binding, so only a list of the rank's own is waited for.
+  job.program.may_place = call.request.mode == RunMode::safe
+                              ? facts.has(Fact::may_place)
+                              : facts.has(Fact::sets_own_list) && !call.request.no_shim;
+  job.program.names_cpus = facts.has(Fact::names_cpus);
+  if (call.request.omp_threads == 0)
+    job.program.threads = requested_threads(job.environment.variables());
+  if (job.rank && (!imagined_ranks || call.request.topology.empty()) &&
+      !job.environment.has("OMP_NUM_THREADS"))
+    job.cpu_quota = read_cpu_quota(call.root());
+  if (target.role != Role::only_preloaded)
+    keep_picked_gpus(job, decision.request, call, machine);
+  return decision;
+}
+
+// Returns false if the lease is left to the ranks that the process starts, and with it all else.
+bool lease_and_plan(Decision& decision, const Target& target, const Invocation& call,
+                    const MachineNeeds& needs) {
+  Request& request = decision.request;
+  if (request.free_gpus && target.role != Role::only_preloaded) {
+    take_lease(decision, target, call);
+    if (!decision.lease && target.role == Role::whole_job && !target.is_rank)
+      return false;
+    request.free_gpus = decision.lease || target.role != Role::whole_job;
+  }
+  if (target.role == Role::whole_job || target.role == Role::only_preloaded)
+    leave_shares_to_ranks(request, target.role);
+  if (target.role == Role::whole_job && target.is_rank)
+    keep_ranks_view(decision, call);
+  if (needs.ask_drivers && (needs.links || needs_links(decision.job, request)))
+    load_links(*decision.machine, call.machine_source(needs));
+  make_plan(decision, target, call);
+  return true;
+}
+
 std::optional<Decision> decide(const Invocation& call, const Target& target, Remarks& remarks) {
   if (target.only_forwards_options)
     return std::nullopt;
@@ -254,70 +254,6 @@ std::optional<Decision> decide(const Invocation& call, const Target& target, Rem
                 " starts");
     return std::nullopt;
   }
-}
-
-namespace {
-
-// What `plan` is to show: the ranks, whatever the command is.
-struct Planned {
-  Target target;
-  int ranks = 0; // 0 where neither --ranks nor the command gives a number
-  Remarks remarks = {};
-};
-
-Planned read_planned(const Invocation& call) {
-  const Request& request = call.request;
-  const LauncherLine line =
-      read_launcher_line(call.arguments.operands, call.environment, request.programs);
-  // The program need not be installed where the plan is made.
-  const std::string path =
-      line.program.empty() ? "" : search_program(line.program[0], call.environment);
-  Planned planned{classify_command(call, line.program, path), request.ranks, line.remarks};
-  if (Facts& facts = planned.target.program.facts; line.counts_devices)
-    facts = facts | Facts{Fact::counts_devices};
-  if (planned.ranks == 0 && request.local_size == 0) {
-    planned.ranks = line.ranks.value_or(0);
-    if (planned.ranks > max_ranks)
-      fail("the command has more than the limit of ", max_ranks,
-           " ranks on a node; give --ranks for the number on each");
-    if (!line.ranks)
-      planned.remarks.add(Severity::note, Code{"ranks-assumed"},
-                          "the command does not tell how many ranks a node gets, so one for each "
-                          "GPU is shown; give --ranks");
-  }
-  planned.target.role = Role::rank;
-  planned.target.rank = planned.ranks == 0 ? call.rank : Rank{};
-  return planned;
-}
-
-Decision read_job_of(const Planned& planned, const Invocation& call, const Machine& machine) {
-  const Request& request = call.request;
-  const auto& [target, ranks, remarks] = planned;
-  if (target.rank && request.topology.empty())
-    return read_job_of(target, call, machine);
-  Decision decision = read_job_of(target, call, machine,
-                                  ranks > 0                ? ranks
-                                  : request.local_size > 0 ? request.local_size
-                                                           : call.rank.size);
-  decision.job.remarks.add_all(remarks);
-  return decision;
-}
-
-} // namespace
-
-Decision read_planned_job(const Invocation& call, const Machine& machine) {
-  return read_job_of(read_planned(call), call, machine);
-}
-
-Decision decide_plan(const Invocation& call) {
-  const MachineNeeds needs{
-      .ask_drivers = call.request.topology.empty(), .nic_ports = true, .links = !call.request.json};
-  auto machine = std::make_unique<Machine>(load_machine(call.machine_source(needs)));
-  const Planned planned = read_planned(call);
-  Decision decision = read_job_of(planned, call, *machine);
-  decision.machine = std::move(machine);
-  lease_and_plan(decision, planned.target, call, needs);
-  return decision;
 }
 
 } // namespace gpubind

@@ -39,10 +39,10 @@ struct Decision {
 // starts. A rank and a bystander always get a decision.
 std::optional<Decision> decide(const Invocation& call, const Target& target, Remarks& remarks);
 
-// What `gpubind plan` shows: the real job inside one, and otherwise a job that is only thought of.
-Decision decide_plan(const Invocation& call);
+Decision read_job_of(const Target& target, const Invocation& call, const Machine& machine,
+                     std::optional<int> imagined_ranks = {});
 
-// Its first step, for a machine that is at hand: all but the lease and the plan.
-Decision read_planned_job(const Invocation& call, const Machine& machine);
+bool lease_and_plan(Decision& decision, const Target& target, const Invocation& call,
+                    const MachineNeeds& needs);
 
 } // namespace gpubind

@@ -19,12 +19,4 @@ void unbind_this_process(const CpuSet& cpus, bool our_policy);
 [[noreturn]] void execute(const std::string& path, const std::vector<std::string>& command,
                           const Environment& environment);
 
-// Changes the command or its environment so that the launcher at `path` passes our variables on.
-void forward_variables(std::vector<std::string>& command, const std::string& path,
-                       Environment& environment);
-
-// Returns false, with a remark of the given severity, if the shim cannot be preloaded.
-bool preload_shim(Environment& environment, Severity if_missing, Remarks& remarks);
-void drop_shim(Environment& environment);
-
 } // namespace gpubind

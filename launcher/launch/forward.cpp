@@ -1,8 +1,9 @@
-#include "launch/exec.hpp"
+#include "launch/forward.hpp"
 
 #include "common/build_config.hpp"
 #include "common/command_line.hpp"
 #include "job/launcher_line.hpp"
+#include "launch/preload.hpp"
 #include "os/child.hpp"
 #include "os/files.hpp"
 #include "planner/text.hpp"

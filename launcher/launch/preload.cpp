@@ -1,4 +1,4 @@
-#include "launch/exec.hpp"
+#include "launch/preload.hpp"
 
 #include "common/build_config.hpp"
 #include "os/files.hpp"

@@ -1,8 +1,10 @@
 #include "launch/prepare.hpp"
 
 #include "launch/exec.hpp"
+#include "launch/forward.hpp"
 #include "launch/gpu_request.hpp"
 #include "launch/logging.hpp"
+#include "launch/preload.hpp"
 #include "launch/program_environment.hpp"
 #include "launch/remarks.hpp"
 

@@ -1,6 +1,7 @@
 #include "launch/unbound.hpp"
 
 #include "launch/exec.hpp"
+#include "launch/forward.hpp"
 #include "launch/program_environment.hpp"
 
 namespace gpubind {

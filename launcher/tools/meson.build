@@ -22,6 +22,7 @@ tools_sources = files(
   'discovery/nvml.cpp',
   'discovery/pci_scan.cpp',
   'discovery/xml_version.cpp',
+  'plan/planned_job.cpp',
   'output/emit.cpp',
   'output/json.cpp',
   'output/layout.cpp',

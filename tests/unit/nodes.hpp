@@ -3,10 +3,10 @@
 
 #include "job/read.hpp"
 #include "job/visible.hpp"
-#include "launch/decision.hpp"
 #include "options/settings.hpp"
 #include "planner/lists.hpp"
 #include "planner/plan.hpp"
+#include "tools/plan/planned_job.hpp"
 
 #include <catch2/catch.hpp>
 

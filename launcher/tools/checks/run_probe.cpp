@@ -1,7 +1,7 @@
 #include "tools/checks/run_probe.hpp"
 
 #include "common/record.hpp"
-#include "launch/exec.hpp"
+#include "launch/preload.hpp"
 #include "os/tools_helper.hpp"
 
 #include <cstring>

@@ -1,7 +1,7 @@
 #include "tools/checks/selftest_jobs.hpp"
 
 #include "common/rank.hpp"
-#include "launch/exec.hpp"
+#include "launch/preload.hpp"
 #include "os/installed.hpp"
 #include "os/tools_helper.hpp"
 

@@ -10,6 +10,7 @@
 #include "launch/program_environment.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/output/json.hpp"
+#include "tools/plan/planned_job.hpp"
 
 namespace gpubind {
 namespace {

@@ -8,6 +8,7 @@
 #include "tools/output/emit.hpp"
 #include "tools/output/json.hpp"
 #include "tools/output/picture.hpp"
+#include "tools/plan/planned_job.hpp"
 
 namespace gpubind {
 namespace {
