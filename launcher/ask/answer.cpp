@@ -18,7 +18,8 @@ void Answer::add_changes(const Environment& before, const Environment& after) {
   for (std::string_view entry : before.entries())
     if (const std::string_view name = take_field(entry, '='); !name.empty() && !after.get(name))
       add(key::unset, name);
-  // A copy of an Environment shares the entries that it has not changed, so their addresses tell.
+  // A copy of an Environment shares its unchanged entries with the original. So an entry is new if
+  // its address is not among the old ones.
   for (const char* entry : after.entries())
     if (std::ranges::count(before.entries(), entry) == 0)
       add(key::set, entry);

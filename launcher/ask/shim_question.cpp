@@ -47,8 +47,8 @@ bool is_scripts_worker(const Invocation& call, Words command) {
                                belongs_to_copying_script(call.rank, command, call.ancestors));
 }
 
-// Picks the remarks that tell where a process is, if a new plan has moved it. A process that is
-// planned again has printed all the others with its first plan.
+// Returns only the remarks that tell where a process is, if a new plan has moved it. A process that
+// is planned again has already printed all the other remarks with its first plan.
 Remarks placement_remarks(const Remarks& remarks, const Invocation& call) {
   const bool has_moved = call.earlier.list_changed && call.earlier.record &&
                          call.earlier.record->cpus != get_affinity();
@@ -59,8 +59,8 @@ Remarks placement_remarks(const Remarks& remarks, const Invocation& call) {
   return found;
 }
 
-// The shim asks again about every program that starts with an outdated GPUBIND_JOB. So a process
-// that is left as it is loses that variable.
+// Removes GPUBIND_JOB from a process that gets no new plan. Otherwise the shim would find that
+// variable outdated, and ask again, in every program that the process starts.
 void leave_as_it_is(Answer& answer) {
   answer.add(key::unset, undo_variable);
 }
@@ -130,6 +130,7 @@ void review_plan(Answer& answer, const Invocation& call, const StartingProcess& 
     leave_as_it_is(answer);
 }
 
+// Chooses how to answer the question `start`.
 void plan_start(Answer& answer, const Invocation& call, const StartingProcess& process) {
   const bool is_worker = is_scripts_worker(call, process.command);
   if (is_worker && call.earlier.record)

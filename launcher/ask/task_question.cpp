@@ -20,7 +20,9 @@
 namespace gpubind {
 namespace {
 
+// The options that the site or the user has given to a plugin.
 struct Choice {
+  // Whether they have turned gpubind on or off. It has no value if they have said neither.
   std::optional<bool> on;
   std::vector<Setting> flags;
 };
@@ -43,7 +45,8 @@ Choice read_choice(std::string_view text) {
   return choice;
 }
 
-// Takes `partitions=a,b` and `accounts=c` out of the site's options. False if the job is of others.
+// A site may limit gpubind to some jobs, with `partitions=a,b` or `accounts=c`. This removes those
+// words from the site's options, and returns whether the job is within the limits.
 bool take_limits(std::string& options, const Environment& job) {
   bool inside = true;
   std::vector<std::string_view> others;
@@ -61,8 +64,10 @@ bool take_limits(std::string& options, const Environment& job) {
   return inside;
 }
 
-// The site's mode is a weaker default than its other options: see `Invocation`. It is `safe` unless
-// the site names another. `covered` says that the site has gpubind on for this job.
+// Moves the site's mode out of its other options and into GPUBIND_SITE_MODE, so that it applies
+// only if the user does not ask for gpubind (see `Invocation::by_site_default`). `covered` says
+// that the site has gpubind on for this job. The mode is then `safe`, unless the site names
+// another.
 void export_mode(Environment& environment, Choice& site, const Choice& user, bool covered) {
   std::string mode = covered ? "safe" : "";
   if (const auto named = std::ranges::find(site.flags, find_option("mode"), &Setting::option);
@@ -103,8 +108,9 @@ bool is_table_of_programs(std::string_view argument) {
   return false;
 }
 
-// The job was submitted from one that the site's default has reached, and so has inherited that
-// job's preload and the variables of its binding. It is to run as if gpubind were not there.
+// Handles a task for which gpubind is off, but whose job was submitted from one where the site had
+// it on. The task has inherited that job's preload and the variables of its binding. This removes
+// them, unless the user has run `gpubind --` there.
 Environment without_site_default(const Environment& job) {
   const EarlierBinding earlier = read_earlier_binding(job, true, false);
   if (earlier.from_command)
@@ -115,6 +121,8 @@ Environment without_site_default(const Environment& job) {
   return environment;
 }
 
+// Returns the variables that the task is to start with. If gpubind is on for the task, they hold
+// the options, the table of tasks and the preload. The task's shim then does the binding.
 Environment task_environment(std::string_view scheduler, std::string site_options,
                              const Choice& user, Words operands, Environment environment) {
   const bool inside = take_limits(site_options, environment);

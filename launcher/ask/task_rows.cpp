@@ -20,13 +20,16 @@ public:
       : call_({Command::ask, {}, {}}, environment),
         machine_(load_machine(call_.machine_source({}))) {}
 
-  // A visible list counts within the task's cgroup, and the table counts on the node.
+  // Returns a task's row of the table, as `GPUS=CPUS`. A visible list counts only the GPUs in the
+  // task's cgroup, so its numbers are translated into indexes on the whole node.
   [[nodiscard]] std::string row(const Environment& environment) const {
     const GpuList gpus = read_job(machine_, environment, call_.request).gpus.devices();
     const bool known = std::ranges::count(gpus, nullptr) == 0;
     return cat(known ? join(gpus, ",", &Gpu::index) : "?", "=", get_affinity());
   }
 
+  // Returns whether the task's CPUs are the user's choice, and not just Slurm's default. `asked`
+  // and `asked_list` are BIND_TYPE and BIND_LIST (see task_rows.hpp).
   [[nodiscard]] bool user_chose_cpus(const Environment& environment, std::string_view asked,
                                      std::string_view asked_list) const {
     const std::string_view type = environment.text("SLURM_CPU_BIND_TYPE");
@@ -48,9 +51,12 @@ private:
   Machine machine_;
 };
 
-// Slurm settles a task's CPUs and GPUs only once it has forked it. So each task appends its row to
-// a file that all share, and waits for the others. One that cannot go on appends an empty line.
-// Whichever comes first in the file, the last row or such a line, decides for all of them alike.
+// Returns the rows of all the node's tasks, or no rows if one of them is missing.
+//
+// Slurm settles a task's CPUs and GPUs only after it has forked the task. So each task appends its
+// row to a file that they all share, and waits for the others. A task that has no row, or has
+// waited too long, appends an empty line. If such a line comes before the last row, nobody uses the
+// table. All the tasks read the same file, so they all come to the same result.
 std::vector<std::string> exchange_rows(int file, size_t task, size_t count,
                                        const std::string& row) {
   using namespace std::chrono_literals;
@@ -89,7 +95,8 @@ std::vector<std::string> slurm_rows(Words operands, const Environment& environme
   return exchange_rows(number(3), number(4), number(5), row);
 }
 
-// The tasks inherit the CPUs of Flux's shell, as this process has.
+// Flux's tasks inherit the CPUs of its shell. This process has inherited the same ones, so its own
+// CPUs go into every row.
 std::vector<std::string> flux_rows(Words lists, Environment environment) try {
   const Rows rows(environment);
   std::vector<std::string> found;

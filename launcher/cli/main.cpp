@@ -19,13 +19,14 @@
 namespace gpubind {
 namespace {
 
-// The first argument stays as it is. By that name a preloaded shim knows to leave the tools alone.
+// argv[0] stays `gpubind`. A preloaded shim knows by that name that it must leave the tools alone.
 [[noreturn]] void hand_over_to_tools(std::span<char* const> argv) {
   execute(tools_file(), {argv.begin(), argv.end()}, Environment(environ));
 }
 
 int answer_question(std::span<char* const> argv) {
-  // The asker may be killed while this process waits for GPUs on its behalf.
+  // The asker may be killed while this process waits for GPUs on its behalf. This process must then
+  // end too.
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   const std::string_view question = argv[2];
   const Words words(argv.data() + 3, argv.size() - 3);

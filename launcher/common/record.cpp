@@ -88,7 +88,9 @@ std::optional<GpuEntry> find_gpu(std::string_view table, std::string_view pci) {
 
 Facts facts_against(const Record& record, Variables variables) {
   const MemoryPolicy policy = get_memory_policy();
-  // In `safe` the ranks may have exchanged CPUs, so either all of them go back or none does.
+  // A `bind` policy to the very nodes of the plan normally fits. In `safe` it counts all the same,
+  // because the ranks may have exchanged their CPUs. Either all of them must go back to their old
+  // CPUs or none, so the answer must not depend on which nodes a rank has got.
   const bool binds = policy.mode == MemoryMode::bind &&
                      (policy.nodes != record.nodes || record.mode == RunMode::safe);
   return (binds ? Facts{Fact::binds_memory} : Facts{}) |

@@ -62,7 +62,9 @@ bool holds_here(const UndoRecord& record, Variables variables) {
   if (record.host != host_fingerprint())
     if (const uint64_t boot = boot_fingerprint(); boot != 0 && boot != record.boot)
       return false;
-  // Programs unset a scheduler's job id, or make one up, to steer their libraries.
+  // Some programs unset the scheduler's job id, or make one up, to change how their libraries
+  // behave. So another id means another allocation only if the scheduler's start marks have changed
+  // too.
   const uint64_t allocation = scheduler_values(variables, &Scheduler::ids);
   return allocation == 0 || allocation == record.allocation ||
          scheduler_values(variables, &Scheduler::start_marks) == record.start;

@@ -11,7 +11,9 @@
 namespace gpubind {
 namespace {
 
-// The options that shape one rank's share are left for the ranks.
+// Removes the options that shape one rank's share from `request`. In
+// `gpubind --cpus-per-rank 4 -- mpirun ./a.out`, the four CPUs are meant for each rank and not for
+// mpirun. The ranks still get those options, through their variables.
 void leave_shares_to_ranks(Request& request, Role role) {
   Policy whole;
   whole.mode = request.mode;
@@ -22,7 +24,7 @@ void leave_shares_to_ranks(Request& request, Role role) {
     whole.gpus = request.gpus;
     whole.free_gpus = request.free_gpus;
   } else {
-    // A process that is moved next to its GPU stays within these.
+    // The shim may later move this process next to its GPU, and these options limit that move.
     whole.reserved_cpus = request.reserved_cpus;
     whole.reserves_in_each_l3 = request.reserves_in_each_l3;
     whole.smt = request.smt;
@@ -38,6 +40,7 @@ bool unbinds(const Invocation& call, const Program& program) {
   return call.request.unbind || (call.rank && program.target_facts.has(Fact::serves_job));
 }
 
+// Describes this process to the code in lease/, which narrows `decision.job` to the leased GPUs.
 void take_lease(Decision& decision, const Target& target, const Invocation& call) {
   const Rank& rank = target.rank;
   const bool launched =
@@ -45,7 +48,8 @@ void take_lease(Decision& decision, const Target& target, const Invocation& call
   const auto starter = launched ? find_starter(rank, call.ancestors) : std::nullopt;
   const EarlierBinding& earlier = call.earlier;
   const bool is_new = is_new_request(call);
-  // What a bound rank starts is a job of its own, which the other ranks have no part in.
+  // A rank that holds a lease may itself run `gpubind --gpus free`. That starts a job of its own,
+  // in which the other ranks take no part. So it asks alone, and chooses among that rank's GPUs.
   const std::optional<Record>& parent = earlier.record;
   const bool alone = is_new && !earlier.lease.empty() && earlier.nesting == Nesting::same &&
                      parent && parent->rank >= 0;
@@ -78,7 +82,9 @@ void take_lease(Decision& decision, const Target& target, const Invocation& call
        .load_links = [&] { load_links(*decision.machine, call.machine_source({})); }});
 }
 
-// A launcher that a rank starts sees what that rank saw, or the list that the rank has given it.
+// Handles a job launcher that a bound rank starts, as when a rank's script runs torchrun. If the
+// rank saw all the job's GPUs, so does the launcher. If the rank has set a visible list since, the
+// launcher sees that list, and we cannot tell which GPUs the other ranks have.
 void keep_ranks_view(Decision& decision, const Invocation& call) {
   const std::optional<Record>& before = call.earlier.record;
   if (call.earlier.nesting != Nesting::same || !before || before->view != View::all ||
@@ -89,12 +95,14 @@ void keep_ranks_view(Decision& decision, const Invocation& call) {
     decision.job.forget_other_gpus();
 }
 
-// Starts no process and changes nothing outside `decision`.
+// Calls the planner. This starts no process, and changes nothing outside `decision`.
 void make_plan(Decision& decision, const Target& target, const Invocation& call) {
   const Machine& machine = *decision.machine;
   const Job& job = decision.job;
   Request& request = decision.request;
-  // Each rank then finds a different GPU first, and none loses any.
+  // We cannot tell whether this rank's GPUs are its own or shared with other ranks. The view
+  // `own-first` suits both cases: ranks that share them each get another GPU as device 0, and a
+  // rank that owns them still sees them all.
   if (job.gpus_may_be_own && request.view == View::automatic && request.mode == RunMode::normal &&
       !job.program.counts_devices && job.gpus.vendor != nullptr && job.gpus.vendor->keeps_order)
     request.view = View::own_first;
@@ -116,7 +124,8 @@ Target classify_command(const Invocation& call, Words command, const std::string
   const Request& request = call.request;
   Program program =
       read_program(command, path, call.environment, request.programs, !request.no_shim);
-  // What was known of a wrapper holds for the programs that it starts.
+  // What we knew about a wrapper script also holds for the programs that it starts, unless one of
+  // the two is a job launcher.
   if (const auto& wrapper = call.earlier.undone; call.earlier.nesting == Nesting::same && wrapper &&
                                                  !wrapper->facts.has(Fact::starts_ranks) &&
                                                  !program.facts.has(Fact::starts_ranks))
@@ -129,7 +138,8 @@ Target classify_command(const Invocation& call, Words command, const std::string
   const bool launches = program.target_facts.has(Fact::starts_ranks);
   LauncherLine line =
       launches ? read_launcher_line(command, call.environment, request.programs) : LauncherLine{};
-  // Other nodes have grants of their own, and some launchers would copy this node's list to them.
+  // A launcher is limited to the scheduler's grant only if all its ranks stay on this node. Other
+  // nodes have grants of their own, and some launchers would copy this node's visible list to them.
   const bool has_grant = launches && request.mode == RunMode::normal &&
                          line.hosts == Hosts::this_node && has_unenforced_grant(call.environment);
   const Classification found =
@@ -153,13 +163,17 @@ Decision read_job_of(const Target& target, const Invocation& call, const Machine
   Job& job = decision.job;
   decision.request = call.request;
   decision.given = call.earlier.given_resources();
-  // Open MPI and Slurm give each rank a mask of its own. The job has all of those.
+  // Undoing the binding is not enough for --unbind. Open MPI and Slurm had already given the rank
+  // only a part of the job's CPUs, so add the CPUs of the whole job from the record.
   if (const auto& record = call.earlier.record; unbinds(call, target.program) && record) {
     decision.given.cpus |= record->pool;
     if (call.request.unbind)
       decision.given.chosen_cpus.reset();
   }
   const EarlierBinding& earlier = call.earlier;
+  // A wrapper script may have set a visible list for this rank, as with
+  // `export CUDA_VISIBLE_DEVICES=$SLURM_LOCALID`. In that case, first read the job as its launcher
+  // started it, and then apply the wrapper's list.
   const bool wrapped = target.role == Role::rank && !imagined_ranks && earlier.has_wrappers_list();
   const Facts facts = target.program.facts;
   const View view = call.request.view;
@@ -173,13 +187,17 @@ Decision read_job_of(const Target& target, const Invocation& call, const Machine
       {target.rank, earlier.outer, decision.given, call.ancestors, imagined_ranks, sees_all});
   if (wrapped) {
     decision.has_wrappers_list = true;
-    // A rank that is started by hand has a command line of its own, so a list in that is its own.
+    // A script that sets a fixed list gives every rank the same one, if they all run that script.
+    // But ranks that are started by hand each have their own command line, so their lists may
+    // differ.
     const bool by_hand = target.rank.is_bare || target.rank.launcher->kind == LauncherKind::manual;
     apply_wrappers_list(job, machine, call.environment, call.request,
                         !by_hand && !job.mixed_programs &&
                             earlier.undone.value_or(UndoRecord{}).facts.has(Fact::sets_one_list));
   }
-  // A launcher may count the CPUs, too. In `safe`, nothing tells which GPUs its ranks will use.
+  // A job launcher keeps its CPUs, since it may count them to decide how many ranks to start. Only
+  // a launcher that is itself a rank, as in `srun torchrun`, is bound, and only in `normal`. In
+  // `safe`, nothing tells which GPUs its ranks will use.
   job.keeps_cpus =
       target.role == Role::only_preloaded ||
       (target.role == Role::whole_job && (!target.is_rank || call.request.mode != RunMode::normal));
@@ -189,7 +207,9 @@ Decision read_job_of(const Target& target, const Invocation& call, const Machine
                                (facts.has(Fact::counts_devices) || job.gpus.behind_mps || wrapped ||
                                 expects_local_rank(job, target.rank, call.ancestors));
   job.program.sets_threads = facts.has(Fact::sets_threads);
-  // In `normal` the user has asked for a binding, so only a list of the rank's own is waited for.
+  // In `safe`, gpubind gives way to any wrapper that may choose GPUs or CPUs. In `normal` the user
+  // has asked for a binding. There it gives way only to a wrapper that gives each rank its own
+  // visible list, and only if the shim will be there to have the rank planned for that list.
   job.program.may_place = call.request.mode == RunMode::safe
                               ? facts.has(Fact::may_place)
                               : facts.has(Fact::sets_own_list) && !call.request.no_shim;
@@ -204,7 +224,6 @@ Decision read_job_of(const Target& target, const Invocation& call, const Machine
   return decision;
 }
 
-// Returns false if the lease is left to the ranks that the process starts, and with it all else.
 bool lease_and_plan(Decision& decision, const Target& target, const Invocation& call,
                     const MachineNeeds& needs) {
   Request& request = decision.request;
@@ -232,7 +251,10 @@ std::optional<Decision> decide(const Invocation& call, const Target& target, Rem
                                target.role != Role::only_preloaded &&
                                (request.nic || !request.variables.empty() || call.is_dry_run())};
   auto machine = std::make_unique<Machine>(load_machine(call.machine_source(needs)));
-  // A login node has no GPU, and a script there may start ranks on nodes that are quite different.
+  // Options such as `--gpus 2` cannot be met on a login node, which has no GPU. But a script there
+  // may start ranks on nodes that do have GPUs. So for such a process, and for one that has
+  // inherited the options from another node or job, an error only means that the options are left
+  // to the ranks.
   const bool on_login_node = machine->gpus.empty() && machine->unlocated_gpus == 0;
   const bool may_pass =
       !target.is_rank && target.role != Role::only_preloaded &&

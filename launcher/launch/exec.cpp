@@ -18,7 +18,9 @@ void bind_this_process(const Plan& plan, const Request& request, bool had_our_po
                 "), so the program runs unbound; allow sched_setaffinity");
   if (had_our_policy && plan.memory == MemoryMode::none)
     clear_memory_policy();
-  // Containers commonly forbid memory policies. First touch then gives what `prefer` would.
+  // Containers commonly forbid memory policies. That does little harm, because by default the
+  // kernel puts a page next to the CPU that first touches it, much as `prefer` would. So this is a
+  // warning only under --memory or --strict.
   if (const int error = set_memory_policy(plan.memory, own.memory_nodes))
     remarks.add(request.memory || request.strict ? Severity::degraded : Severity::reason,
                 Code{"memory-policy-refused"}, "the kernel refuses a memory policy (",

@@ -1,4 +1,4 @@
-// The last steps: bind this process, and become the program.
+// The last steps of a launch: binding this process, and executing the program in its place.
 #pragma once
 
 #include "options/request.hpp"
@@ -8,14 +8,18 @@
 
 namespace gpubind {
 
-// What the kernel refuses becomes a remark: the program can run all the same.
-// `had_our_policy`: it came with a memory policy that gpubind set, which must not outlast its plan.
+// Sets this process's CPUs and memory policy as the plan says. If the kernel refuses either, this
+// only adds a remark, since the program can run all the same. `had_our_policy` says that the
+// present memory policy comes from an earlier plan. It is then cleared if the new plan sets none.
 void bind_this_process(const Plan& plan, const Request& request, bool had_our_policy,
                        Remarks& remarks);
 
-// Gives this process back the CPUs and the default memory policy that it had before a binding.
+// Puts this process back on `cpus`, which it had before it was bound. If `our_policy` says that
+// gpubind has set the memory policy, that is cleared too.
 void unbind_this_process(const CpuSet& cpus, bool our_policy);
 
+// Replaces this process by the program at `path`. If that fails, it throws an Error with the exit
+// status that a shell would give.
 [[noreturn]] void execute(const std::string& path, const std::vector<std::string>& command,
                           const Environment& environment);
 

@@ -22,7 +22,9 @@ std::vector<std::string_view> our_variables(const Environment& environment, bool
   return names;
 }
 
-// A launcher's option may give its ranks a preload of their own. `value` is that, or ends with it.
+// The user may give the ranks a preload through an option of the launcher, which would replace
+// ours. This appends the shim to that preload. `value` is either a list of libraries, or
+// `LD_PRELOAD=` followed by such a list.
 void add_shim(std::string& value, const Environment& environment) {
   const std::string preloads = replace_all(environment.text("LD_PRELOAD"), " ", ":");
   for (const std::string_view library : split(preloads, ':'))
@@ -30,7 +32,7 @@ void add_shim(std::string& value, const Environment& environment) {
       value += cat(value.empty() || value.ends_with('=') ? "" : ":", library);
 }
 
-// `-x LD_PRELOAD=A` for Open MPI, and `-genv LD_PRELOAD A` for Hydra.
+// Adds the shim to options such as Open MPI's `-x LD_PRELOAD=A` and Hydra's `-genv LD_PRELOAD A`.
 void add_shim_to_options(CommandLine& command, const Environment& environment) {
   for (size_t at = 2; at < command.size(); ++at)
     if ((has_field("-x,-genv,-env", command[at - 1]) && command[at].starts_with("LD_PRELOAD=")) ||
@@ -38,14 +40,15 @@ void add_shim_to_options(CommandLine& command, const Environment& environment) {
       add_shim(command[at], environment);
 }
 
-// Open MPI passes only its own variables on to other nodes.
+// Open MPI passes only its own variables on to other nodes, unless it is given the names of more.
 void forward_through_open_mpi(CommandLine& command, Environment& environment) {
   const auto gives_preload = [](std::string_view option, std::string_view value) {
     return option == "-x" && value.starts_with("LD_PRELOAD=");
   };
   const std::vector<std::string_view> names = our_variables(
       environment, std::ranges::adjacent_find(command, gives_preload) == command.end());
-  // It refuses -x beside this way of naming variables.
+  // The parameter mca_base_env_list is one way to name them, and -x is the other. Open MPI refuses
+  // a command that uses both. So if the user has set that parameter, add our names to it.
   const std::string separator(
       environment.get("OMPI_MCA_mca_base_env_list_delimiter").value_or(";"));
   const std::string list = separator + join(names, separator);
@@ -55,7 +58,8 @@ void forward_through_open_mpi(CommandLine& command, Environment& environment) {
   }
   if (constexpr const char* name = "OMPI_MCA_mca_base_env_list"; environment.has(name))
     return environment.set(name, cat(environment.text(name), list));
-  // A -x holds for one program only, and a colon starts the next.
+  // In `mpirun ./a : ./b`, each -x applies to only one of the programs. So repeat ours after each
+  // colon.
   CommandLine forwarded;
   for (std::string& word : command) {
     const bool starts_program = forwarded.empty() || word == ":";
@@ -66,7 +70,8 @@ void forward_through_open_mpi(CommandLine& command, Environment& environment) {
   command = std::move(forwarded);
 }
 
-// Slurm's --export takes ALL, NONE, or the names of the only variables to pass on.
+// Returns the value of Slurm's --export with our variables added. That option takes ALL, NONE, or a
+// list of the only variables to pass on.
 std::string widen_export(std::string_view given, Environment& environment) {
   std::string value = join(split(given, ','), ",", [&](std::string_view entry) {
     std::string text(entry);
@@ -76,7 +81,8 @@ std::string widen_export(std::string_view given, Environment& environment) {
   });
   const std::string plain = to_lower(trim(value));
   const bool gives_preload = contains(value, "LD_PRELOAD=");
-  // Beside ALL, a variable of srun's own wins. Without gpubind it would have had none.
+  // With `--export=ALL,LD_PRELOAD=A`, an LD_PRELOAD in srun's own environment wins over A. If that
+  // holds only the shim, srun would have had none without gpubind. So remove it, and let A through.
   if (const std::string_view own = environment.text("LD_PRELOAD");
       gives_preload && own.find_first_of(": ") == std::string_view::npos)
     drop_shim(environment);
@@ -95,7 +101,7 @@ void forward_through_srun(CommandLine& command, Environment& environment) {
   constexpr std::string_view flag = "--export=";
   const CommandLine before = command;
   const std::vector<char*> argv = argv_of(before);
-  // A colon starts the options of a further program.
+  // In `srun -n 1 ./a : -n 2 ./b`, each colon is followed by the options of another program.
   for (size_t first = 1; first < before.size();
        first = std::find(before.begin() + first, before.end(), ":") - before.begin() + 1) {
     const Words rest = Words(argv).subspan(first, before.size() - first);

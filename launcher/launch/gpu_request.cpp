@@ -11,7 +11,8 @@
 namespace gpubind {
 namespace {
 
-// Why the ranks of a launcher will not load the shim; empty if they will.
+// Returns the reason why a launcher's ranks will not load the shim, or an empty string if they
+// will.
 std::string why_ranks_lack_shim(const Invocation& call, const Target& target) {
   if (call.request.no_shim)
     return "--no-shim is given";
@@ -26,7 +27,7 @@ std::string why_ranks_lack_shim(const Invocation& call, const Target& target) {
   return "";
 }
 
-// Whether a scheduler has granted the job only some of the GPUs that it sees on this node.
+// Returns whether a scheduler has granted the job only some of the GPUs that it sees on this node.
 bool has_grant_to_enforce(const Invocation& call) {
   if (call.request.mode != RunMode::normal)
     return false;
@@ -35,7 +36,8 @@ bool has_grant_to_enforce(const Invocation& call) {
   return read_gpu_allowance(machine, call.environment, call.request, 0, unused).unenforced;
 }
 
-// As in `env -i ./a.out`, which drops both the visible list and the shim.
+// Returns whether the command is like `env -i ./a.out`, which drops both the visible list and the
+// shim. It does not count if it sets a list again, as `env -i CUDA_VISIBLE_DEVICES=0 ./a.out` does.
 bool clears_variables(const Invocation& call, const Program& program) {
   const Words command = call.arguments.operands;
   const Words wrappers = command.first(command.size() - program.target.size());
@@ -61,7 +63,8 @@ std::pair<std::string, std::string> identities_of(const std::vector<GrantedGpu>&
 RequestFields::RequestFields(const Invocation& call, const Decision& decision) {
   const EarlierBinding& earlier = call.earlier;
   const Record above = earlier.record.value_or(Record{});
-  // A rank may see only a part of its job's GPUs, and is still free to use the rest.
+  // Keep the inherited limit unless this process has made a request of its own. A rank may see only
+  // a part of its job's GPUs, but it is still free to use the rest.
   if (!above.requested.empty() && !is_new_request(call) && !decision.lease.connection)
     std::tie(gpus_, uuids_) = std::tie(above.requested, above.requested_uuids);
   else

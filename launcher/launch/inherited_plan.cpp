@@ -8,7 +8,8 @@
 namespace gpubind {
 namespace {
 
-// The facts that make a process more than a helper, whoever has started it.
+// A job launcher, or a program that serves the whole job, needs a new plan even if a GPU program or
+// a worker has started it.
 constexpr Facts whole_job_facts{Fact::starts_ranks, Fact::serves_job};
 
 bool has_stale_lists(const Invocation& call) {
@@ -16,13 +17,17 @@ bool has_stale_lists(const Invocation& call) {
   return lists != 0 && lists != gpu_lists_fingerprint(call.inherited.variables());
 }
 
+// Returns whether an ancestor that shares this process's binding is a program that uses a GPU, as
+// opposed to a wrapper script.
 bool runs_beneath_gpu_program(const Invocation& call) {
   const std::optional<Record>& record = call.earlier.record;
   if (!record || record->worker)
     return record.has_value();
-  // A Python rank often sets its own list, and starts helpers, before it loads CUDA. In `safe`
-  // those must not be taken for a wrapper's program, which goes back to CPUs that another rank has
-  // by now.
+  // A loaded GPU driver is the usual sign. But a Python rank often sets its own visible list, and
+  // starts helpers, before it loads CUDA. In `safe`, a program behind a wrapper goes back to the
+  // CPUs that its launcher gave it. If the ranks have exchanged CPUs, another rank is on those by
+  // now, and the helpers must not go there. So in that case any Python ancestor counts as a GPU
+  // program.
   const bool may_have_exchanged =
       record->mode == RunMode::safe && record->is_one_of_several() && record->moves.empty();
   return std::ranges::any_of(
@@ -32,7 +37,8 @@ bool runs_beneath_gpu_program(const Invocation& call) {
       });
 }
 
-// Whether the mask is made of whole entries of the table.
+// Returns whether `mask` is the union of some entries of `table` (see `Record::moves`). If it is,
+// the shim may have set it.
 bool is_from_table(const CpuSet& mask, std::string_view table) {
   CpuSet covered;
   for (std::string_view entry : split(table, '/')) {
@@ -79,13 +85,16 @@ Environment inherited_plan(const Invocation& call, bool is_worker) {
   std::optional<UndoRecord> undo = read_undo_record(call.inherited.variables());
   record.seen = seen;
   if (is_worker) {
+    // The worker's parent has chosen its GPU. So the shim must leave its device numbers alone, and
+    // a remark about the parent's plan does not apply.
     record.worker = true;
     record.visible_count = record.hip_count = 0;
     record.remark = {};
   }
   const std::string cpus = cat(get_affinity());
   if (call.earlier.parent_was_moved && undo) {
-    // The records are to say that gpubind has chosen this place.
+    // The shim has chosen the parent's CPUs and memory policy. Write them into the records, so that
+    // they are not taken for the user's choice later.
     const MemoryPolicy policy = get_memory_policy();
     if (record.moves_memory && policy.mode == MemoryMode::prefer)
       std::tie(record.memory, record.nodes) = std::tie(policy.mode, policy.nodes);

@@ -10,11 +10,12 @@
 namespace gpubind {
 namespace {
 
+// Returns whether the command makes a new plan, and so must undo an earlier binding first.
 bool rebinds(Command command) {
   return command == Command::run || command == Command::ask || command == Command::plan;
 }
 
-// Whether --local-rank says another rank than the one that this process has inherited.
+// Returns whether --local-rank gives another rank than the one that this process has inherited.
 bool names_new_rank(const Arguments& arguments, const Environment& inherited) {
   return std::ranges::any_of(arguments.flags, [&](const Setting& flag) {
     return flag.option == find_option("local-rank") &&
@@ -23,7 +24,8 @@ bool names_new_rank(const Arguments& arguments, const Environment& inherited) {
   });
 }
 
-// The rank that an earlier plan was made for.
+// Returns the rank that the earlier plan was made for, by reading the same launcher's variables
+// again.
 Rank same_rank(const std::optional<Record>& record, const Environment& environment) {
   for (const JobLauncher& launcher : job_launchers())
     if (record && record->launcher == launcher.name)
@@ -44,7 +46,8 @@ Invocation::Invocation(Arguments parsed, Environment from, pid_t asker)
   if (earlier.outer)
     drop_defaults(environment, *earlier.outer);
   settings = collect_settings(arguments, environment, earlier.applied_options());
-  // A site's mode is for those who have not asked for gpubind, and gives way to every other.
+  // The site's default mode applies only if the user has not asked for gpubind, and if no flag,
+  // variable or config file names a mode.
   const bool asked = arguments.command == Command::run || earlier.from_command ||
                      environment.has(find_option("gpus")->variable());
   const Option* mode = find_option("mode");
@@ -61,7 +64,9 @@ Invocation::Invocation(Arguments parsed, Environment from, pid_t asker)
     else if (earlier.undone)
       rank = settle_rank(same_rank(earlier.record, environment), environment, request);
   } catch (const Error&) {
-    // A job that has asked for no change must not fail, so a bad rank is then taken for none.
+    // In the mode observe, and under the site's default, the user has asked for no change, so
+    // gpubind must not make the job fail. A process with malformed rank variables then counts as no
+    // rank.
     if (request.mode != RunMode::observe && !by_site_default)
       throw;
   }

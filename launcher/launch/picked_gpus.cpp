@@ -8,12 +8,14 @@ namespace {
 
 using Gpus = std::vector<GrantedGpu>;
 
-// Not by index, which depends on the list that is set.
+// Names a GPU by its PCI address and partition. An index would not do, because its meaning depends
+// on the visible list that is set.
 std::string identity(const GrantedGpu& granted) {
   return granted.gpu != nullptr ? cat(granted.gpu->pci.address, "-", granted.gpu->partition)
                                 : replace_all(granted.name, ";", "_");
 }
 
+// Returns those GPUs of `among` that `names` lists, in the order of `names`.
 Gpus find_named_gpus(std::string_view names, const Gpus& among) {
   Gpus found;
   for (const std::string_view name : split(names, ','))
@@ -22,8 +24,12 @@ Gpus find_named_gpus(std::string_view names, const Gpus& among) {
   return found;
 }
 
-// Somebody beneath the head has written a list of their own. DeepSpeed writes `0,1` for any two
-// GPUs, so a list that leaves the job's is read as counting within them.
+// Returns the GPUs to use when a process of the job has written a visible list of its own. `listed`
+// holds the GPUs of that list, and `confined` those that --gpus has picked.
+//
+// A list that stays within the picked GPUs is taken as it is. Otherwise we try its numbers as
+// positions among the picked GPUs, because DeepSpeed writes `0,1` for any two GPUs. If that fails
+// too, we keep the listed GPUs that were picked, or all the picked ones if there is no such GPU.
 Gpus restrict_to_picked(const Gpus& listed, const Gpus& confined) {
   const Gpus inside = find_named_gpus(name_gpus(listed), confined);
   if (inside.size() == listed.size())
@@ -61,6 +67,8 @@ void keep_picked_gpus(Job& job, Request& request, const Invocation& call, const 
   const std::optional<UndoRecord>& undo_record = call.earlier.undone;
   if (!undo_record || undo_record->gpus.empty())
     return;
+  // Look the picked GPUs up among those that the job had before it was bound. For that, also
+  // restore the variables that somebody has set since, which undoing the binding has left alone.
   Environment original = job.environment;
   bool has_new_variables = false;
   for (const UndoEntry& entry : parse_undo(undo_record->undo))

@@ -1,22 +1,27 @@
-// `--gpus` is settled once on each node, and all that runs beneath stays on those GPUs.
+// Makes sure that --gpus picks the job's GPUs only once on each node, and that all the job's later
+// processes stay on them.
+//
+// The option's numbers count within the visible list, so it cannot simply be applied again. In
+// `gpubind --gpus 2,3 -- mpirun ./a.out`, the ranks inherit the option, but from a parent that sees
+// only two GPUs. So the first gpubind notes in GPUBIND_JOB which GPUs it has picked.
 #pragma once
 
 #include "launch/invocation.hpp"
 
 namespace gpubind {
 
-// As `UndoRecord::gpus` lists them.
+// Returns the list that names these GPUs in `UndoRecord::gpus`.
 std::string name_gpus(const std::vector<GrantedGpu>& gpus);
 
-// The fingerprint of the value of --gpus; 0 if it is not given.
+// Returns a hash of the value of --gpus, or 0 if the option is not given.
 uint64_t gpus_option_fingerprint(const Invocation& call);
 
-// Whether --gpus was given for this very command, and has not only been inherited from the gpubind
-// that applied it.
+// Returns whether --gpus was given for this very command, either as a flag or with a new value. The
+// result is false if the process has only inherited the option from the gpubind that applied it.
 bool is_new_request(const Invocation& call);
 
-// Cuts the job down to the GPUs that an ancestor settled on, if one did. Where this process
-// inherits the same --gpus, `request` then names just those.
+// If an earlier gpubind has picked the job's GPUs, this limits `job` to those. Unless the process
+// asks for a lease or has a new value of --gpus, `request.gpus` is rewritten to name all of them.
 void keep_picked_gpus(Job& job, Request& request, const Invocation& call, const Machine& machine);
 
 } // namespace gpubind

@@ -22,14 +22,17 @@ bool preload_shim(Environment& environment, Severity if_missing, Remarks& remark
                   "install the two together, or pass --no-shim");
       return false;
     }
-    // LD_PRELOAD splits at spaces too, and LD_LIBRARY_PATH does not.
+    // The loader splits LD_PRELOAD at spaces as well as at colons, but it does not split
+    // LD_LIBRARY_PATH at spaces. So if the path has a space, preload the shim by its file name
+    // alone.
     const bool spaced = contains(path, " ");
     if (spaced)
       add_to_list(environment, "LD_LIBRARY_PATH", directory_of(path));
     add_to_list(environment, "LD_PRELOAD", spaced ? shim_name : path);
   }
-  // AddressSanitizer aborts if any library comes before its runtime. The shim replaces none of the
-  // functions that it is worried about.
+  // A program built with AddressSanitizer aborts if any library is loaded before the sanitizer's
+  // runtime. It is safe to turn that check off, because the shim replaces none of the functions
+  // that the check is meant to protect.
   if (!contains(environment.text("ASAN_OPTIONS"), "verify_asan_link_order"))
     add_to_list(environment, "ASAN_OPTIONS", "verify_asan_link_order=0");
   return true;

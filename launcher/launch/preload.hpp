@@ -1,3 +1,4 @@
+// Adds the shim to a program's LD_PRELOAD, or removes it from there.
 #pragma once
 
 #include "planner/environment.hpp"
@@ -5,8 +6,11 @@
 
 namespace gpubind {
 
-// Returns false, with a remark of the given severity, if the shim cannot be preloaded.
+// Adds the shim after any other preloads. If its file is missing, or has a path that the loader
+// cannot take, this adds a remark with the severity `if_missing` and returns false.
 bool preload_shim(Environment& environment, Severity if_missing, Remarks& remarks);
+
+// Removes the shim from LD_PRELOAD, and leaves the other libraries there.
 void drop_shim(Environment& environment);
 
 } // namespace gpubind

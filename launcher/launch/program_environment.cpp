@@ -13,9 +13,11 @@
 namespace gpubind {
 namespace {
 
+// Returns the text that `write` produces. `variable` is only for the message if it is too long.
 template <class Write>
 std::string text_of_record(std::string_view variable, Write write) {
-  // Static, so that the heap need not grow and only the pages in use are touched.
+  // A static buffer needs no allocation and no clearing, so a launch pays only for the pages it
+  // uses.
   static std::array<char, max_record_size> buffer;
   Writer out(buffer);
   write(out);
@@ -25,6 +27,10 @@ std::string text_of_record(std::string_view variable, Write write) {
   return std::string(out.text());
 }
 
+// Returns whether this plan uses up an option that must be applied only once, such as --cpus. The
+// plan of a rank or a plain program uses up all such options. A job launcher leaves them to its
+// ranks. But if the launcher is itself a rank, it does use up --gpus, --local-rank and
+// --local-size.
 bool is_applied_here(const Setting& setting, const Target& target, const Decision& decision) {
   const std::string_view name = setting.option->name;
   if (setting.option->reach != Reach::applied_once || target.role == Role::rank ||
@@ -34,7 +40,9 @@ bool is_applied_here(const Setting& setting, const Target& target, const Decisio
          (name == "gpus" ? !decision.picked_gpus.empty() : name.starts_with("local-"));
 }
 
-// The facts that would make a difference to the plan, if a program beneath had them.
+// Returns the value of `UndoRecord::replan_on`: the facts that this program lacks, and that would
+// have changed its plan. For example, a rank's shell script sees only its own GPU. If it then runs
+// `exec python`, the fact `counts_devices` leads to a new plan in which it sees all the job's GPUs.
 Facts facts_to_replan_on(const Target& target, const Decision& decision, const Invocation& call) {
   if (target.program.facts.has(Fact::starts_ranks))
     return {};
@@ -51,8 +59,10 @@ Facts facts_to_replan_on(const Target& target, const Decision& decision, const I
         return variable.is_default && variable.name == "OMP_NUM_THREADS";
       }))
     replan_on = replan_on | Facts{Fact::sets_threads};
-  // A script may yet bind the memory, or set OpenMP's variables, for the CPUs that it was given.
-  // Ranks that had separate masks have about as many CPUs now, and must all stay or all go back.
+  // A script may go on to bind its memory, or to set OpenMP's variables, in a way that was written
+  // for the CPUs that it had before gpubind. That matters if gpubind has changed those CPUs without
+  // being asked for a share. Ranks whose launcher gave them separate CPUs are a special case. They
+  // have about as many CPUs as before, and either all of them must go back to the old ones or none.
   const CpuSet& cpus = decision.plan.own().cpus;
   const bool by_default = !names_a_share(decision.request) && decision.request.cpus.empty();
   if (by_default && cpus != decision.given.cpus) {
@@ -66,8 +76,9 @@ Facts facts_to_replan_on(const Target& target, const Decision& decision, const I
   return replan_on - target.program.facts;
 }
 
-// Hydra's variables do not tell one job from another. If mpirun inherited them, its rank of the
-// same number would be taken for the one that is dealt with already.
+// Removes some inherited rank variables before a launcher such as mpirun starts, and adds their
+// names to `changed`. The variables of MPICH's Hydra have no job id. So if a bound rank 0 ran
+// mpirun, the new job's rank 0 would look just like the old one, and would not be planned.
 void unset_ranks_without_job_id(Environment& environment, Facts facts,
                                 std::vector<std::string>& changed) {
   if (!facts.has(Fact::starts_ranks) || facts.has(Fact::counts_devices) ||
@@ -80,22 +91,26 @@ void unset_ranks_without_job_id(Environment& environment, Facts facts,
     }
 }
 
-// Completes `undo_record` with the way back from `environment`, and writes it in there.
+// Fills in the rest of `undo_record`, and writes it into `environment` as GPUBIND_JOB. `changed`
+// names the variables that undoing the binding is to restore.
 void add_undo_record(Environment& environment, UndoRecord undo_record, const Invocation& call,
                      std::vector<std::string> changed) {
   const EarlierBinding& earlier = call.earlier;
   if (earlier.outer)
     for (std::string_view mark : split(earlier.outer->defaults, ','))
       changed.emplace_back(take_field(mark, ':'));
-  for (const Setting& flag : call.arguments.flags) // it is to hold for a new plan too
+  // The variables that carry the user's flags are never undone, since a new plan must obey them
+  // too.
+  for (const Setting& flag : call.arguments.flags)
     std::erase(changed, flag.option->variable());
   changed.insert(changed.end(), {std::string(record_variable), std::string(undo_variable)});
   environment.unset(undo_variable);
   const std::string undo = write_undo(earlier.environment, environment, changed);
 
   mark_place(undo_record, environment.variables());
-  // A batch job inherits the step id of the task that submitted it, and its own first step may get
-  // the same. With no ids, the record holds only where the scheduler's start marks are the same.
+  // A batch job that was submitted from a Slurm step inherits that step's id, and its own first
+  // step may get the same id. The ids could then not tell the batch script from that step. So leave
+  // them out, which makes `holds_here` go by the scheduler's start marks alone.
   if (undo_record.is_job_parent &&
       (earlier.from_elsewhere || (earlier.undone && earlier.undone->allocation == 0)))
     undo_record.allocation = 0;
@@ -105,7 +120,8 @@ void add_undo_record(Environment& environment, UndoRecord undo_record, const Inv
   set_undo_record(environment, undo_record);
 }
 
-// As `find_gpu` reads it. GPUs that follow each other with the same CPUs share an entry.
+// Returns the rows as a table that `find_gpu` can read. Neighbouring GPUs with the same CPUs share
+// an entry. Only NVIDIA's GPUs are listed, and a partitioned one only once.
 std::string table_text(const std::vector<Move>& rows) {
   std::string table;
   std::string last;
@@ -130,7 +146,8 @@ std::string near_table(const Machine& machine) {
   return table_text(rows);
 }
 
-// Whether another visible list would make a difference to the plan, or to what the shim says.
+// Returns whether another visible list would change the plan, or the shim's messages. If so, the
+// shim asks again when a script sets one.
 bool watches_gpu_lists(const Target& target, const Decision& decision) {
   if (decision.request.mode == RunMode::observe || decision.job.gpus.vendor == nullptr)
     return false;
@@ -138,7 +155,8 @@ bool watches_gpu_lists(const Target& target, const Decision& decision) {
          (target.role == Role::program && !decision.job.scheduled && decision.picked_gpus.empty());
 }
 
-// With no known size, the ranks above this one may not exist.
+// Returns the value of `Record::other_ranks_gpus`. If the number of ranks is not known, only the
+// ranks below this one count, since those above it may not exist.
 std::string others_gpus(const Job& job, const Plan& plan) {
   std::vector<std::string> taken;
   for (const Placement& other : plan.ranks)
@@ -149,7 +167,7 @@ std::string others_gpus(const Job& job, const Plan& plan) {
   return join(taken, ",");
 }
 
-// `environment` is the program's, with the plan's variables written in.
+// Writes GPUBIND_STATE into `environment`, which must already hold the plan's variables.
 void add_record(Environment& environment, const Invocation& call, const Target& target,
                 const Decision& decision, std::string_view defaults) {
   const Machine& machine = *decision.machine;
@@ -215,8 +233,9 @@ void add_record(Environment& environment, const Invocation& call, const Target& 
       .remark = remark,
       .remark_is_on_gpu = deferred && deferred->code == "far-cpus",
   };
-  // A rank whose wrapper hides all GPUs from CUDA, as a simulator's does, still renders on its own.
-  // One that is given several is left to choose.
+  // A wrapper may hide all GPUs from CUDA with an empty visible list, as those of some simulators
+  // do. The rank is then still to render on the GPU of its first plan. If the wrapper's list has
+  // several GPUs, the program is left to choose where it renders.
   if (const auto& first = call.earlier.record; decision.has_wrappers_list && first) {
     if (const auto list = job.environment.get("CUDA_VISIBLE_DEVICES");
         list && (trim(*list).empty() || trim(*list) == "-1"))
@@ -255,11 +274,13 @@ void export_flags(Environment& environment, const std::vector<Setting>& settings
     const Option& option = *setting.option;
     if (setting.source != Setting::Source::flag || option.reach == Reach::command)
       continue;
-    // The ranks may start in another directory.
+    // Make a path absolute, because the ranks may start in another directory.
     std::string value = names_file(setting) ? real_path(setting.value) : setting.value;
-    if (value.empty()) // a log need not exist yet
+    // `real_path` returns an empty string for a file that does not exist yet, such as a new log.
+    if (value.empty())
       value = from_root(trim(setting.value));
     const std::string name = option.variable();
+    // Some options collect all their values. For those, add to the inherited value.
     const std::string_view earlier = option.separator.empty() ? "" : environment.text(name);
     if (earlier.empty())
       environment.set(name, value);
@@ -290,7 +311,8 @@ Environment bound_environment(const Invocation& call, const Target& target,
     }
   add_record(environment, call, target, decision, join(defaults, ","));
 
-  // The lists are noted even where gpubind leaves them alone, so that a change to one shows.
+  // Note the visible lists in GPUBIND_JOB even if gpubind has left them alone, so that a later
+  // gpubind can tell whether a script has changed one.
   const bool watches_lists = watches_gpu_lists(target, decision);
   if (watches_lists)
     for (const std::string_view name : list_variables(*decision.job.gpus.vendor))

@@ -1,5 +1,6 @@
-// What a program inherits: its variables, the record for its shim, and the record by which
-// whatever starts beneath it can undo the binding.
+// Builds the environment with which a program starts. It holds the plan's variables, the options
+// for any ranks that the program starts, and two records. GPUBIND_STATE tells the program's shim
+// what to do, and GPUBIND_JOB lets a later gpubind undo the binding.
 #pragma once
 
 #include "launch/decision.hpp"
@@ -8,19 +9,22 @@
 
 namespace gpubind {
 
-// Turns flags into variables, for the ranks that the program starts.
+// Turns flags into variables, such as `--mode safe` into GPUBIND_MODE=safe. That is how the options
+// reach the ranks that the program starts.
 void export_flags(Environment& environment, const std::vector<Setting>& settings);
 
-// The job's environment with this process's row of the plan written in.
+// Returns the environment for a process that has a plan.
 Environment bound_environment(const Invocation& call, const Target& target,
                               const Decision& decision);
 
-// For a command that is left as it was given, and only passes the options on to its ranks.
+// Returns the environment for a command that has no plan, and only forwards the options to its
+// ranks. It gets a new GPUBIND_JOB, but no new GPUBIND_STATE. `facts` are those of its program.
 Environment forwarding_environment(const Invocation& call, Facts facts);
 
-// The ranks that the variables show, as `Record::seen` lists them.
+// Returns the ranks that the launchers' variables show, in the form of `Record::seen`.
 std::string seen_ranks(const Environment& environment);
 
+// These two write a record into its variable. They throw an Error if the record is too long.
 void set_record(Environment& environment, const Record& record);
 void set_undo_record(Environment& environment, const UndoRecord& record);
 

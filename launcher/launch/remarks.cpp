@@ -5,7 +5,8 @@
 namespace gpubind {
 namespace {
 
-// srun has printed the task's mask, and the user would take that for the last word.
+// Under `srun --cpu-bind=verbose`, Slurm has just printed the task's CPU mask. If gpubind changes
+// that mask, print the new one too, or the user would believe that Slurm's still holds.
 void tell_new_mask(Remarks& remarks, const Invocation& call, const Decision& decision) {
   const CpuSet& cpus = decision.plan.own().cpus;
   if (decision.job.launcher != "srun" || call.is_dry_run() || cpus == get_affinity() ||
@@ -44,8 +45,9 @@ Remarks own_remarks(const Invocation& call, const Decision& decision) {
   if (plan.own_row == 0 || decision.request.strict || decision.request.verbose)
     remarks = plan.remarks;
   remarks.add_all(own.remarks);
-  // In `safe`, and in any mode that the site has chosen, gpubind stays silent, unless the remark
-  // is about an option that the user gave.
+  // In `safe` and `observe`, and in any mode that the site has chosen, gpubind stays silent, unless
+  // the remark is about an option that the user gave. The other remarks become reasons, which only
+  // -vv prints.
   if (const Request& request = decision.request;
       (request.mode != RunMode::normal || call.by_site_default) && !request.strict)
     for (Remark remark : std::exchange(remarks, {})) {

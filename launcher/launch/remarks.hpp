@@ -8,13 +8,16 @@ namespace gpubind {
 // Returns the line that -v prints.
 std::string describe_place(const Decision& decision);
 
-// The remarks that this process is to make. Every rank makes the same ones on the node, so only
-// the first says those.
+// Returns the remarks that this process is to print. All ranks arrive at the same remarks about the
+// node as a whole, so only the first rank gets those, except under --strict or -vv.
 Remarks own_remarks(const Invocation& call, const Decision& decision);
 
-// A remark on a plan may not come true: a script may yet set another visible list, a program that
-// sees every GPU may pick another, and a process that has only inherited LOCAL_RANK may use none.
-// Such a remark is moved from `remarks` into the decision. See `Record::remark`.
+// Holds back the remarks that may turn out to be false. Take "this rank's CPUs are far from its
+// GPU". A script may yet set another visible list, a program that sees every GPU may pick another,
+// and a process that has only inherited LOCAL_RANK may use no GPU at all.
+//
+// Such remarks are removed from `remarks`. The first that is a warning, or is about far CPUs, goes
+// into `decision.deferred`, and the shim prints it once the process uses CUDA (`Record::remark`).
 void defer_remarks(Remarks& remarks, Decision& decision, const Invocation& call,
                    const Target& target);
 

@@ -22,7 +22,8 @@ void execute_unbound(Invocation& call, const std::string& path) {
             "the number of GPUs");
       request.free_count = ranks * std::max(request.gpus_per_rank, 1);
     }
-    // A launcher is shown all of the chosen GPUs, and gets no share of anything else.
+    // Plan the process as a job launcher in `safe`, whatever it is. It then sees all the chosen
+    // GPUs, and keeps its CPUs.
     target.role = Role::whole_job;
     target.only_forwards_options = false;
     request.mode = RunMode::safe;

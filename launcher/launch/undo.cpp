@@ -1,4 +1,6 @@
-// An entry reads `NAME,FINGERPRINT,LENGTH:VALUE`, with no length for a variable that was not set.
+// The list is a sequence of entries of the form `NAME,HASH,LENGTH:OLD_VALUE`, with nothing between
+// them. LENGTH is that of the old value, which may thus contain any character. It is left out for a
+// variable that was not set.
 
 #include "launch/undo.hpp"
 

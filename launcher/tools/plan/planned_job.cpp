@@ -3,7 +3,8 @@
 namespace gpubind {
 namespace {
 
-// What `plan` is to show: the ranks, whatever the command is.
+// The ranks that `plan` is to show. For `gpubind plan -- mpirun -n 4 ./a.out` the target is ./a.out
+// as a rank, and not mpirun.
 struct PlannedRanks {
   Target target;
   int ranks = 0; // 0 where neither --ranks nor the command gives a number
