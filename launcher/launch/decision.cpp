@@ -11,18 +11,20 @@
 namespace gpubind {
 namespace {
 
-// The options that shape one rank's share are left for the ranks.
+// Removes the options that shape one rank's share from `request`. In
+// `gpubind --cpus-per-rank 4 -- mpirun ./a.out`, the four CPUs are meant for each rank and not for
+// mpirun. The ranks still get those options, through their variables.
 void leave_shares_to_ranks(Request& request, Role role) {
   Policy whole;
   whole.mode = request.mode;
   whole.vendor = request.vendor;
   whole.cpu_scope = request.cpu_scope;
   whole.leaves_omp_threads = true;
-  if (role == Role::launcher) {
+  if (role == Role::whole_job) {
     whole.gpus = request.gpus;
     whole.free_gpus = request.free_gpus;
   } else {
-    // A process that is moved next to its GPU stays within these.
+    // The shim may later move this process next to its GPU, and these options limit that move.
     whole.reserved_cpus = request.reserved_cpus;
     whole.reserves_in_each_l3 = request.reserves_in_each_l3;
     whole.smt = request.smt;
@@ -38,104 +40,51 @@ bool unbinds(const Invocation& call, const Program& program) {
   return call.request.unbind || (call.rank && program.target_facts.has(Fact::serves_job));
 }
 
-Decision read_job_of(const Target& target, const Invocation& call, const Machine& machine,
-                     std::optional<int> imagined_ranks = {}) {
-  Decision decision;
-  Job& job = decision.job;
-  decision.request = call.request;
-  decision.given = call.earlier.given_state();
-  // Open MPI and Slurm give each rank a mask of its own. The job has all of those.
-  if (const auto& record = call.earlier.record; unbinds(call, target.program) && record) {
-    decision.given.cpus |= record->pool;
-    if (call.request.unbind)
-      decision.given.chosen_cpus.reset();
-  }
-  const Earlier& earlier = call.earlier;
-  const bool wrapped = target.role == Role::rank && !imagined_ranks && earlier.has_wrappers_list();
-  const Facts facts = target.program.facts;
-  const View view = call.request.view;
-  const bool sees_all = view == View::automatic ? call.request.mode != RunMode::normal ||
-                                                      facts.has(Fact::counts_devices) ||
-                                                      call.environment.has("LOCAL_RANK")
-                                                : view == View::all;
-  job = read_job(
-      machine, wrapped ? earlier.with_first_lists(call.environment) : call.environment,
-      call.request,
-      {target.rank, earlier.outer, decision.given, call.ancestors, imagined_ranks, sees_all});
-  if (wrapped) {
-    decision.has_wrappers_list = true;
-    // A rank that is started by hand has a command line of its own, so a list in that is its own.
-    const bool by_hand = target.rank.is_bare || target.rank.launcher->kind == LauncherKind::manual;
-    apply_wrappers_list(job, machine, call.environment, call.request,
-                        !by_hand && !job.mixed_programs &&
-                            earlier.undone.value_or(UndoRecord{}).facts.has(Fact::sets_one_list));
-  }
-  // A launcher may count the CPUs, too. In `safe`, nothing tells which GPUs its ranks will use.
-  job.keeps_cpus =
-      target.role == Role::only_preloaded ||
-      (target.role == Role::launcher && (!target.is_rank || call.request.mode != RunMode::normal));
-  job.gpus.behind_mps = job.gpus.vendor != nullptr && job.gpus.vendor->cuda &&
-                        mps_may_renumber(job.environment, call.root());
-  job.program.counts_devices = (target.role == Role::rank || target.role == Role::program) &&
-                               (facts.has(Fact::counts_devices) || job.gpus.behind_mps || wrapped ||
-                                expects_local_rank(job, target.rank, call.ancestors));
-  job.program.sets_threads = facts.has(Fact::sets_threads);
-  // In `normal` the user has asked for a binding, so only a list of the rank's own is waited for.
-  job.program.may_place = call.request.mode == RunMode::safe
-                              ? facts.has(Fact::may_place)
-                              : facts.has(Fact::sets_own_list) && !call.request.no_shim;
-  job.program.names_cpus = facts.has(Fact::names_cpus);
-  if (call.request.omp_threads == 0)
-    job.program.threads = requested_threads(job.environment.variables());
-  if (job.rank && (!imagined_ranks || call.request.topology.empty()) &&
-      !job.environment.has("OMP_NUM_THREADS"))
-    job.cpu_quota = read_cpu_quota(call.root());
-  if (target.role != Role::only_preloaded)
-    keep_picked_gpus(job, decision.request, call, machine);
-  return decision;
-}
-
+// Describes this process to the code in lease/, which narrows `decision.job` to the leased GPUs.
 void take_lease(Decision& decision, const Target& target, const Invocation& call) {
   const Rank& rank = target.rank;
   const bool launched =
       rank && rank.launcher->kind != LauncherKind::manual && !has_no_launcher(rank, call.ancestors);
   const auto starter = launched ? find_starter(rank, call.ancestors) : std::nullopt;
-  const Earlier& earlier = call.earlier;
+  const EarlierBinding& earlier = call.earlier;
   const bool is_new = is_new_request(call);
-  // What a bound rank starts is a job of its own, which the other ranks have no part in.
+  // A rank that holds a lease may itself run `gpubind --gpus free`. That starts a job of its own,
+  // in which the other ranks take no part. So it asks alone, and chooses among that rank's GPUs.
   const std::optional<Record>& parent = earlier.record;
-  const bool alone =
-      is_new && !earlier.lease.empty() && earlier.nesting == Nesting::same && parent && parent->rank >= 0;
+  const bool alone = is_new && !earlier.lease.empty() && earlier.nesting == Nesting::same &&
+                     parent && parent->rank >= 0;
   if (alone && parent->is_one_of_several() && !parent->gpus.empty())
     std::erase_if(decision.job.gpus.allowed,
                   [&](const GrantedGpu& gpu) { return !has_field(parent->gpus, identify(gpu)); });
-  decision.lease =
-      lease_gpus(decision.job, decision.request, *decision.machine,
-                 {.process = call.process,
-                  .launcher = starter ? call.ancestors.at(starter->depth)->process.pid : 0,
-                  .job = rank.job,
-                  .starts_ranks = target.role == Role::launcher,
-                  .through_scheduler = target.program.target_facts.has(Fact::schedules),
-                  .launched_ranks = target.line.ranks,
-                  .alone = alone,
-                  .is_new_request = is_new,
-                  .pretends = call.pretends(),
-                  .inherited = std::string(earlier.lease.empty() ? earlier.launchers_lease : earlier.lease),
-                  .replaced = call.replaced_lease,
-                  .asked_at = call.asked_at,
-                  .on_wait =
-                      [&](size_t count) {
-                        write_message(-1, "",
-                                      cat("waiting for ",
-                                          count == 1 ? "an idle GPU" : count_of(count, "idle GPU"),
-                                          "; `gpubind status` shows the queue"));
-                        if (call.on_wait)
-                          call.on_wait();
-                      },
-                  .load_links = [&] { load_links(*decision.machine, call.machine_source({})); }});
+  decision.lease = lease_gpus(
+      decision.job, decision.request, *decision.machine,
+      {.process = call.process,
+       .launcher = starter ? call.ancestors.at(starter->depth)->process.pid : 0,
+       .job = rank.job,
+       .starts_ranks = target.role == Role::whole_job,
+       .through_scheduler = target.program.target_facts.has(Fact::schedules),
+       .launched_ranks = target.line.ranks,
+       .alone = alone,
+       .is_new_request = is_new,
+       .is_dry_run = call.is_dry_run(),
+       .inherited = std::string(earlier.lease.empty() ? earlier.launchers_lease : earlier.lease),
+       .replaced = call.replaced_lease,
+       .asked_at = call.asked_at,
+       .on_wait =
+           [&](size_t count) {
+             write_message(-1, "",
+                           cat("waiting for ",
+                               count == 1 ? "an idle GPU" : count_of(count, "idle GPU"),
+                               "; `gpubind status` shows the queue"));
+             if (call.on_wait)
+               call.on_wait();
+           },
+       .load_links = [&] { load_links(*decision.machine, call.machine_source({})); }});
 }
 
-// A launcher that a rank starts sees what that rank saw, or the list that the rank has given it.
+// Handles a job launcher that a bound rank starts, as when a rank's script runs torchrun. If the
+// rank saw all the job's GPUs, so does the launcher. If the rank has set a visible list since, the
+// launcher sees that list, and we cannot tell which GPUs the other ranks have.
 void keep_ranks_view(Decision& decision, const Invocation& call) {
   const std::optional<Record>& before = call.earlier.record;
   if (call.earlier.nesting != Nesting::same || !before || before->view != View::all ||
@@ -146,12 +95,14 @@ void keep_ranks_view(Decision& decision, const Invocation& call) {
     decision.job.forget_other_gpus();
 }
 
-// Starts no process and changes nothing outside `decision`.
+// Calls the planner. This starts no process, and changes nothing outside `decision`.
 void make_plan(Decision& decision, const Target& target, const Invocation& call) {
   const Machine& machine = *decision.machine;
   const Job& job = decision.job;
   Request& request = decision.request;
-  // Each rank then finds a different GPU first, and none loses any.
+  // We cannot tell whether this rank's GPUs are its own or shared with other ranks. The view
+  // `own-first` suits both cases: ranks that share them each get another GPU as device 0, and a
+  // rank that owns them still sees them all.
   if (job.gpus_may_be_own && request.view == View::automatic && request.mode == RunMode::normal &&
       !job.program.counts_devices && job.gpus.vendor != nullptr && job.gpus.vendor->keeps_order)
     request.view = View::own_first;
@@ -166,33 +117,15 @@ void make_plan(Decision& decision, const Target& target, const Invocation& call)
   }
 }
 
-// Returns false if the lease is left to the ranks that the process starts, and with it all else.
-bool finish(Decision& decision, const Target& target, const Invocation& call,
-            const MachineNeeds& needs) {
-  Request& request = decision.request;
-  if (request.free_gpus && target.role != Role::only_preloaded) {
-    take_lease(decision, target, call);
-    if (!decision.lease && target.role == Role::launcher && !target.is_rank)
-      return false;
-    request.free_gpus = decision.lease || target.role != Role::launcher;
-  }
-  if (target.role == Role::launcher || target.role == Role::only_preloaded)
-    leave_shares_to_ranks(request, target.role);
-  if (target.role == Role::launcher && target.is_rank)
-    keep_ranks_view(decision, call);
-  if (needs.ask_drivers && (needs.links || needs_links(decision.job, request)))
-    load_links(*decision.machine, call.machine_source(needs));
-  make_plan(decision, target, call);
-  return true;
-}
-
 } // namespace
 
-Target examine(const Invocation& call, Words command, const std::string& path, bool by_preload) {
+Target classify_command(const Invocation& call, Words command, const std::string& path,
+                        bool by_preload) {
   const Request& request = call.request;
   Program program =
       read_program(command, path, call.environment, request.programs, !request.no_shim);
-  // What was known of a wrapper holds for the programs that it starts.
+  // What we knew about a wrapper script also holds for the programs that it starts, unless one of
+  // the two is a job launcher.
   if (const auto& wrapper = call.earlier.undone; call.earlier.nesting == Nesting::same && wrapper &&
                                                  !wrapper->facts.has(Fact::starts_ranks) &&
                                                  !program.facts.has(Fact::starts_ranks))
@@ -205,7 +138,8 @@ Target examine(const Invocation& call, Words command, const std::string& path, b
   const bool launches = program.target_facts.has(Fact::starts_ranks);
   LauncherLine line =
       launches ? read_launcher_line(command, call.environment, request.programs) : LauncherLine{};
-  // Other nodes have grants of their own, and some launchers would copy this node's list to them.
+  // A launcher is limited to the scheduler's grant only if all its ranks stay on this node. Other
+  // nodes have grants of their own, and some launchers would copy this node's visible list to them.
   const bool has_grant = launches && request.mode == RunMode::normal &&
                          line.hosts == Hosts::this_node && has_unenforced_grant(call.environment);
   const Classification found =
@@ -214,7 +148,7 @@ Target examine(const Invocation& call, Words command, const std::string& path, b
                 .has_rank = static_cast<bool>(call.rank),
                 .stale_rank = launches && call.rank && has_no_launcher(call.rank, call.ancestors),
                 .interactive = program.interactive,
-                .moved = call.earlier.moved,
+                .from_elsewhere = call.earlier.from_elsewhere,
                 .unbinds = unbinds(call, program),
                 .names_gpus = !request.gpus.empty(),
                 .leases_gpus = request.free_gpus,
@@ -223,25 +157,114 @@ Target examine(const Invocation& call, Words command, const std::string& path, b
   return {found, std::move(program), found.is_rank ? call.rank : Rank{}, std::move(line)};
 }
 
+Decision read_job_of(const Target& target, const Invocation& call, const Machine& machine,
+                     std::optional<int> imagined_ranks) {
+  Decision decision;
+  Job& job = decision.job;
+  decision.request = call.request;
+  decision.given = call.earlier.given_resources();
+  // Undoing the binding is not enough for --unbind. Open MPI and Slurm had already given the rank
+  // only a part of the job's CPUs, so add the CPUs of the whole job from the record.
+  if (const auto& record = call.earlier.record; unbinds(call, target.program) && record) {
+    decision.given.cpus |= record->pool;
+    if (call.request.unbind)
+      decision.given.chosen_cpus.reset();
+  }
+  const EarlierBinding& earlier = call.earlier;
+  // A wrapper script may have set a visible list for this rank, as with
+  // `export CUDA_VISIBLE_DEVICES=$SLURM_LOCALID`. In that case, first read the job as its launcher
+  // started it, and then apply the wrapper's list.
+  const bool wrapped = target.role == Role::rank && !imagined_ranks && earlier.has_wrappers_list();
+  const Facts facts = target.program.facts;
+  const View view = call.request.view;
+  const bool sees_all = view == View::automatic ? call.request.mode != RunMode::normal ||
+                                                      facts.has(Fact::counts_devices) ||
+                                                      call.environment.has("LOCAL_RANK")
+                                                : view == View::all;
+  job = read_job(
+      machine, wrapped ? earlier.with_original_lists(call.environment) : call.environment,
+      call.request,
+      {target.rank, earlier.outer, decision.given, call.ancestors, imagined_ranks, sees_all});
+  if (wrapped) {
+    decision.has_wrappers_list = true;
+    // A script that sets a fixed list gives every rank the same one, if they all run that script.
+    // But ranks that are started by hand each have their own command line, so their lists may
+    // differ.
+    const bool by_hand = target.rank.is_bare || target.rank.launcher->kind == LauncherKind::manual;
+    apply_wrappers_list(job, machine, call.environment, call.request,
+                        !by_hand && !job.mixed_programs &&
+                            earlier.undone.value_or(UndoRecord{}).facts.has(Fact::sets_one_list));
+  }
+  // A job launcher keeps its CPUs, since it may count them to decide how many ranks to start. Only
+  // a launcher that is itself a rank, as in `srun torchrun`, is bound, and only in `normal`. In
+  // `safe`, nothing tells which GPUs its ranks will use.
+  job.keeps_cpus =
+      target.role == Role::only_preloaded ||
+      (target.role == Role::whole_job && (!target.is_rank || call.request.mode != RunMode::normal));
+  job.gpus.behind_mps = job.gpus.vendor != nullptr && job.gpus.vendor->cuda &&
+                        mps_may_renumber(job.environment, call.root());
+  job.program.counts_devices = (target.role == Role::rank || target.role == Role::program) &&
+                               (facts.has(Fact::counts_devices) || job.gpus.behind_mps || wrapped ||
+                                expects_local_rank(job, target.rank, call.ancestors));
+  job.program.sets_threads = facts.has(Fact::sets_threads);
+  // In `safe`, gpubind gives way to any wrapper that may choose GPUs or CPUs. In `normal` the user
+  // has asked for a binding. There it gives way only to a wrapper that gives each rank its own
+  // visible list, and only if the shim will be there to have the rank planned for that list.
+  job.program.may_place = call.request.mode == RunMode::safe
+                              ? facts.has(Fact::may_place)
+                              : facts.has(Fact::sets_own_list) && !call.request.no_shim;
+  job.program.names_cpus = facts.has(Fact::names_cpus);
+  if (call.request.omp_threads == 0)
+    job.program.threads = requested_threads(job.environment.variables());
+  if (job.rank && (!imagined_ranks || call.request.topology.empty()) &&
+      !job.environment.has("OMP_NUM_THREADS"))
+    job.cpu_quota = read_cpu_quota(call.root());
+  if (target.role != Role::only_preloaded)
+    keep_picked_gpus(job, decision.request, call, machine);
+  return decision;
+}
+
+bool lease_and_plan(Decision& decision, const Target& target, const Invocation& call,
+                    const MachineNeeds& needs) {
+  Request& request = decision.request;
+  if (request.free_gpus && target.role != Role::only_preloaded) {
+    take_lease(decision, target, call);
+    if (!decision.lease && target.role == Role::whole_job && !target.is_rank)
+      return false;
+    request.free_gpus = decision.lease || target.role != Role::whole_job;
+  }
+  if (target.role == Role::whole_job || target.role == Role::only_preloaded)
+    leave_shares_to_ranks(request, target.role);
+  if (target.role == Role::whole_job && target.is_rank)
+    keep_ranks_view(decision, call);
+  if (needs.ask_drivers && (needs.links || needs_links(decision.job, request)))
+    load_links(*decision.machine, call.machine_source(needs));
+  make_plan(decision, target, call);
+  return true;
+}
+
 std::optional<Decision> decide(const Invocation& call, const Target& target, Remarks& remarks) {
-  if (target.only_passes)
+  if (target.only_forwards_options)
     return std::nullopt;
   const Request& request = call.request;
   const MachineNeeds needs{.nic_ports =
                                target.role != Role::only_preloaded &&
-                               (request.nic || !request.variables.empty() || call.pretends())};
+                               (request.nic || !request.variables.empty() || call.is_dry_run())};
   auto machine = std::make_unique<Machine>(load_machine(call.machine_source(needs)));
-  // A login node has no GPU, and a script there may start ranks on nodes that are quite different.
+  // Options such as `--gpus 2` cannot be met on a login node, which has no GPU. But a script there
+  // may start ranks on nodes that do have GPUs. So for such a process, and for one that has
+  // inherited the options from another node or job, an error only means that the options are left
+  // to the ranks.
   const bool on_login_node = machine->gpus.empty() && machine->unlocated_gpus == 0;
   const bool may_pass =
       !target.is_rank && target.role != Role::only_preloaded &&
-      (call.earlier.moved ||
-       (on_login_node && (target.role == Role::launcher || target.program.is_script)));
+      (call.earlier.from_elsewhere ||
+       (on_login_node && (target.role == Role::whole_job || target.program.is_script)));
   try {
     Decision decision = read_job_of(target, call, *machine);
     decision.machine = std::move(machine);
-    return finish(decision, target, call, needs) ? std::optional(std::move(decision))
-                                                 : std::nullopt;
+    return lease_and_plan(decision, target, call, needs) ? std::optional(std::move(decision))
+                                                         : std::nullopt;
   } catch (const Error& error) {
     if (!may_pass)
       throw;
@@ -253,70 +276,6 @@ std::optional<Decision> decide(const Invocation& call, const Target& target, Rem
                 " starts");
     return std::nullopt;
   }
-}
-
-namespace {
-
-// What `plan` is to show: the ranks, whatever the command is.
-struct Planned {
-  Target target;
-  int ranks = 0; // 0 where neither --ranks nor the command gives a number
-  Remarks remarks = {};
-};
-
-Planned read_planned(const Invocation& call) {
-  const Request& request = call.request;
-  const LauncherLine line =
-      read_launcher_line(call.arguments.operands, call.environment, request.programs);
-  // The program need not be installed where the plan is made.
-  const std::string path =
-      line.program.empty() ? "" : search_program(line.program[0], call.environment);
-  Planned planned{examine(call, line.program, path), request.ranks, line.remarks};
-  if (Facts& facts = planned.target.program.facts; line.counts_devices)
-    facts = facts | Facts{Fact::counts_devices};
-  if (planned.ranks == 0 && request.local_size == 0) {
-    planned.ranks = line.ranks.value_or(0);
-    if (planned.ranks > max_ranks)
-      fail("the command has more than the limit of ", max_ranks,
-           " ranks on a node; give --ranks for the number on each");
-    if (!line.ranks)
-      planned.remarks.add(Severity::note, Code{"ranks-assumed"},
-                          "the command does not tell how many ranks a node gets, so one for each "
-                          "GPU is shown; give --ranks");
-  }
-  planned.target.role = Role::rank;
-  planned.target.rank = planned.ranks == 0 ? call.rank : Rank{};
-  return planned;
-}
-
-Decision read_job_of(const Planned& planned, const Invocation& call, const Machine& machine) {
-  const Request& request = call.request;
-  const auto& [target, ranks, remarks] = planned;
-  if (target.rank && request.topology.empty())
-    return read_job_of(target, call, machine);
-  Decision decision = read_job_of(target, call, machine,
-                                  ranks > 0                ? ranks
-                                  : request.local_size > 0 ? request.local_size
-                                                           : call.rank.size);
-  decision.job.remarks.add_all(remarks);
-  return decision;
-}
-
-} // namespace
-
-Decision read_planned_job(const Invocation& call, const Machine& machine) {
-  return read_job_of(read_planned(call), call, machine);
-}
-
-Decision decide_plan(const Invocation& call) {
-  const MachineNeeds needs{
-      .ask_drivers = call.request.topology.empty(), .nic_ports = true, .links = !call.request.json};
-  auto machine = std::make_unique<Machine>(load_machine(call.machine_source(needs)));
-  const Planned planned = read_planned(call);
-  Decision decision = read_job_of(planned, call, *machine);
-  decision.machine = std::move(machine);
-  finish(decision, planned.target, call, needs);
-  return decision;
 }
 
 } // namespace gpubind
