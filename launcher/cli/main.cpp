@@ -43,6 +43,15 @@ int answer_question(std::span<char* const> argv) {
   return 0;
 }
 
+// Whether a flag or a variable asks for --dry-run. This must be known before the config file is
+// read, because that may be a pipe, which the tools could not read a second time.
+bool asks_for_dry_run(const Arguments& arguments) {
+  const Option* option = find_option("dry-run");
+  const auto flag = std::ranges::find(arguments.flags, option, &Setting::option);
+  return flag != arguments.flags.end() ? parse_switch(trim(flag->value)) == true
+                                       : Variables(environ).is_on(option->variable());
+}
+
 int dispatch(std::span<char* const> argv) {
   if (!argv.empty() && argv[0] == lease_helper_name)
     return run_lease_helper();
@@ -54,10 +63,10 @@ int dispatch(std::span<char* const> argv) {
     print(cat("gpubind ", version, "\n"));
     return 0;
   }
-  if (command != Command::run)
+  if (command != Command::run || asks_for_dry_run(arguments))
     hand_over_to_tools(argv);
   Invocation call(std::move(arguments), Environment(environ));
-  if (call.request.dry_run)
+  if (call.request.dry_run) // the config file asks for it
     hand_over_to_tools(argv);
   run_command(call);
 }

@@ -4,6 +4,7 @@
 #include "launch/picked_gpus.hpp"
 #include "launch/prepare.hpp"
 #include "launch/program_environment.hpp"
+#include "launch/remarks.hpp"
 #include "launch/unbound.hpp"
 
 namespace gpubind {
@@ -23,7 +24,7 @@ bool has_new_flags(const Invocation& call) {
 // so in `gpubind -- mpirun gpubind -- ./a.out`, where a wrapper repeats the prefix.
 bool stays_bound(const Invocation& call, Facts facts) {
   const EarlierBinding& earlier = call.earlier;
-  if (call.request.unbind || earlier.nesting != Nesting::same || !earlier.undone ||
+  if (call.request.unbind || earlier.nesting != Nesting::same ||
       !earlier.record || earlier.record->rank < 0 || earlier.record->mode != call.request.mode ||
       earlier.record->quiet)
     return false;
@@ -31,7 +32,9 @@ bool stays_bound(const Invocation& call, Facts facts) {
   // ask with the same options as the rank did.
   if (call.request.free_gpus && is_new_request(call) && !earlier.record->is_one_of_several())
     return false;
-  return !has_new_flags(call) && (facts & earlier.undone->replan_on).empty();
+  // If a wrapper has dropped GPUBIND_JOB, only a job launcher is a reason to plan again.
+  const Facts replan_on = earlier.undone ? earlier.undone->replan_on : Facts{Fact::starts_ranks};
+  return !has_new_flags(call) && (facts & replan_on).empty();
 }
 
 } // namespace
@@ -40,9 +43,7 @@ void run_command(Invocation& call) {
   const std::vector<const char*>& words = call.arguments.operands;
   if (words.empty())
     fail("no command to run; write `gpubind [options] -- command`, or see `gpubind --help`");
-  if (call.request.wait && !call.request.free_gpus && call.request.gpus.empty() &&
-      std::ranges::count(call.arguments.flags, find_option("wait"), &Setting::option) > 0)
-    write_message(-1, "note", "--wait has nothing to wait for; add --gpus free");
+  note_needless_wait(call);
   Launch launch{find_program(words[0], call.environment), {words.begin(), words.end()}};
   if (disables_all(call.inherited.variables()))
     execute_unbound(call, launch.path);

@@ -21,6 +21,12 @@ void tell_new_mask(Remarks& remarks, const Invocation& call, const Decision& dec
 
 } // namespace
 
+void note_needless_wait(const Invocation& call) {
+  if (call.request.wait && !call.request.free_gpus && call.request.gpus.empty() &&
+      std::ranges::count(call.arguments.flags, find_option("wait"), &Setting::option) > 0)
+    write_message(-1, "note", "--wait has nothing to wait for; add --gpus free");
+}
+
 std::string describe_place(const Decision& decision) {
   const Plan& plan = decision.plan;
   const Placement& own = plan.own();

@@ -5,6 +5,9 @@
 
 namespace gpubind {
 
+// Prints a note if the command line has --wait, but asks for no GPUs to wait for.
+void note_needless_wait(const Invocation& call);
+
 // Returns the line that -v prints.
 std::string describe_place(const Decision& decision);
 

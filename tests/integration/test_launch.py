@@ -107,6 +107,19 @@ def test_a_second_gpubind_in_a_rank_adds_its_flags(node):
     assert (placements(result.stdout), result.stderr) == ([("1", f"{A}")], "")
 
 
+def test_a_second_gpubind_keeps_a_rank_whose_wrapper_has_dropped_a_record(node):
+    once = [GPUBIND, "--", "env", "-u", "GPUBIND_JOB"]
+    show = ["printenv", "GPUBIND_STATE", "OMP_NUM_THREADS"]
+    env = node.env | rank(1, 2)
+    assert out(*once, GPUBIND, "--", *show, env=env) == out(*once, *show, env=env)
+
+
+def test_a_dry_run_reads_a_config_file_that_is_a_pipe(node):
+    command = [GPUBIND, "--dry-run", "--config", "/dev/stdin", "--", "true"]
+    said = out(*command, env=node.env | rank(0, 2), stdin_text="omp-threads = 7\n")
+    assert "OMP_NUM_THREADS=7" in said
+
+
 @pytest.mark.parametrize("inner", [[GPUBIND, "--"], []], ids=["launcher", "shim"])
 def test_an_inner_rank_divides_the_outer_share(tmp_path, inner):
     node = Node(tmp_path, (A, A, B, A))

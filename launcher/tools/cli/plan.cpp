@@ -2,6 +2,7 @@
 
 #include "job/read.hpp"
 #include "launch/prepare.hpp"
+#include "launch/remarks.hpp"
 #include "os/files.hpp"
 #include "os/process.hpp"
 #include "tools/cli/commands.hpp"
@@ -38,6 +39,7 @@ void print_own_placement(const Invocation& call, Plan plan) {
 
 int dry_run_command(Invocation& call) {
   const std::vector<const char*>& words = call.arguments.operands;
+  note_needless_wait(call);
   Launch launch{words.empty() ? "" : find_program(words[0], call.environment),
                 {words.begin(), words.end()}};
   const Target target = classify_command(call, words, launch.path);
