@@ -159,7 +159,8 @@ gpubind = executable(
 
 subdir('tools')
 
-# It is defined here so that it is built beside `gpubind`, which then finds it without an install.
+# gpubind-tools is defined here and not in tools/, so that it is built in the same folder as
+# `gpubind`. The command then finds it without an install.
 gpubind_tools = executable(
   'gpubind-tools',
   tools_cli_sources,

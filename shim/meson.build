@@ -13,14 +13,16 @@ shim_sources = files(
   'startup/binders.cpp', 'startup/binding.cpp', 'startup/restart.cpp', 'startup/startup.cpp',
 )
 
-# One code segment fewer is one mmap fewer in every process.
+# `-z noseparate-code` gives the shim fewer segments, which saves mmap calls in every process that
+# loads it.
 shim_link_args = [
   '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
   '-Wl,-z,initfirst,-z,nodelete,-z,noseparate-code,-Bsymbolic-functions,--gc-sections',
 ]
 
-# The shim is inherited by programs of any libc. So it is linked with an empty library that only has
-# libc's name, which musl answers to as well, and asks for no version of any symbol.
+# Every program of a job inherits LD_PRELOAD, whichever libc it uses. So we link the shim against an
+# empty library that is only named libc.so.6. The shim then asks for no particular version of any
+# symbol, and musl's loader accepts that name for its own libc too.
 libc_name = custom_target(
   output: 'libc_name',
   command: [
@@ -34,11 +36,12 @@ if not instrumented
   shim_link_args += ['-nostdlib', '-Wl,--no-as-needed,' + libc_name.full_path(), '-Wl,--as-needed', '-lgcc']
 endif
 
-# Linked as C, which leaves libstdc++ out.
+# The shim is linked as C, so that the compiler does not add libstdc++.
 shim = shared_library(
   'gpubind',
   shim_sources,
-  # The shim's lookups with RTLD_NEXT must return into the shim.
+  # glibc tells who calls dlsym(RTLD_NEXT, ...) by the return address. After a tail call that
+  # address would not be in the shim, so tail calls are turned off.
   cpp_args: libc_only + ['-fno-optimize-sibling-calls'],
   dependencies: instrumented ? [common_headers, dl, dependency('threads')] : common_headers,
   link_with: common_code,

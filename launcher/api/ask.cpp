@@ -16,21 +16,21 @@ constinit Mutex state_mutex;
 
 namespace {
 
-// The command is found relative to this library, so that an installed tree can be moved.
+// The command is found relative to this library, so that an installed tree can be moved. The three
+// places are those of an installed tree, of a build directory, and of files copied into one folder.
 std::string find_command() {
   Dl_info library{};
   dladdr(&state_mutex, &library);
   const std::string directory = directory_of(real_path(library.dli_fname));
-  for (const char* place :
-       {bindir_from_libdir, "..", "."}) // installed, in a build directory, or copied
+  for (const char* place : {bindir_from_libdir, "..", "."})
     if (std::string path = cat(directory, "/", place, "/gpubind");
         access(path.c_str(), X_OK) == 0 && !exists(path + "/"))
       return path;
   return cat(directory, "/", bindir_from_libdir, "/gpubind");
 }
 
-// It is looked for as the library loads. The library may have been loaded by a relative path, and
-// the program may change its directory later.
+// We look for the command as soon as the library is loaded. The library's own path may be relative,
+// and would be wrong once the program has changed its working directory.
 const std::string command_path = find_command();
 
 // Reads the answer. If the command is waiting for GPUs, a signal that has a handler ends the wait,
@@ -73,14 +73,15 @@ sigset_t all_signals_but_ctrl_c() {
   return signals;
 }
 
-// A child inherits its CPUs and memory policy from the thread that starts it. So the thread takes
-// on those of another state for as long as this object lives.
-class BorrowedState {
+// A child inherits its CPUs and memory policy from the thread that starts it. So to start the
+// command in the state `other`, the calling thread takes that state's CPUs and policy for as long
+// as this object lives.
+class TemporaryState {
 public:
-  explicit BorrowedState(const State& other) : other_(other) { move_thread(own_, other_); }
-  BorrowedState(const BorrowedState&) = delete;
-  BorrowedState& operator=(const BorrowedState&) = delete;
-  ~BorrowedState() { move_thread(other_, own_); }
+  explicit TemporaryState(const State& other) : other_(other) { move_thread(own_, other_); }
+  TemporaryState(const TemporaryState&) = delete;
+  TemporaryState& operator=(const TemporaryState&) = delete;
+  ~TemporaryState() { move_thread(other_, own_); }
 
 private:
   State own_;
@@ -119,7 +120,7 @@ Reply ask_command(const char* verb, const std::vector<std::string>& options, con
     if (!theirs)
       fail("cannot make a socket: ", std::strerror(errno), "; raise the limit on open files");
     setup.output = theirs.get();
-    const BorrowedState borrowed(as);
+    const TemporaryState temporary(as);
     child.emplace(setup);
     socket = std::move(ours);
   }

@@ -8,6 +8,7 @@
 
 #include <memory>
 
+// The result that gpubind.h declares, and that callers see only through a pointer.
 struct gpubind_result {
   gpubind_status status = GPUBIND_ERROR;
   std::string text; // the answer's fields; the pointers below point into it
@@ -18,6 +19,7 @@ struct gpubind_result {
 
 namespace gpubind {
 
+// The command's answer, or an error of the library's own in the same form.
 struct Reply {
   gpubind_status status = GPUBIND_OK;
   std::string fields = {};
@@ -26,12 +28,13 @@ struct Reply {
 
 Reply failure(gpubind_status status, std::string_view message);
 
-// Guards the environment, and the library's memory of its last binding. A fork waits for it, so
-// that the child never finds a change half made.
+// Guards the environment variables, and what library.cpp remembers of the current binding. A fork
+// waits for this mutex, so that the child never finds a change half made.
 extern Mutex state_mutex;
 
-// Asks the question `library`, whose words tools/cli/library_question.cpp explains. The command
-// inherits the state `as`, and plans for a process that is in that state.
+// Runs `gpubind --ask library`, and returns its answer. tools/cli/library_question.cpp explains
+// `verb`, `lease` and `since`. The command is started with the variables, CPUs and memory policy in
+// `as`, and so plans for a process that is in that state.
 Reply ask_command(const char* verb, const std::vector<std::string>& options, const State& as,
                   int lease = -1, int64_t since = 0);
 

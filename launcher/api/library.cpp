@@ -1,4 +1,6 @@
-// The C functions of gpubind.h.
+// The C functions of gpubind.h. The library does not plan. It asks the command (ask.hpp), and
+// applies the answer to the calling process (self.hpp). This file remembers the binding, so that a
+// later call can replace it or undo it.
 
 #include "api/ask.hpp"
 #include "common/build_config.hpp"
@@ -13,24 +15,30 @@ namespace {
 
 using Options = std::vector<std::string>;
 
+// What a successful call of gpubind_bind has done.
 struct Binding {
-  pid_t process = 0; // a forked child divides its parent's share, and does not start afresh
+  // The process that made the call. A forked child inherits this struct, but does not count as
+  // bound. So if the child binds, it picks from its parent's share and does not undo that binding.
+  pid_t process = 0;
   Options options;
   State before;
   State after;
   Reply reply;
 };
 
-// One thread binds at a time, which may take as long as it waits for GPUs.
+// Lets only one thread bind or unbind at a time. It is held during a wait for GPUs, which can be
+// long, so a fork does not wait for it as it does for `state_mutex`.
 constinit Mutex bind_mutex;
-Binding* last = nullptr; // never freed: the lease must outlast the program's destructors
+// This is not freed at exit, because its lease must last while the program's destructors run.
+Binding* last_binding = nullptr;
 
-struct Interrupted {
+// The latest wait for GPUs that a signal has interrupted.
+struct InterruptedWait {
   pid_t process = 0;
   Options options = {};
-  int64_t since = 0; // when it began to wait
-  int64_t at = 0;
-} interrupted;
+  int64_t since = 0; // when the wait began
+  int64_t interrupted_at = 0;
+} last_wait;
 
 __attribute__((constructor)) void prepare_for_forks() {
   pthread_atfork([] { state_mutex.lock(); }, [] { state_mutex.unlock(); },
@@ -40,104 +48,125 @@ __attribute__((constructor)) void prepare_for_forks() {
                  });
 }
 
+// Returns the calling thread's state, which the constructor of State reads.
 State read_state() {
   const Lock lock(state_mutex);
   return {};
 }
 
 bool is_bound() {
-  return last != nullptr && last->process == getpid();
+  return last_binding != nullptr && last_binding->process == getpid();
 }
 
-// The process as it would be without its own last binding.
-State without_binding(State now) {
+// Returns the state that the process would have if its last gpubind_bind were undone.
+State without_binding(State current) {
   if (is_bound())
-    now = {taken_back(now.environment, last->before.environment, last->after.environment),
-           last->before.cpus, last->before.memory};
-  return now;
+    current = {taken_back(current.environment, last_binding->before.environment,
+                          last_binding->after.environment),
+               last_binding->before.cpus, last_binding->before.memory};
+  return current;
 }
 
-// Makes the answer the process's state, or changes nothing. The earlier lease is given up last.
-Reply adopt(Reply reply, const State& now, State before, const Options* options) {
+// Changes the process from the state `current` to the one that the reply describes, and remembers
+// the new binding. The reply's changes are relative to `before`. `options` is null for an unbind,
+// which leaves no binding to remember.
+//
+// If the reply is an error, or the kernel refuses the CPUs, nothing changes. That is why the
+// earlier lease is released only at the end.
+Reply apply_reply(Reply reply, const State& current, State before, const Options* options) {
   if (reply.status < 0)
     return reply;
   State after = state_after(before, reply);
   Descriptor earlier_lease;
   {
     const Lock lock(state_mutex);
-    if (const int error = change_process(now, after)) {
+    if (const int error = change_process(current, after)) {
       release_lease(std::move(reply.lease));
       return failure(GPUBIND_ERROR, cat("the kernel refuses CPUs ", after.cpus, " (",
                                         std::strerror(error), "); allow sched_setaffinity"));
     }
     keep_lease(reply.lease);
     if (is_bound())
-      earlier_lease = std::move(last->reply.lease);
-    delete std::exchange(last, nullptr);
+      earlier_lease = std::move(last_binding->reply.lease);
+    delete std::exchange(last_binding, nullptr);
     if (options != nullptr)
-      last = new Binding{getpid(),
-                         *options,
-                         std::move(before),
-                         std::move(after),
-                         {reply.status, reply.fields, std::move(reply.lease)}};
+      last_binding = new Binding{getpid(),
+                                 *options,
+                                 std::move(before),
+                                 std::move(after),
+                                 {reply.status, reply.fields, std::move(reply.lease)}};
   }
+  // The program may have closed the lease's descriptor, and its number may belong to another file
+  // by this time. We must not close that file.
   if (tags_of_connection(earlier_lease.get()).empty())
-    earlier_lease.forget(); // the program has closed it, and the number may be another file's
+    earlier_lease.forget();
   release_lease(std::move(earlier_lease));
   return reply;
 }
 
-// A notebook's "Run All" binds again, long after CUDA has started. Before that, a new variable may
-// ask for another plan, but is no reason to give up a lease that the process's children rely on.
-bool is_repeated(const Options& options, const State& now, bool too_late) {
-  return is_bound() && std::ranges::is_permutation(options, last->options) &&
-         (too_late ||
-          (last->reply.lease &&
-           is_intact(now.environment, last->before.environment, last->after.environment)) ||
-          std::ranges::is_permutation(now.environment.entries(), last->after.environment.entries(),
+// Returns whether a call only repeats the last binding, and so has nothing to do. It must have the
+// same options, and one of the following must be true:
+// - CUDA or HIP has started. A notebook's "Run All" binds again, and that should not be an error.
+// - The process holds a lease, and the variables that the binding has set are unchanged. Some other
+//   variable may be new, but that is no reason to give up a lease that its children rely on.
+// - No variable has changed at all.
+bool is_repeated(const Options& options, const State& current, bool runtime_has_started) {
+  return is_bound() && std::ranges::is_permutation(options, last_binding->options) &&
+         (runtime_has_started ||
+          (last_binding->reply.lease &&
+           is_intact(current.environment, last_binding->before.environment,
+                     last_binding->after.environment)) ||
+          std::ranges::is_permutation(current.environment.entries(),
+                                      last_binding->after.environment.entries(),
                                       std::equal_to<std::string_view>()));
 }
 
 Reply bind(const Options& options) {
   const std::string_view runtime = started_runtime();
   const Lock binding(bind_mutex);
-  const State now = read_state();
-  if (is_repeated(options, now, !runtime.empty()))
-    return {last->reply.status, last->reply.fields};
+  const State current = read_state();
+  if (is_repeated(options, current, !runtime.empty()))
+    return {last_binding->reply.status, last_binding->reply.fields};
   if (!runtime.empty())
     return failure(
         GPUBIND_TOO_LATE,
         cat(runtime, " has started, so it is too late to choose a GPU; ",
             "bind before the first call to it, even one like torch.cuda.is_available()"));
-  // A request that is repeated at once after a signal keeps its place in the queue.
-  const bool goes_on = interrupted.process == getpid() && interrupted.options == options &&
-                       gpubind::now() - interrupted.at < second;
-  const int64_t since = goes_on ? interrupted.since : gpubind::now();
-  const State before = without_binding(now);
-  Reply reply = ask_command("bind", options, before, is_bound() ? last->reply.lease.get() : -1,
-                            goes_on ? since : 0);
+  // If a signal has interrupted the wait for GPUs, and the same request comes again within a
+  // second, it keeps its place in the queue.
+  const bool resumes_wait = last_wait.process == getpid() && last_wait.options == options &&
+                            now() - last_wait.interrupted_at < second;
+  const int64_t since = resumes_wait ? last_wait.since : now();
+  const State before = without_binding(current);
+  Reply reply =
+      ask_command("bind", options, before, is_bound() ? last_binding->reply.lease.get() : -1,
+                  resumes_wait ? since : 0);
   if (reply.status == GPUBIND_INTERRUPTED) {
     const Lock lock(state_mutex);
-    interrupted = {getpid(), options, since, gpubind::now()};
+    last_wait = {getpid(), options, since, now()};
   }
-  return adopt(std::move(reply), now, before, &options);
+  return apply_reply(std::move(reply), current, before, &options);
 }
 
 Reply unbind(const Options& /*none*/) {
   const Lock binding(bind_mutex);
-  const State now = read_state();
-  const State before = without_binding(now);
-  // What is left is the work of the command or of a parent, which only the command can undo.
+  const State current = read_state();
+  const State before = without_binding(current);
+  // If GPUBIND_JOB is still set without our own binding, the process was also bound by the command,
+  // or has inherited a parent's binding. Only the command can undo that.
   if (before.environment.has(undo_variable))
-    return adopt(ask_command("unbind", {}, before), now, before, nullptr);
-  return adopt({}, now, before, nullptr);
+    return apply_reply(ask_command("unbind", {}, before), current, before, nullptr);
+  return apply_reply({}, current, before, nullptr);
 }
 
 Reply plan(const Options& options) {
   return ask_command("plan", options, read_state());
 }
 
-gpubind_result* call(Reply (*work)(const Options&), const char* const* options) noexcept try {
+// Runs `work` with the C array of options. No exception may reach a C caller, so one that is
+// thrown, as when memory runs out, becomes a null result.
+gpubind_result* call_from_c(Reply (*work)(const Options&), const char* const* options) noexcept
+    try {
   Options words;
   while (options != nullptr && *options != nullptr)
     words.emplace_back(*options++);
@@ -150,15 +179,15 @@ gpubind_result* call(Reply (*work)(const Options&), const char* const* options) 
 } // namespace gpubind
 
 gpubind_result* gpubind_unbind() {
-  return gpubind::call(gpubind::unbind, nullptr);
+  return gpubind::call_from_c(gpubind::unbind, nullptr);
 }
 
 gpubind_result* gpubind_bind(const char* const* options) {
-  return gpubind::call(gpubind::bind, options);
+  return gpubind::call_from_c(gpubind::bind, options);
 }
 
 gpubind_result* gpubind_plan(const char* const* options) {
-  return gpubind::call(gpubind::plan, options);
+  return gpubind::call_from_c(gpubind::plan, options);
 }
 
 gpubind_status gpubind_status_of(const gpubind_result* result) {

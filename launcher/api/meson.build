@@ -1,11 +1,12 @@
-# The shim has the plain name. It also has a C++ runtime of its own, so that it fits into any Python.
+# The C library is called libgpubind-api, because the shim has the name libgpubind. It links the C++
+# runtime statically, so that it works in any Python, whichever libstdc++ that Python has loaded.
 api_library = shared_library(
   'gpubind-api',
   files('ask.cpp', 'library.cpp', 'self.cpp'),
   dependencies: [launcher_code, dl, dependency('threads')],
   link_args: own_runtime + ['-Wl,--version-script=' + meson.current_source_dir() / 'exports.map'],
   link_depends: 'exports.map',
-  kwargs: wheel ? {'name_suffix': 'so.0'} : {'soversion': '0'}, # a wheel can hold no link
+  kwargs: wheel ? {'name_suffix': 'so.0'} : {'soversion': '0'}, # a wheel cannot hold symbolic links
   install: true,
   install_dir: library_dir,
 )

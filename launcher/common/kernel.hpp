@@ -1,6 +1,8 @@
 // The system calls that read and set CPU affinity and memory policy, and a few other questions to
-// the kernel. We make the calls directly, since loading libnuma takes about as long as a whole
-// launch. The functions that return an int return 0 on success, and otherwise an errno value.
+// the kernel. `gpubind` and the shim make these calls directly, since loading libnuma takes about
+// as long as a whole launch. Only gpubind-tools links libnuma.
+//
+// The functions that change a setting return 0 on success, and otherwise an errno value.
 #pragma once
 
 #include "common/index_set.hpp"
@@ -30,8 +32,8 @@ MemoryPolicy get_memory_policy();
 int set_memory_policy(MemoryMode mode, const NodeSet& nodes);
 int clear_memory_policy();
 
-// Replaces the calling thread's policy. Unlike `set_memory_policy`, it takes `none` for the
-// default.
+// Replaces the calling thread's policy. Unlike `set_memory_policy`, this also accepts the mode
+// `none`, which restores the kernel's default policy.
 inline void replace_memory_policy(const MemoryPolicy& policy) {
   clear_memory_policy();
   set_memory_policy(policy.mode, policy.nodes);

@@ -1,4 +1,5 @@
-# The launcher and the shim find each other by relative paths, so that a tree can be moved.
+# The command and the libraries find each other by relative paths, so that an installed tree can be
+# moved.
 python = find_program('python3', native: true)
 relative = 'import os, sys; print(os.path.relpath(*sys.argv[1:]), end="")'
 bindir = get_option('prefix') / get_option('bindir')
@@ -15,14 +16,17 @@ configure_file(
   },
 )
 
-# Code in the shim may need nothing but libc.
+# The compiler flags for code that goes into the shim, which must not depend on any library but
+# libc.
 libc_only = ['-fno-exceptions', '-fno-rtti', '-fno-threadsafe-statics', '-U_GLIBCXX_ASSERTIONS']
-# Nor may it need what only glibc, or only a new one, has: open64, __read_chk, __getauxval.
+# The shim must also load under musl and under an old glibc. These flags keep the compiler from
+# using functions that those lack, such as open64, __read_chk and __getauxval.
 libc_only += ['-U_FILE_OFFSET_BITS', '-U_FORTIFY_SOURCE', '-Wp,-U_FORTIFY_SOURCE']
 if host_machine.cpu_family() == 'aarch64'
   libc_only += '-mno-outline-atomics'
 endif
-# Unoptimised, string_view keeps calls into libstdc++ that can never be made.
+# Without optimisation, string_view's code keeps calls to error functions in libstdc++, even where
+# they cannot be reached. The shim does not link libstdc++, so it is always optimised a little.
 if get_option('optimization') in ['0', 'g'] and get_option('b_sanitize') == 'none'
   libc_only += '-O1'
 endif

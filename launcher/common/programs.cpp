@@ -21,14 +21,16 @@ constexpr std::array<KnownProgram, 19> table{{
      {daemon}},
     {"nvidia-cuda-mps-control", {serves_job}},
     {"sh,bash,dash,zsh,ksh,csh,tcsh,fish", {shell}},
-    // GROMACS stops if the variable and its flags disagree.
+    // GROMACS stops if OMP_NUM_THREADS disagrees with one of these flags.
     {"gmx,gmx_*,mdrun,mdrun_*", {sets_threads}, "-nt,-ntomp,-ntmpi,-ntomp_pme"},
     {"gmx,gmx_*,mdrun,mdrun_*", {counts_devices}, "-gpu_id,-gputasks"},
     {"lmp,lmp_*,lammps*", {counts_devices}, "g N,gpus N,gpu N"},
     {"julia,julia-*", {counts_devices}},
-    // NAMD checks `+devices` against the count, and divides all that it sees among its processes.
+    // NAMD checks its `+devices` against the number of GPUs that it sees, and divides all of those
+    // among its processes.
     {"namd,namd2,namd3,namd2_*,namd3_*", {counts_devices}},
-    // Each picks the device whose number is the local rank, and checks it against the count.
+    // Programs that use these libraries pick the device whose number is the local rank, and check
+    // that number against the number of GPUs that they see.
     {"libnccl.so*,librccl.so*,libnvshmem*,libkokkos*,libquda*", {counts_devices}},
     {"all_reduce_perf*,all_gather_perf*,alltoall_perf*,broadcast_perf*,reduce_perf*,"
      "reduce_scatter_perf*,sendrecv_perf*",
@@ -40,17 +42,19 @@ constexpr std::array<KnownProgram, 19> table{{
      "ltrace,heaptrack,hpcrun,tau_exec,vtune,likwid-pin,likwid-perfctr,hwloc-bind,xargs,flock,chrt,"
      "prlimit,setarch,setpriv,unshare,sudo,runuser,xvfb-run,charmrun",
      {runs_arguments}},
-    // Parts of libraries' file names, or with a slash, of their paths.
+    // These names are matched as --steer matches them: anywhere in a library's file name, or
+    // anywhere in its path if the name has a slash.
     {"taichi,quadrants,openmmcuda,pycuda/_driver", {opens_device_0}},
 }};
 
-bool matches(std::string_view pattern, std::string_view name) {
+bool matches_program_name(std::string_view pattern, std::string_view name) {
   if (!pattern.ends_with('*'))
     return pattern == name;
   pattern.remove_suffix(1);
   return name.starts_with(pattern);
 }
 
+// `wanted` has the form of `KnownProgram::only_with`.
 bool has_argument(Words arguments, std::string_view wanted) {
   while (!wanted.empty()) {
     std::string_view number = take_field(wanted, ',');
@@ -64,14 +68,15 @@ bool has_argument(Words arguments, std::string_view wanted) {
   return false;
 }
 
-bool holds(const KnownProgram& row, std::string_view name, Words arguments) {
+bool row_applies(const KnownProgram& row, std::string_view name, Words arguments) {
   for (std::string_view names = row.names; !names.empty();)
-    if (matches(take_field(names, ','), name))
+    if (matches_program_name(take_field(names, ','), name))
       return row.only_with.empty() || has_argument(arguments, row.only_with);
   return false;
 }
 
-// The facts of the script or module that an interpreter's arguments name.
+// Returns the facts of the script or module that an interpreter's arguments name. After `-c` comes
+// a program's text and not a name, so there are no facts then.
 Facts facts_of_script(Words arguments, std::string_view added) {
   for (size_t i = 0; i < arguments.size(); ++i) {
     std::string_view word = arguments[i];
@@ -81,7 +86,7 @@ Facts facts_of_script(Words arguments, std::string_view added) {
       word.remove_prefix(2);
       return facts_of_name(word, arguments.subspan(i + 1), added);
     }
-    if (word == "-W" || word == "-X") // these take the next word
+    if (word == "-W" || word == "-X") // these options take the next word as their value
       ++i;
     else if (!word.starts_with("--") && word.ends_with('c'))
       break;
@@ -99,16 +104,17 @@ Facts facts_of_name(std::string_view name, Words arguments, std::string_view add
   name = base_name(name);
   Facts facts = is_python(name) ? Facts{counts_devices} : Facts{};
   for (const KnownProgram& row : table)
-    if (holds(row, name, arguments))
+    if (row_applies(row, name, arguments))
       facts = facts | row.facts;
   while (!added.empty()) {
     std::string_view words = take_field(added, ',');
     std::string_view only_with = take_field(words, '=');
-    if (holds({take_field(only_with, ':'), {}, only_with}, name, arguments))
+    if (row_applies({take_field(only_with, ':'), {}, only_with}, name, arguments))
       while (!words.empty())
         if (const auto fact = parse_mode<Fact>(take_field(words, '+')))
           facts = facts | Facts{*fact};
   }
+  // We leave this fact out. It only serves `make_request`, to list the libraries to steer.
   return facts - Facts{opens_device_0};
 }
 
@@ -124,7 +130,8 @@ Facts facts_of_variables(Variables variables) {
   const bool pins = variables.text("OMP_PLACES").find_first_of("{0123456789") == 0 ||
                     !variables.text("GOMP_CPU_AFFINITY").empty() ||
                     contains(variables.text("KMP_AFFINITY"), "proclist");
-  // A wrapper may hand an offloading program its device by the rank.
+  // A wrapper may tell OpenMP or OpenACC to use the device whose number is the rank. The program
+  // must then see all the GPUs.
   const bool names_device = parse_number(trim(variables.text("OMP_DEFAULT_DEVICE"))) > 0 ||
                             parse_number(trim(variables.text("ACC_DEVICE_NUM"))) > 0;
   return (variables.text(mps_variable).empty() ? Facts{} : Facts{names_mps_daemon}) |
@@ -166,7 +173,7 @@ bool ends_with_gpu_list(std::string_view text) {
 }
 
 uint64_t gpu_lists_fingerprint(Variables variables) {
-  uint64_t sum = 0; // which does not depend on the order of the variables
+  uint64_t sum = 0; // a sum does not depend on the order of the variables
   for (const char* const* entry = variables.entries(); entry != nullptr && *entry != nullptr;
        ++entry)
     if (std::string_view rest = *entry; ends_with_gpu_list(take_field(rest, '=')))

@@ -1,30 +1,53 @@
-// What gpubind knows of programs by their names. It never decides who is a rank; it only shapes
-// what a rank, or the head of a job, is given.
+// The table of programs: what gpubind knows about a program from its name. The table never decides
+// whether a process is a rank. It only affects what a rank, or the process that starts a job's
+// ranks, is given.
 #pragma once
 
 #include "common/chars.hpp"
 
 namespace gpubind {
 
+// Something that is known about a program or a library. Users add their own with --programs.
 enum class Fact {
-  counts_devices, // takes "device LOCAL_RANK is mine" for granted, or starts a rank for each GPU
-  sets_threads,   // has a thread count of its own, which OMP_NUM_THREADS would contradict
-  starts_ranks,   // a job launcher
-  schedules,      // one that has a scheduler grant its ranks their GPUs
-  daemon,         // a scheduler starts it as a task, but it serves the whole node
+  // It must see all the job's GPUs, because it opens device LOCAL_RANK or starts a rank for each.
+  counts_devices,
+  // It has a thread count of its own, which our OMP_NUM_THREADS would contradict.
+  sets_threads,
+  // It is a job launcher, such as mpirun.
+  starts_ranks,
+  // It is a job launcher whose ranks get their GPUs from a scheduler, such as srun.
+  schedules,
+  // A scheduler may start it as a task, but it serves all the ranks of the node, as orted does.
+  daemon,
+  // It is a shell, so its arguments may name a script.
   shell,
-  opens_device_0, // a library that ignores the device that the program chose
-  hides_shim,     // what it starts may not load the shim, as in a container
-  serves_job,     // a rank starts it for all the ranks, so it gets what `--unbind` gives
-  runs_arguments, // a native tool, such as a profiler, whose arguments name a program to run
-  // The rest are seen in a script or in the process itself, and so have no word.
+  // It is a library that opens device 0, whichever device the program has chosen.
+  opens_device_0,
+  // The programs that it starts might not load the shim, as in a container.
+  hides_shim,
+  // One rank starts it for all the ranks, as with the MPS daemon. So it gets all that the job has,
+  // as under --unbind.
+  serves_job,
+  // It is a native tool, such as a profiler, whose arguments name a program to run.
+  runs_arguments,
+  // The remaining facts are found in a script's text or in the process itself. They do not follow
+  // from a name, so --programs has no words for them.
+  //
+  // CUDA_MPS_PIPE_DIRECTORY is set.
   names_mps_daemon,
-  sets_one_list, // a wrapper that gives every rank the same visible list
-  sets_own_list, // one whose list may differ from rank to rank
-  may_place, // a binder, or a script that may set its own visible list or CPUs or start a launcher
-  binds_memory,     // its memory policy allows only some NUMA nodes
-  has_more_threads, // OMP_NUM_THREADS is more than the CPUs that it was bound to
-  names_cpus,       // its variables pin OpenMP's threads to CPUs that they name by number
+  // It is a wrapper that gives every rank the same visible list.
+  sets_one_list,
+  // It is a wrapper whose visible list may differ from rank to rank.
+  sets_own_list,
+  // It may place the rank by itself. It is a binder such as taskset, or a script that sets a
+  // visible list, chooses CPUs or starts a job launcher.
+  may_place,
+  // Its memory policy allows only some NUMA nodes.
+  binds_memory,
+  // OMP_NUM_THREADS is more than the number of CPUs that gpubind has bound it to.
+  has_more_threads,
+  // A variable such as OMP_PLACES pins its OpenMP threads to CPUs by their numbers.
+  names_cpus,
 };
 
 constexpr std::string_view words_of(Fact /*unused*/) {
@@ -32,6 +55,7 @@ constexpr std::string_view words_of(Fact /*unused*/) {
          "shim|serves-job|runs-arguments";
 }
 
+// A set of facts.
 class Facts {
 public:
   constexpr Facts() = default;
@@ -51,10 +75,11 @@ public:
 
 // One row of the table. Lists are separated by commas.
 struct KnownProgram {
-  // File names, Python modules, or libraries that a program links. A final `*` is any ending.
+  // The names of programs, Python modules or linked libraries. A `*` at the end matches any ending.
   std::string_view names;
   Facts facts;
-  // The row holds only if one of these is among the arguments. `g N` is `g` and a number above 1.
+  // If this is not empty, the row applies only if the program has one of these arguments. An entry
+  // such as `g N` matches the argument `g` if a number above 1 follows it.
   std::string_view only_with = {};
 };
 
@@ -62,17 +87,22 @@ std::span<const KnownProgram> known_programs();
 
 using Words = std::span<const char* const>;
 
-// The facts of a program called `name`. `added` extends the table: `NAME=FACT,NAME:ARGUMENT=FACT`.
+// Returns the facts of the program called `name` when it runs with these arguments. `added` holds
+// the rows that the user has added with --programs, separated by commas. Each has the form
+// `NAME=FACT`, or `NAME:ARGUMENT=FACT` if it applies only with that argument.
 Facts facts_of_name(std::string_view name, Words arguments, std::string_view added);
 
-// The facts of the process that `command` starts: an interpreter's, and those of its script.
+// Returns the facts of the command's program. If that is Python or a shell, the facts that the
+// table has for its script or module are included.
 Facts facts_of_command(Words command, std::string_view added);
 
 constexpr std::string_view mps_variable = "CUDA_MPS_PIPE_DIRECTORY";
 
+// Returns the facts that follow from a process's environment variables.
 Facts facts_of_variables(Variables variables);
 
-// The number in OMP_NUM_THREADS, or 0. A list such as `4,2` starts with the outer level.
+// Returns the number in OMP_NUM_THREADS, or 0 if there is none. For a list such as `4,2`, which
+// describes nested parallel regions, it returns the number for the outermost one.
 int requested_threads(Variables variables);
 
 // The name under which gpubind starts itself to hold a lease.
@@ -85,8 +115,8 @@ inline bool is_gpubind(std::string_view program) {
 
 bool is_python(std::string_view program);
 
-// Whether `program` is a binder such as taskset. With `option` it may only report, as in `taskset
-// -p`.
+// Returns whether `program` sets the CPUs of a command, as taskset does. `option` is its first
+// argument. With some options a binder runs no command, as in `taskset -p`, and does not count.
 bool is_binder(std::string_view program, std::string_view option);
 
 // Whether `multiprocessing` or Ray has started a process with this command as a worker.
@@ -100,7 +130,8 @@ bool is_multi_prog_step(Words command);
 // Whether `text` ends with the name of a variable that holds a visible list.
 bool ends_with_gpu_list(std::string_view text);
 
-// A fingerprint of the visible lists of all vendors. It is never 0.
+// Returns a hash of all the vendors' visible lists, by which a later change to any of them can be
+// noticed. The result is never 0.
 uint64_t gpu_lists_fingerprint(Variables variables);
 
 } // namespace gpubind

@@ -11,7 +11,8 @@
 namespace gpubind {
 namespace {
 
-// Has a helper read a machine with hwloc. `if_broken` is the error for a helper that crashes or
+// Runs gpubind-tools as a helper, and returns the machine that it has read with hwloc. `words` are
+// the helper's name and arguments. `if_broken` is the error message for a helper that crashes or
 // hangs, as hwloc does on some damaged files.
 Machine read_with_hwloc(const std::vector<std::string>& words, std::string_view if_broken) {
   const ChildResult result = run_helper(words, std::chrono::seconds(60));
@@ -29,6 +30,8 @@ Machine discover(const std::string& root) {
       "hwloc cannot read this machine; check that /sys is mounted, or pass --topology FILE");
 }
 
+// Returns the hardware without what the GPUs' drivers know. For this node it comes from the cache,
+// and the helper runs only if the cache has no valid entry.
 Machine load_hardware(const MachineSource& source) {
   if (source.topology == example_topology)
     return example_machine();

@@ -1,6 +1,6 @@
-// Converts a Machine to lines of text and back. The text is stored in the cache, and is sent
-// through the pipe from the child process that runs hwloc. It leaves out what only a running driver
-// knows, such as which GPUs this job may use.
+// Converts a Machine to lines of text and back. gpubind-tools prints this text when it has read the
+// hardware with hwloc, and `gpubind` stores it in the cache. The text leaves out what only a
+// running driver knows, such as which GPUs this job may use.
 #pragma once
 
 #include "planner/machine.hpp"

@@ -9,13 +9,14 @@
 namespace gpubind {
 namespace {
 
-constexpr int table_option = 1000; // plus its index
+// For an option of our table, getopt_long returns this number plus the option's index.
+constexpr int first_table_option = 1000;
 
 std::vector<option> getopt_table() {
   std::vector<option> table;
   for (const Option& row : options())
     table.push_back({row.name, row.value.empty() ? optional_argument : required_argument, nullptr,
-                     table_option + static_cast<int>(table.size())});
+                     first_table_option + static_cast<int>(table.size())});
   table.push_back({"help", no_argument, nullptr, 'h'});
   table.push_back({"version", no_argument, nullptr, 'V'});
   table.push_back({});
@@ -31,15 +32,18 @@ std::optional<Command> find_command(std::string_view word) {
   return std::nullopt;
 }
 
-[[noreturn]] void reject(std::string_view word) {
+[[noreturn]] void reject_unknown_option(std::string_view word) {
   std::string_view name = take_field(word, '=');
   const std::string shown = quote(name);
   name.remove_prefix(std::min(name.find_first_not_of('-'), name.size()));
   fail("unknown option ", shown, suggest_option(to_lower(name), "--"));
 }
 
+// Adds a flag to `flags`. `value` is null for a switch. If the flag was given before, the new value
+// replaces the old one, unless the option collects its values.
 void add_flag(std::vector<Setting>& flags, const Option& option, const char* value) {
   std::string text = value != nullptr ? value : "1";
+  // A newline separates this option's values, so one inside a value becomes a placeholder.
   if (option.separator == "\n")
     text = replace_all(text, "\n", "{newline}");
   const auto earlier = std::ranges::find(flags, &option, &Setting::option);
@@ -54,15 +58,18 @@ void add_flag(std::vector<Setting>& flags, const Option& option, const char* val
 }
 
 void add_table_flag(std::vector<Setting>& flags, const Option& option, std::string_view word) {
-  // getopt takes any unique prefix, which an option added later could make ambiguous.
+  // getopt also accepts an abbreviation, such as `--verb`. We refuse that, because a script that
+  // relied on it would break once we added another option with the same start.
   if (std::string_view rest = word; take_field(rest, '=').substr(2) != option.name)
-    reject(word);
+    reject_unknown_option(word);
   if (optarg != nullptr && optarg == std::string_view("--"))
     fail("--", option.name, " needs a value; give ", option.value);
   add_flag(flags, option, optarg);
 }
 
-// `--nic` is a switch that may take a list. The next word is one only if it cannot be the command.
+// `--nic` is a switch, but it may also be followed by a list of ports, as in `--nic mlx5_0 -- ./a`.
+// Returns whether the first word of `rest` is such a list. It is taken for one only if it looks
+// like a port's name, and cannot be the program to run.
 bool has_port_list(std::span<char* const> rest, Command command) {
   if (rest.empty() || rest[0][0] == '-' || find_command(rest[0]))
     return false;
@@ -74,7 +81,7 @@ bool has_port_list(std::span<char* const> rest, Command command) {
          (command == Command::plan || (options_follow && std::ranges::any_of(rest, is_end)));
 }
 
-void check(const Arguments& arguments) {
+void check_arguments(const Arguments& arguments) {
   const Command command = arguments.command;
   for (const Setting& flag : arguments.flags)
     if (!flag.option->applies_to(command))
@@ -91,6 +98,7 @@ std::string_view without_dashes(std::string_view word) {
   return word.substr(std::min(word.find_first_not_of('-'), word.size()));
 }
 
+// Returns the option that a word such as `--view=all` or `nic` names, or null if it names none.
 const Option* option_in(std::string_view word) {
   return find_option(has_field("-v,-vv", word) ? "verbose" : without_dashes(take_field(word, '=')));
 }
@@ -107,8 +115,9 @@ std::string as_flag(const std::string& word) {
   return word == "-v" ? word : cat("--", option->name, word.substr(equals));
 }
 
-// The subcommand may stand before `--help` or `help`, or after it.
-Arguments ask_for_help(Command before, std::span<char* const> after) {
+// Returns the arguments of a request for help. The subcommand that it is about may come first, as
+// in `plan --help`, or second, as in `help plan`.
+Arguments help_arguments(Command before, std::span<char* const> after) {
   const auto named = after.empty() ? std::nullopt : find_command(after[0]);
   return {Command::help, {}, {}, before == Command::run ? named.value_or(before) : before};
 }
@@ -125,22 +134,24 @@ Arguments parse_arguments(std::span<char* const> argv, Command implied) {
     const std::string_view word = argv[at];
     const int found = getopt_long(count, argv.data(), "+:hvV", table.data(), nullptr);
     if (found == 'h' || (found == -1 && word == "help" && arguments.command == Command::run))
-      return ask_for_help(arguments.command, argv.subspan(at + 1));
+      return help_arguments(arguments.command, argv.subspan(at + 1));
     if (found == 'V')
       return {Command::version, {}, {}};
     if (found == ':')
       fail(word, " needs a value; see `gpubind --help`");
-    // `deepspeed --no_python` puts this after the program's name, and sets LOCAL_RANK as well.
+    // `deepspeed --no_python gpubind ...` inserts `--local_rank=N` as our first argument. We can
+    // ignore it, because DeepSpeed sets LOCAL_RANK as well.
     if (found == '?' && number_after(word, "--local_rank="))
       continue;
     if (found == '?')
-      reject(word);
+      reject_unknown_option(word);
     if (found == 'v') {
+      // One `-v` asks for the brief output, and a second one for all of it.
       const Option* verbose = find_option("verbose");
       const bool again = std::ranges::count(arguments.flags, verbose, &Setting::option) > 0;
       add_flag(arguments.flags, *verbose, again ? nullptr : "brief");
-    } else if (found >= table_option) {
-      const Option& option = options()[found - table_option];
+    } else if (found >= first_table_option) {
+      const Option& option = options()[found - first_table_option];
       if (word == "--nic" && has_port_list(argv.subspan(optind), arguments.command))
         optarg = argv[optind++];
       add_table_flag(arguments.flags, option, word);
@@ -149,13 +160,14 @@ Arguments parse_arguments(std::span<char* const> argv, Command implied) {
       arguments.command = *command;
       ++optind;
     } else if (has_field("status,fix,report", name_of(arguments.command)) && word != "--") {
+      // These subcommands take process ids or files, and more flags may follow those.
       arguments.operands.push_back(argv[optind++]);
     } else {
       arguments.operands.insert(arguments.operands.end(), argv.begin() + optind, argv.end());
       break;
     }
   }
-  check(arguments);
+  check_arguments(arguments);
   return arguments;
 }
 
@@ -164,21 +176,23 @@ std::vector<std::string> split_options(std::string_view text) {
   std::ranges::replace_if(
       spaced, [](char c) { return c == '\t' || c == '\r' || c == '\n'; }, ' ');
   std::vector<std::string> words;
-  bool in_list = false;
+  bool follows_comma = false;
   for (std::string_view rest : split(spaced, ' '))
     while (!rest.empty()) {
-      const bool comma_follows = contains(rest, ",");
+      const bool ends_in_comma = contains(rest, ",");
       const std::string_view piece = take_field(rest, ',');
       const Option* last = words.empty() ? nullptr : option_in(words.back());
       const bool has_value = last != nullptr && contains(words.back(), "=");
+      // A piece is one of three things: the value of the option before it (`view all`), a further
+      // item of that option's list (the 1 in `gpus=0,1`), or the start of a new word.
       if (last != nullptr && !last->value.empty() && !has_value && !piece.starts_with("--"))
         words.back() += cat("=", piece);
-      else if (in_list && has_value && option_in(piece) == nullptr && !contains(piece, "=") &&
+      else if (follows_comma && has_value && option_in(piece) == nullptr && !contains(piece, "=") &&
                !has_field("on,off", to_lower(piece)))
         words.back() += cat(",", piece);
       else if (!piece.empty())
         words.emplace_back(piece);
-      in_list = comma_follows;
+      follows_comma = ends_in_comma;
     }
   return words;
 }

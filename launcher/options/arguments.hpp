@@ -1,4 +1,4 @@
-// The command line, split into a command, flags and operands.
+// Splits gpubind's command line into a subcommand, flags and operands.
 #pragma once
 
 #include "options/options.hpp"
@@ -9,17 +9,20 @@ struct Arguments {
   Command command = Command::run;
   std::vector<Setting> flags;
   std::vector<const char*> operands; // the program to start, or the PIDs or files to look at
-  Command topic = Command::run;      // of `Command::help`
+  Command topic = Command::run;      // for `Command::help`, the subcommand to explain
 };
 
-// Takes argv as main gets it. `implied` is the command, unless the arguments name one.
+// Parses `argv` as `main` receives it. The command is `implied` unless the arguments name a
+// subcommand.
 Arguments parse_arguments(std::span<char* const> argv, Command implied = Command::run);
 
-// The words of a text such as `--view all --nic` or `view=all,gpus=0,1,nic`, each as `name=value`
-// or `name`. The words `on` and `off` are kept too.
+// Splits options that were written as one text, as a scheduler's plugin receives them. The text may
+// look like `--view all --nic` or like `view=all,gpus=0,1,nic`. Each word of the result has the
+// form `name=value` or `name`. A bare `on` or `off` becomes a word of its own.
 std::vector<std::string> split_options(std::string_view text);
 
-// Each word is `name=value` or `name`, with or without dashes in front.
+// Parses options that come from a plugin or from the C library. Each word is `name=value` or
+// `name`, with or without dashes in front.
 Arguments parse_options(const std::vector<std::string>& words, Command command);
 
 } // namespace gpubind

@@ -1,3 +1,5 @@
+// Turns the text of a config file into settings. settings.hpp declares `parse_config`.
+
 #include "options/settings.hpp"
 
 #include "options/toml.hpp"
@@ -16,7 +18,7 @@ public:
     read_options(root, "node", true);
     if (const toml::node* nodes = root.get("node")) {
       if (!nodes->is_array_of_tables())
-        fail(where(*nodes), ": `node` is a list of tables; start each with [[node]]");
+        fail(location(*nodes), ": `node` is a list of tables; start each with [[node]]");
       for (const toml::node& node : *nodes->as_array())
         read_options(*node.as_table(), "hosts", matches_host(node));
     }
@@ -24,14 +26,16 @@ public:
   }
 
 private:
-  [[nodiscard]] std::string where(const toml::node& node) const {
+  [[nodiscard]] std::string location(const toml::node& node) const {
     return cat(name_, ":", node.source().begin.line);
   }
 
+  // Returns whether this [[node]] table is for our host. We know the host's name only up to its
+  // first dot, so each pattern is cut off there too.
   [[nodiscard]] bool matches_host(const toml::node& node) const {
     const toml::node* hosts = node.as_table()->get("hosts");
     if (hosts == nullptr)
-      fail(where(node), ": this [[node]] names no hosts; add a line such as hosts = \"gpu*\"");
+      fail(location(node), ": this [[node]] names no hosts; add a line such as hosts = \"gpu*\"");
     const std::string patterns = text_of(*hosts);
     return std::ranges::any_of(split(patterns, ','), [&](std::string_view pattern) {
       const std::string short_name(trim(take_field(pattern, '.')));
@@ -39,7 +43,7 @@ private:
     });
   }
 
-  // A value as it would be typed after its flag.
+  // Returns a TOML value as the text that the user would type after the option's flag.
   [[nodiscard]] std::string text_of(const toml::node& node) const {
     if (const auto* text = node.as_string())
       return text->get();
@@ -49,12 +53,14 @@ private:
       return on->get() ? "true" : "false";
     if (const auto* list = node.as_array())
       return join(*list, ",", [&](const toml::node& item) { return text_of(item); });
-    fail(where(node), ": this kind of value has no use here; give a string, a whole number, ",
+    fail(location(node), ": this kind of value has no use here; give a string, a whole number, ",
          "true or false, or a list of these");
   }
 
-  // For an option that gathers values: a list of them, or a table of `NAME = value`.
-  [[nodiscard]] std::string gathered(const toml::node& node, std::string_view separator) const {
+  // Does the same for an option that collects several values, such as `env`. The file may give them
+  // as a list, or as a table of `NAME = value`.
+  [[nodiscard]] std::string joined_values(const toml::node& node,
+                                          std::string_view separator) const {
     const auto item = [&](const toml::node& value) {
       return replace_all(text_of(value), "\n", separator == "\n" ? "{newline}" : separator);
     };
@@ -69,31 +75,36 @@ private:
     return join(entries, separator);
   }
 
+  // Turns one [[map]] table into the form `GPUS=CPUS` that --map takes.
   [[nodiscard]] std::string map_entry(const toml::node& node) const {
     const toml::table& entry = *node.as_table();
     for (const auto& [key, value] : entry)
       if (key != "gpus" && key != "cpus")
-        fail(where(value), ": unknown key ", quote(key.str()), "; a map entry has gpus and cpus");
+        fail(location(value), ": unknown key ", quote(key.str()),
+             "; a map entry has gpus and cpus");
     if (entry.size() != 2)
-      fail(where(node), ": this map entry is incomplete; give both gpus and cpus");
+      fail(location(node), ": this map entry is incomplete; give both gpus and cpus");
     return cat(text_of(*entry.get("gpus")), "=", text_of(*entry.get("cpus")));
   }
 
-  void read_options(const toml::table& table, std::string_view own_key, bool applies) {
+  // Checks every option in `table`, and keeps the settings if the table `applies` to this host.
+  // `skipped_key` is the one key that is not an option, and that the caller reads itself.
+  void read_options(const toml::table& table, std::string_view skipped_key, bool applies) {
     for (const auto& [key, value] : table) {
-      if (key == own_key)
+      if (key == skipped_key)
         continue;
       const Option* option = find_option(key.str());
       if (option == nullptr || option == find_option("config"))
-        fail(where(value), ": unknown key ", quote(key.str()),
+        fail(location(value), ": unknown key ", quote(key.str()),
              option == nullptr ? suggest_option(key.str(), "") : "; one file cannot name another");
       const bool is_map = option == find_option("map") && value.is_array_of_tables();
       const Setting setting{
           option,
           is_map ? join(*value.as_array(), ";", [&](const auto& rank) { return map_entry(rank); })
           : option->separator.empty() ? text_of(value)
-                                      : gathered(value, option->separator),
-          Setting::Source::config, cat(where(value), ": ", key.str())};
+                                      : joined_values(value, option->separator),
+          Setting::Source::config, cat(location(value), ": ", key.str())};
+      // Check the value by applying it to a request that we then throw away.
       Request scratch;
       setting.apply(scratch);
       if (applies)
@@ -106,7 +117,8 @@ private:
   std::vector<Setting> settings_;
 };
 
-// toml++ limits how deeply values nest, but recurses once for each dot in a key.
+// toml++ recurses once for each dot in a key such as `a.b.c`. It limits only how deeply values
+// nest, so a key with very many dots would overflow the stack.
 void limit_key_depth(std::string_view text, std::string_view name) {
   constexpr int max_dots = 1024;
   for (int line = 1; !text.empty(); ++line)

@@ -1,4 +1,4 @@
-// The options that steer the shim and gpubind itself.
+// The options that control the shim, describe the job, or say what gpubind prints and measures.
 
 #include "common/log.hpp"
 #include "common/programs.hpp"
@@ -15,7 +15,9 @@ using namespace values;
 
 void parse_steer(Request& request, std::string_view text) {
   for (const std::string& item : list_items(text)) {
-    // A whole path names its file, wherever the loader finds it; `package/_module` stays as it is.
+    // If the user gives a path, keep only the file name, because the loader may find the library by
+    // another path. A name such as `package/_module` is meant to match a part of the path, and so
+    // stays as it is.
     const bool is_path = item.starts_with('/') || item.starts_with('.');
     const std::string name = to_lower(is_path ? base_name(item) : item);
     if (name.empty() ||
@@ -27,7 +29,9 @@ void parse_steer(Request& request, std::string_view text) {
   }
 }
 
-// `solver=sets-threads+counts-devices, runner=starts-ranks`
+// Parses a value such as `solver=sets-threads+counts-devices, runner=starts-ranks`. It is first
+// split into the items `solver=`, `sets-threads`, `counts-devices` and so on. Each fact then
+// belongs to the last name before it.
 void parse_programs(Request& request, std::string_view text) {
   std::string name;
   for (const std::string& item :
@@ -64,7 +68,8 @@ void parse_log(Request& request, std::string_view text) {
 
 void parse_verbose(Request& request, std::string_view text) {
   const bool brief = equal_ignoring_case(text, "brief");
-  const auto on = text == "2" ? true : parse_switch(text); // as many write for -vv
+  // Many users write the level 2 when they mean -vv.
+  const auto on = text == "2" ? true : parse_switch(text);
   if (!brief && !on)
     fail(quote(text), " is neither on nor off; use 1 or 0, or brief for one line for each rank");
   request.verbose = on.value_or(false);

@@ -1,4 +1,4 @@
-// The options that shape what each rank gets.
+// The options that decide which GPUs, cores, memory and network ports each rank gets.
 
 #include "options/values.hpp"
 #include "planner/steps.hpp"
@@ -8,7 +8,8 @@ namespace gpubind {
 std::vector<std::string> values::gpu_names(std::string_view text) {
   std::vector<std::string> names;
   for (const std::string& item : list_items(text)) {
-    // A range of indexes is short, which tells it from the start of a UUID.
+    // The start of a UUID may happen to hold only digits and dashes, like the range `0-3`. But its
+    // first group has eight digits, so we take only a shorter item for an index or a range.
     if (item.size() < 8 && item.find_first_not_of("0123456789-") == std::string::npos)
       for (const int index : expand_range(item, max_gpus))
         names.push_back(cat(index));
@@ -59,7 +60,7 @@ void parse_reserved(Request& request, std::string_view text) {
   request.reserves_in_each_l3 = std::erase(items, "l3") > 0;
   if (none || (request.reserves_in_each_l3 && items.empty()))
     request.reserved_cpus = {};
-  else if (!items.empty() && items[0][0] > 'f')
+  else if (!items.empty() && items[0][0] > 'f') // neither a number nor a hexadecimal mask
     fail(quote(text), " names no CPUs; give a list such as 0,64, or l3 for one core of each L3 ",
          "cache, or none");
   else
@@ -71,7 +72,7 @@ void parse_omp_threads(Request& request, std::string_view text) {
   request.omp_threads = request.leaves_omp_threads ? 0 : whole_number(text, 1, max_cpus);
 }
 
-// `MODE`, `NODES` or `MODE:NODES`, where NODES is a list, `hbm` or `host`.
+// Parses `MODE`, `NODES` or `MODE:NODES`. NODES is a list of NUMA nodes, or `hbm`, or `host`.
 void parse_memory(Request& request, std::string_view text) {
   std::string_view nodes = text;
   request.memory = parse_mode<MemoryMode>(take_field(nodes, ':'));
@@ -94,7 +95,8 @@ void parse_memory(Request& request, std::string_view text) {
     request.memory_nodes = parse_set<NodeSet>(nodes);
 }
 
-// Brackets belong to a pattern, as in `mlx5_[0-3]`, unless they enclose the whole list.
+// Parses on, off, or a list of ports. Brackets around the whole list are dropped. Any other
+// brackets belong to a pattern, as in `mlx5_[0-3]`, and a comma inside them does not end the item.
 void parse_nic(Request& request, std::string_view text) {
   const auto on = equal_ignoring_case(text, "none") ? false : parse_switch(text);
   request.nic = on.value_or(true);
@@ -125,7 +127,8 @@ void parse_nic(Request& request, std::string_view text) {
     fail("the list has more ports than the limit of ", max_gpus, "; use a pattern");
 }
 
-// One entry on each line. Settings add up, and the last for a name counts.
+// Parses one `NAME=TEMPLATE` from each line. The variables are added to those of earlier settings.
+// If a name is given twice, the later template replaces the earlier one.
 void parse_env(Request& request, std::string_view text) {
   constexpr size_t max_variables = 256;
   for (std::string_view line : split(text, '\n')) {

@@ -1,5 +1,6 @@
-// What the user asked for, from flags, variables and config files: the policy for the planner, and
-// the settings that steer gpubind itself. A count of 0 means "not given".
+// What the user has asked for with flags, variables and config files. A Request holds the Policy
+// for the planner, and the options that control gpubind itself. Most fields are named for their
+// option in gpubind(1). A count of 0 means that the option was not given.
 #pragma once
 
 #include "planner/policy.hpp"
@@ -36,9 +37,12 @@ struct Request : Policy {
   bool no_shim = false;
   PeerMode peer = PeerMode::automatic;
   RenderMode render = RenderMode::automatic;
+  // The libraries to steer, separated by commas.
   std::string steer;
-  bool steers_known = true; // also the libraries of the table of programs
-  std::string programs;     // rows added to that table, as `facts_of_name` takes them
+  // Whether to also steer the libraries in the table of programs. `--steer none` clears this.
+  bool steers_known = true;
+  // The rows that --programs adds to that table, in the form that `facts_of_name` takes.
+  std::string programs;
 
   std::optional<int> local_rank;
   int local_size = 0;
@@ -48,10 +52,10 @@ struct Request : Policy {
   bool strict = false;
   bool unbind = false;
   bool dry_run = false;
-  bool shows_place = false; // one line for each rank
-  bool verbose = false;     // and every reason
+  bool shows_place = false; // -v or -vv: print one line that says where each rank is
+  bool verbose = false;     // -vv: also print the reason for each choice
   bool report = false;
-  std::string log; // `syslog`, or a path from the root
+  std::string log; // `syslog`, an absolute path, or empty for no log
 
   int ranks = 0;
   bool json = false;
@@ -68,7 +72,9 @@ struct Request : Policy {
 
 constexpr int max_runs = 1000;
 
-// A job that wants a GPU alone looks for this many sharers, so it can never be raised.
+// A job that wants a GPU alone checks this many slots for jobs that share the GPU (see
+// lease/gpu_locks.hpp). Never raise the number: an older gpubind on the same node would overlook a
+// job in one of the higher slots.
 constexpr int max_jobs_per_gpu = 64;
 
 } // namespace gpubind

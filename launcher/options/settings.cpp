@@ -9,14 +9,17 @@
 namespace gpubind {
 namespace {
 
-// A file that the user named must exist; one in a default place need not.
-void read_config(std::string_view named, const std::string& usual, std::vector<Setting>& settings) {
-  const std::string path = named.empty() ? usual : std::string(named);
+// Appends the settings of the config file `named`, or of `default_path` if no file was named. A
+// missing file is an error only if it was named.
+void read_config(std::string_view named, const std::string& default_path,
+                 std::vector<Setting>& settings) {
+  const std::string path = named.empty() ? default_path : std::string(named);
   if (named.empty() && !exists(path))
     return;
   for (Setting& setting :
        parse_config(read_text_file(path, mebibyte, "config file"), path, host_name())) {
-    // A path in a file is relative to the file, not to wherever a job happens to start.
+    // A relative path in a config file starts from that file's folder, and not from the job's
+    // working directory.
     if (names_file(setting) && !setting.value.starts_with('/'))
       setting.value = cat(directory_of(path), "/", setting.value);
     settings.push_back(std::move(setting));
@@ -63,13 +66,14 @@ std::vector<Setting> collect_settings(const Arguments& arguments, const Environm
 
 Request make_request(const std::vector<Setting>& settings) {
   Request request;
-  // The mode chooses the defaults of the other options.
+  // Apply --mode first, because the defaults of the other options depend on it.
   for (const Setting& setting : settings)
     if (setting.option == find_option("mode"))
       setting.apply(request);
   if (request.mode != RunMode::normal) {
     request.peer = PeerMode::off;
-    // --gpus is to hold for rendering too.
+    // Rendering stays on in `safe` if --gpus is given. EGL and Vulkan ignore the visible list, so
+    // only the shim can keep them on those GPUs.
     if (request.mode == RunMode::observe ||
         std::ranges::count(settings, find_option("gpus"), &Setting::option) == 0)
       request.render = RenderMode::off;
@@ -84,6 +88,7 @@ Request make_request(const std::vector<Setting>& settings) {
       fail(setting.origin, " asks for a change, and the mode observe makes none; leave it out, or ",
            "give --mode normal");
   }
+  // Add the libraries that are known to open device 0, from the table and from --programs.
   if (request.steers_known)
     for (const KnownProgram& row : known_programs())
       if (row.facts.has(Fact::opens_device_0))

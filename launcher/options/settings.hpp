@@ -1,5 +1,5 @@
-// Merges the sources of options: a flag beats a variable, which beats the user's file, which
-// beats the site's.
+// Merges the options from all their sources. A flag overrides a variable, a variable overrides the
+// user's config file, and that file overrides the site's.
 #pragma once
 
 #include "options/arguments.hpp"
@@ -16,10 +16,12 @@ constexpr std::string_view all_spent = "*";
 std::vector<Setting> collect_settings(const Arguments& arguments, const Environment& environment,
                                       std::string_view spent);
 
+// Applies the settings in order, on top of the defaults. Throws an Error if a value is wrong.
 Request make_request(const std::vector<Setting>& settings);
 
-// The file's settings for `host`, later ones overriding earlier ones. Every value is checked,
-// those for other hosts too. Messages call the text `name`.
+// Returns the settings in a config file's `text` that apply to `host`. A later setting overrides an
+// earlier one. The values for other hosts are checked too, so that a mistake shows on any node.
+// `name` is the file's name, for error messages.
 std::vector<Setting> parse_config(std::string_view text, std::string_view name,
                                   const std::string& host);
 

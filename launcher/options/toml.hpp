@@ -1,15 +1,19 @@
-// toml++, set up to be safe on malformed input.
+// Includes toml++, configured so that a malformed config file gives an error and not a crash.
 #pragma once
 
 #include <cstdint>
 
-// Compiled in: a shared library would be loaded by every launch, with or without a config file.
+// toml++ is compiled into gpubind. As a shared library, every launch would have to load it, even a
+// launch with no config file.
 #define TOML_HEADER_ONLY 1
 #define TOML_ENABLE_FORMATTERS 0
-#define TOML_FLOAT_CHARCONV 1 // in place of streams, whose locales every launch would set up
-#define TOML_ASSERT(expression) static_assert(true) // malformed input can trip its assertions
+// Parse numbers without C++ streams. If streams were linked in, every launch would set up a locale.
+#define TOML_FLOAT_CHARCONV 1
+// Turn toml++'s assertions off, because malformed input can make them fail.
+#define TOML_ASSERT(expression) static_assert(true)
 
-// Its test for white space runs into "unreachable" code on letters such as U+00E9.
+// For some letters, such as U+00E9, toml++'s test for white space reaches code that is marked as
+// unreachable. So we include that header first, with the mark redefined to return false.
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #if __has_include(<toml++/impl/preprocessor.hpp>)
 #include <toml++/impl/preprocessor.hpp>

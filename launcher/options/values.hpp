@@ -1,4 +1,5 @@
-// Parsers for the kinds of value that options take.
+// Parsers for the common kinds of value, for use as `Option::parse`. Each template stores the value
+// in the member `Field` of the Request.
 #pragma once
 
 #include "options/options.hpp"
@@ -6,7 +7,7 @@
 
 namespace gpubind::values {
 
-// For `Option::commands`.
+// The two usual values of `Option::commands`.
 constexpr std::string_view placing = "run,plan";
 constexpr std::string_view every = "run,plan,status,fix,doctor,selftest,bandwidth";
 
@@ -50,7 +51,8 @@ void set(Request& request, std::string_view text) {
   request.*Field = parse_set<std::remove_reference_t<decltype(request.*Field)>>(text);
 }
 
-// GPUs by index, range of indexes, UUID or PCI address.
+// Splits a list of GPUs into their names. A name is an index, a UUID or a PCI address. A range such
+// as `0-3` is expanded into its indexes.
 std::vector<std::string> gpu_names(std::string_view text);
 
 } // namespace gpubind::values

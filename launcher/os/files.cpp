@@ -15,6 +15,7 @@
 namespace gpubind {
 namespace {
 
+// Has iconv convert the text from UTF-8 to UTF-8. It stops at the first byte that is not valid.
 bool is_utf8(std::string& bytes) {
   iconv_t converter = iconv_open("UTF-8", "UTF-8");
   std::string copy(bytes.size(), '\0');

@@ -1,4 +1,4 @@
-// Files, directories and descriptors.
+// Helpers for files, directories and descriptors.
 #pragma once
 
 #include <optional>
@@ -12,6 +12,7 @@ namespace gpubind {
 
 constexpr size_t mebibyte = size_t{1024} * 1024;
 
+// Owns a file descriptor, and closes it when destroyed. It converts to false if it holds none.
 class Descriptor {
 public:
   explicit Descriptor(int number = -1) : number_(number) {}
@@ -33,20 +34,22 @@ private:
 };
 
 // Reads to the end of the file. Returns nothing, with errno set, if that fails. A file of more than
-// `limit` bytes fails with EFBIG.
+// `limit` bytes fails with EFBIG. `expected` is the likely size, for which memory is reserved.
 std::optional<std::string> read_all(int descriptor, size_t limit, size_t expected = 0);
 bool write_all(int descriptor, std::string_view data);
 
-// Reads a file of the kernel's, and trims the text. Such files are often absent, so a file that
-// cannot be read gives an empty text and no error.
+// Reads a file in /proc or /sys, and returns its text without white space around it. Such files are
+// often absent, so a file that cannot be read gives an empty text and no error.
 std::string read_attribute(const std::string& path, size_t limit = mebibyte);
 
-// Reads a file of the user's, which must be UTF-8. Lines may still end in CR LF. If the file cannot
-// be used, the error calls it `what`, as in "config file".
+// Reads a file that the user has written, which must be UTF-8. A byte order mark is removed, but
+// line ends are left as they are, and so may be CR LF. Throws an Error if the file cannot be used.
+// `what` describes the file in that message, as in "config file".
 std::string read_text_file(const std::string& path, size_t limit, std::string_view what);
 void write_text_file(const std::string& path, std::string_view text);
 
-// Returns the sorted names in a directory, or none if the directory cannot be read.
+// Returns the sorted names in a directory, without those that start with a dot. The list is empty
+// if the directory cannot be read.
 std::vector<std::string> list_directory(const std::string& path);
 
 bool exists(const std::string& path);

@@ -14,7 +14,8 @@ namespace {
 constexpr size_t max_descriptors = 253;
 constexpr size_t max_text = size_t{8} * 1024;
 
-struct alignas(cmsghdr) Control {
+// Room for the descriptors that are attached to one message.
+struct alignas(cmsghdr) ControlBuffer {
   std::array<char, CMSG_SPACE(max_descriptors * sizeof(int))> bytes{};
 };
 
@@ -28,7 +29,7 @@ std::pair<Descriptor, Descriptor> socket_pair(int type) {
 
 bool send_message(int socket, std::string_view text, const std::vector<int>& descriptors) {
   iovec part{const_cast<char*>(text.data()), text.size()};
-  Control control;
+  ControlBuffer control;
   msghdr header{};
   header.msg_iov = &part;
   header.msg_iovlen = 1;
@@ -47,14 +48,15 @@ bool send_message(int socket, std::string_view text, const std::vector<int>& des
 Message receive_message(int socket, int flags) {
   std::array<char, max_text> text;
   iovec part{text.data(), text.size()};
-  Control control;
+  ControlBuffer control;
   msghdr header{};
   header.msg_iov = &part;
   header.msg_iovlen = 1;
   header.msg_control = &control;
   header.msg_controllen = sizeof control;
   ssize_t size = recvmsg(socket, &header, flags | MSG_CMSG_CLOEXEC);
-  // This error comes once, and ahead of what the other end sent before it closed.
+  // If the other end was closed with messages still unread, Linux reports ECONNRESET once. It does
+  // so before it delivers what that end had sent, so we read again.
   if (size < 0 && errno == ECONNRESET)
     size = recvmsg(socket, &header, flags | MSG_CMSG_CLOEXEC);
   if (size < 0)
@@ -78,6 +80,7 @@ ucred peer_of(int socket) {
 }
 
 Descriptor memory_file(std::string_view text) {
+  // `ulimit -f` also applies to a file in memory, and writing past it would raise SIGXFSZ.
   if (rlimit size{}; getrlimit(RLIMIT_FSIZE, &size) == 0 && text.size() > size.rlim_cur)
     fail("the limit on the size of files is under ", text.size(), " bytes; raise `ulimit -f`");
   Descriptor file(memfd_create("gpubind", MFD_CLOEXEC));

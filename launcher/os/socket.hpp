@@ -1,4 +1,4 @@
-// Unix sockets that keep the borders of messages, and can carry descriptors.
+// Sends and receives messages on Unix sockets. A message can carry descriptors.
 #pragma once
 
 #include "os/files.hpp"
@@ -8,24 +8,31 @@
 
 namespace gpubind {
 
-// Both are invalid if the kernel refuses.
+// Returns two connected sockets, or two invalid descriptors if the kernel refuses. With the default
+// type, each `receive_message` returns exactly one message.
 std::pair<Descriptor, Descriptor> socket_pair(int type = SOCK_SEQPACKET);
 
-// False if the other end is gone, or has no room. Linux takes up to 253 descriptors.
+// Sends without waiting. Returns false if the other end is closed, or has no room for the message.
+// Linux allows up to 253 descriptors in one message.
 bool send_message(int socket, std::string_view text, const std::vector<int>& descriptors = {});
 
+// If `text` is empty, no message was received. `error` is then an errno value, or 0 if the other
+// end has been closed.
 struct Message {
-  std::string text; // empty: see `error`
+  std::string text;
   std::vector<Descriptor> descriptors = {};
-  int error = 0; // 0 with no text: the other end is gone
+  int error = 0;
 };
 
-// With MSG_PEEK the message stays, and the descriptors are copies.
+// `flags` are those of recvmsg. With MSG_PEEK the message stays in the socket, and the caller gets
+// copies of its descriptors.
 Message receive_message(int socket, int flags = 0);
 
+// Returns the ids of the process at the other end. If that fails, the pid is 0 and the uid is -1.
 ucred peer_of(int socket);
 
-// A file in memory, for a text that may be too long for a message.
+// Returns a file in memory that holds `text`. A text that may be too long for a message is sent by
+// attaching such a file.
 Descriptor memory_file(std::string_view text);
 std::string read_memory_file(const Descriptor& file);
 

@@ -1,11 +1,12 @@
-// A Slurm plugin that has every task bound. In plugstack.conf:
+// A Slurm plugin that makes gpubind bind every task. Enable it with one line in plugstack.conf:
 //
 //   optional /opt/gpubind/lib/gpubind/spank_gpubind.so [off] [partitions=LIST] [accounts=LIST]
-//   [OPTIONS]
+//       [OPTIONS]
 //
-// Once a task has become its user, the plugin runs `gpubind --ask`, and sets the variables that the
-// answer names. gpubind's common/protocol.hpp describes that exchange. While Slurm is still root,
-// the plugin only stores the text of the user's options, and does not look into it.
+// Once a task runs as the job's user, the plugin runs `gpubind --ask` as a helper, and sets the
+// variables that the answer names. gpubind's common/protocol.hpp describes that exchange. While
+// Slurm is still root, the plugin only stores the text of the user's options, and does not look
+// into it.
 //
 // It needs nothing but Slurm's header:  cc -shared -fPIC -o spank_gpubind.so spank_gpubind.c -ldl
 
@@ -29,18 +30,20 @@
 
 SPANK_PLUGIN(gpubind, 1)
 
-// From the folder of this plugin.
+// The path of the gpubind command, relative to this plugin's folder. Meson fills it in.
 #define HELPER "@helper@"
 
 enum { max_options = 8192, max_answer = 256 * 1024, seconds_for_helper = 30 };
 
-// Ids from here up are Slurm's own steps, such as the batch script.
+// Step ids from this one up belong to Slurm's own steps, such as the batch script.
 static const uint32_t first_special_step = 0xfffffff0U;
 
 static char user_options[max_options];
 static char answer[max_answer];
 static size_t answer_size;
-static int rows = -1; // the file through which a step's tasks tell each other what they have
+// A file in memory that all the step's tasks on this node inherit. The helper of each task writes a
+// row with that task's GPUs and CPUs into it, and reads the rows of the others.
+static int rows_file = -1;
 static ino_t rows_inode;
 
 // The values of SLURM_CPU_BIND_TYPE and SLURM_CPU_BIND_LIST as srun has set them.
@@ -60,12 +63,13 @@ static const char* find_value(const char* key) {
   return NULL;
 }
 
-static void become_helper(char** command, char** job, int out) {
+// Runs in the forked child. `job` holds the job's variables, and `out` becomes the helper's stdout.
+static void execute_helper(char** command, char** job, int out) {
   size_t count = 0;
   while (job != NULL && job[count] != NULL)
     ++count;
-  // Each variable is marked, so that the job's LD_PRELOAD loads nothing into this process, to which
-  // Slurm's limits do not apply yet.
+  // Each of the job's variables gets the prefix `JOB:`, so that it cannot act on the helper. The
+  // job's LD_PRELOAD would otherwise load the user's code before Slurm's limits apply.
   char* environment[count + 1];
   environment[count] = NULL;
   for (size_t i = 0; i < count; ++i)
@@ -77,7 +81,7 @@ static void become_helper(char** command, char** job, int out) {
   signal(SIGALRM, SIG_DFL);
   alarm(seconds_for_helper);
   dup2(out, STDOUT_FILENO);
-  fcntl(rows, F_SETFD, 0);
+  fcntl(rows_file, F_SETFD, 0);
   execve(command[0], command, environment);
   _exit(1);
 }
@@ -95,7 +99,7 @@ static void ask_helper(char** command, char** job) {
   int ends[2] = {-1, -1};
   const pid_t child = pipe2(ends, O_CLOEXEC) == 0 ? fork() : -1;
   if (child == 0)
-    become_helper(command, job, ends[1]);
+    execute_helper(command, job, ends[1]);
   close(ends[1]);
   size_t size = 0;
   for (ssize_t got = 1; child > 0 && (got > 0 || (got < 0 && errno == EINTR));)
@@ -121,7 +125,9 @@ static int has_outcome(const char* outcome) {
   return found != NULL && strcmp(found, outcome) == 0;
 }
 
-// srun and sbatch run as the user, and refuse wrong options before there is a job.
+// Slurm calls this for --gpubind, both in srun or sbatch and on the job's nodes (`remote`). srun
+// and sbatch run as the user, so there we can check the options, and refuse wrong ones before a job
+// exists.
 static int take_options(int value, const char* text, int remote) {
   (void)value;
   if (text != NULL && strlen(text) >= sizeof user_options) {
@@ -153,13 +159,15 @@ int slurm_spank_init_post_opt(spank_t spank, int count, char** words) {
   (void)count, (void)words;
   if (spank_remote(spank) != 1)
     return 0;
-  // These still say what srun was asked for. Each task's are later set to its masks.
+  // At this point the two variables still say which binding the user asked srun for. Slurm later
+  // overwrites them with the masks that the tasks really get.
   spank_getenv(spank, "SLURM_CPU_BIND_TYPE", asked_type, sizeof asked_type);
   spank_getenv(spank, "SLURM_CPU_BIND_LIST", asked_list, sizeof asked_list);
-  // Not in user_init: under contain_spank, that hook shares no descriptors with the tasks.
+  // The file is made here and not in slurm_spank_user_init. With SlurmdParameters=contain_spank,
+  // the tasks would not inherit a descriptor that is opened in that hook.
   struct stat status;
-  rows = memfd_create("gpubind-tasks", MFD_CLOEXEC);
-  if (fcntl(rows, F_SETFL, O_APPEND) == 0 && fstat(rows, &status) == 0)
+  rows_file = memfd_create("gpubind-tasks", MFD_CLOEXEC);
+  if (fcntl(rows_file, F_SETFL, O_APPEND) == 0 && fstat(rows_file, &status) == 0)
     rows_inode = status.st_ino;
   return 0;
 }
@@ -178,7 +186,8 @@ static void apply_changes(spank_t spank) {
   }
 }
 
-// It returns 0 whatever happens: anything else would fail the job.
+// Slurm calls this in each task before it executes the task's program. We return 0 whatever
+// happens, because any other value would make the job fail.
 int slurm_spank_task_init(spank_t spank, int count, char** words) {
   uid_t user = 0;
   uint32_t step = 0;
@@ -201,16 +210,17 @@ int slurm_spank_task_init(spank_t spank, int count, char** words) {
   for (int i = 0; i < count; ++i)
     snprintf(site + strlen(site), sizeof site - strlen(site), " %s", words[i]);
   char numbers[3][16];
-  snprintf(numbers[0], sizeof numbers[0], "%d", rows);
+  snprintf(numbers[0], sizeof numbers[0], "%d", rows_file);
   snprintf(numbers[1], sizeof numbers[1], "%d", task);
   snprintf(numbers[2], sizeof numbers[2], "%u", tasks);
   char* command[] = {NULL,         "--ask",        "task",     "srun",     site,
                      user_options, first_argument, asked_type, asked_list, numbers[0],
                      numbers[1],   numbers[2],     NULL};
   enum { first_number = 9 };
-  // Slurm, or another plugin, may have closed the file and used its number again.
+  // Leave out the three numbers in one of Slurm's own steps. Also leave them out if the descriptor
+  // is not our file any more: Slurm or another plugin may have closed it and reused its number.
   struct stat status;
-  if (step >= first_special_step || fstat(rows, &status) != 0 || status.st_ino != rows_inode)
+  if (step >= first_special_step || fstat(rows_file, &status) != 0 || status.st_ino != rows_inode)
     command[first_number] = NULL;
 
   ask_helper(command, job);

@@ -66,6 +66,7 @@ tools_sources = files(
   'checks/table.cpp',
 )
 
+# Only gpubind-tools links these libraries, so a launch whose hardware is cached never loads them.
 tools_libraries = [
   libraries['hwloc'],
   libraries['numa'],

@@ -12,7 +12,7 @@
 namespace gpubind {
 namespace {
 
-// Room for two paths. They are too long for the stack of some threads.
+// Buffers for paths. They are mapped, because they are too large for the stack of some threads.
 using Paths = Pages<std::array<char, PATH_MAX>>;
 
 // The command is found relative to the shim, so that an installed tree can be moved. The three

@@ -1,8 +1,11 @@
-// A child that executes a program always ends with SIGCHLD. A running program therefore gets a
-// middle process, which ends with no signal and is the helper's parent.
+// Once a child has executed a program, its parent gets SIGCHLD when it ends, whatever flags it was
+// cloned with. The user's program must not get that signal. So if the program is running, the shim
+// starts a middle process, which is cloned with no exit signal and executes nothing. The middle
+// process starts the helper, reads its output and waits for it.
 //
-// The children share the program's memory, so they make system calls directly: a sanitizer's
-// wrappers would record their descriptors and handlers as the program's.
+// Both children share the program's memory, the helper until its exec. So they make system calls
+// directly. If they went through libc, a sanitizer's wrappers would record their descriptors and
+// signal handlers as the program's.
 
 #include "ask/child.hpp"
 
@@ -29,7 +32,8 @@ constexpr Signals bit_of(int signal) {
   return Signals{1} << (signal - 1);
 }
 
-struct Action { // as the kernel has it
+// The kernel's own `struct sigaction`, whose layout differs from libc's.
+struct SignalAction {
   void (*handler)(int);
   std::array<uint64_t, 3> rest;
 };
@@ -38,18 +42,19 @@ struct alignas(16) Stack {
   std::array<char, size_t{64} * 1024> bytes;
 };
 
-// In shared pages, because Valgrind and QEMU turn these clones into forks.
-struct Run {
+// The data that this process shares with its children. It is mapped with MAP_SHARED, because
+// Valgrind and QEMU turn our clones into forks, whose writes we would otherwise not see.
+struct SharedState {
   const ChildCall* child;
   Clone clone;
-  Signals mask, handled;
-  int output;
-  int received;
-  size_t size;
+  Signals mask, handled; // the caller's blocked signals, and the signals that have a handler
+  int output;            // the helper's end of the socket
+  int received;          // the descriptor that the helper has sent, or -1
+  size_t size;           // how many bytes of output have been read
   Stack middle, helper;
 };
 
-pid_t start_child(Run& run, int (*work)(void*), Stack& stack, int exit_signal) {
+pid_t start_child(SharedState& run, int (*work)(void*), Stack& stack, int exit_signal) {
   return run.clone(work, &stack + 1, CLONE_VM | CLONE_VFORK | exit_signal, &run);
 }
 
@@ -58,17 +63,18 @@ void reap(pid_t child) {
   }
 }
 
-// The program's handlers must not run in a child.
-void drop_handlers(const Run& run) {
-  const Action standard{};
+// Resets the program's signal handlers, which must not run in a child. Only then does it unblock
+// the signals that `run_beside_program` has blocked.
+void drop_handlers(const SharedState& run) {
+  const SignalAction standard{};
   for (int signal = 1; signal <= 64; ++signal)
     if ((run.handled & bit_of(signal)) != 0)
       syscall(SYS_rt_sigaction, signal, &standard, nullptr, sizeof(Signals));
   syscall(SYS_rt_sigprocmask, SIG_SETMASK, &run.mask, nullptr, sizeof(Signals));
 }
 
-int become_helper(void* data) {
-  const Run& run = *static_cast<Run*>(data);
+int execute_helper(void* data) {
+  const SharedState& run = *static_cast<SharedState*>(data);
   if (run.output != STDOUT_FILENO)
     syscall(SYS_dup3, run.output, STDOUT_FILENO, 0);
   else
@@ -79,7 +85,7 @@ int become_helper(void* data) {
 
 // Reads more of the helper's output into the buffer, and takes a descriptor that comes with it.
 // Returns what `read` would.
-long receive_more(Run& run, int socket) {
+long receive_more(SharedState& run, int socket) {
   const std::span<char> room = run.child->buffer.subspan(run.size);
   iovec part{room.data(), room.size()};
   alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
@@ -95,12 +101,12 @@ long receive_more(Run& run, int socket) {
   return count;
 }
 
-void run_helper(Run& run) {
+void run_helper(SharedState& run) {
   std::array<int, 2> ends{};
   if (syscall(SYS_socketpair, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
     return;
   run.output = ends[1];
-  const pid_t helper = start_child(run, become_helper, run.helper, SIGCHLD);
+  const pid_t helper = start_child(run, execute_helper, run.helper, SIGCHLD);
   syscall(SYS_close, ends[1]);
   const std::span<char> buffer = run.child->buffer;
   while (run.size < buffer.size() && !run.child->is_complete({buffer.data(), run.size})) {
@@ -113,15 +119,17 @@ void run_helper(Run& run) {
   reap(helper);
 }
 
-int be_middle(void* data) {
-  Run& run = *static_cast<Run*>(data);
+int middle_process_main(void* data) {
+  SharedState& run = *static_cast<SharedState*>(data);
   drop_handlers(run);
   run_helper(run);
   return 0;
 }
 
-// There is no handler yet, but SIGCHLD may have come blocked, and would then wait for the program.
-void run_before_program(Run& run) {
+// Runs the helper as our own child, since the program cannot have a handler for SIGCHLD yet. But
+// the process may have inherited SIGCHLD as blocked. The helper's signal would then stay pending
+// until the program unblocks it, so we consume it, unless one was pending before.
+void run_before_program(SharedState& run) {
   constexpr Signals child_ended = bit_of(SIGCHLD);
   Signals pending = 0;
   syscall(SYS_rt_sigpending, &pending, sizeof pending);
@@ -131,16 +139,19 @@ void run_before_program(Run& run) {
     syscall(SYS_rt_sigtimedwait, &child_ended, nullptr, &no_wait, sizeof child_ended);
 }
 
-// Signals with no handler stay unblocked, so that the process can be ended while it waits.
-void run_beside_program(Run& run) {
+// Runs the helper through the middle process. Signals that have a handler are blocked meanwhile, so
+// that no handler runs in the child. The others stay unblocked, so that the process can still be
+// killed while it waits.
+void run_beside_program(SharedState& run) {
   for (int signal = 1; signal <= 64; ++signal)
-    if (Action now{}; syscall(SYS_rt_sigaction, signal, nullptr, &now, sizeof(Signals)) == 0 &&
-                      now.handler != SIG_DFL && now.handler != SIG_IGN)
+    if (SignalAction now{};
+        syscall(SYS_rt_sigaction, signal, nullptr, &now, sizeof(Signals)) == 0 &&
+        now.handler != SIG_DFL && now.handler != SIG_IGN)
       run.handled |= bit_of(signal);
   syscall(SYS_rt_sigprocmask, SIG_BLOCK, &run.handled, &run.mask, sizeof(Signals));
-  pid_t middle = start_child(run, be_middle, run.middle, 0);
-  if (middle < 0 && errno == EINVAL) // QEMU
-    middle = start_child(run, be_middle, run.middle, SIGCHLD);
+  pid_t middle = start_child(run, middle_process_main, run.middle, 0);
+  if (middle < 0 && errno == EINVAL) // QEMU refuses a clone that has no exit signal
+    middle = start_child(run, middle_process_main, run.middle, SIGCHLD);
   reap(middle);
   syscall(SYS_rt_sigprocmask, SIG_SETMASK, &run.mask, nullptr, sizeof(Signals));
 }
@@ -148,11 +159,11 @@ void run_beside_program(Run& run) {
 } // namespace
 
 ChildOutput run_child(const ChildCall& child) {
-  const Pages<Run> pages(1, MAP_SHARED);
+  const Pages<SharedState> pages(1, MAP_SHARED);
   const auto clone = reinterpret_cast<Clone>(libc_function("clone"));
   if (!pages || clone == nullptr)
     return {};
-  Run& run = pages.items()[0];
+  SharedState& run = pages.items()[0];
   run.child = &child;
   run.clone = clone;
   run.received = -1;

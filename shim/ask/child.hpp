@@ -1,4 +1,4 @@
-// Runs a helper program and reads its output, so that the process cannot notice.
+// Runs a helper program and reads its output, in a way that the user's program cannot notice.
 #pragma once
 
 #include <span>
@@ -10,20 +10,22 @@ struct ChildCall {
   const char* path;
   const char* const* arguments;
   const char* const* environment;
-  std::span<char> buffer; // in shared pages
+  // Receives the output. It must be mapped with MAP_SHARED, because another process may fill it.
+  std::span<char> buffer;
 
-  // Reading stops here, since a process that the helper leaves behind may hold its stdout open.
+  // Reading stops as soon as this returns true. We cannot wait for the end of the output, because a
+  // process that the helper leaves behind may hold its stdout open.
   bool (*is_complete)(std::string_view output);
 };
 
 struct ChildOutput {
-  std::string_view text; // in the buffer
-  int descriptor = -1;   // one that the helper has sent along; exec closes it
+  std::string_view text; // points into `ChildCall::buffer`
+  int descriptor = -1;   // sent by the helper, or -1; it is closed on exec
 };
 
-// Before the program has started, the helper is a child of this process. After that it is a
-// grandchild, so that the program gets no SIGCHLD and sees no new descriptor. Only a child can send
-// a descriptor back.
+// Runs the helper to its end. Before the program has started, the helper is a child of this
+// process. After that it is a grandchild, so that the program gets no SIGCHLD and sees no new
+// descriptor. So the helper can send a descriptor back only before the program has started.
 ChildOutput run_child(const ChildCall& child);
 
 } // namespace gpubind

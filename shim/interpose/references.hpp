@@ -7,7 +7,7 @@
 // - The reference is weak, and the program tests it to learn whether CUDA is there. It must be null
 //   if there is no real definition.
 // - A library has an unrelated function of the same name.
-// - The reference is in a library that must bypass the shim (see neighbours.hpp).
+// - The reference is in a library that must bypass the shim (see bypass.hpp).
 //
 // So the shim goes through the relocations of each object, and binds such references a second time,
 // to what they would have pointed to without the shim.

@@ -85,7 +85,8 @@ std::string_view try_to_bind(Words command, Words arguments, const char* const* 
 } // namespace
 
 bool is_unasked(Variables variables) {
-  // The record of a bound process says so. Without one, look for a variable that asks for gpubind.
+  // If the process is bound, its record has the answer. Otherwise, in a site's mode, look for a
+  // variable by which the user has asked for gpubind.
   const Record* record = known_record();
   if (!variables.get(site_mode_variable) || (record != nullptr && !record->cpus.empty()))
     return record != nullptr && record->quiet;

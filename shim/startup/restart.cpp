@@ -30,13 +30,16 @@ Words restart_arguments(Words command) {
   const char* path = executed_path();
   struct stat named {};
   struct stat running {};
-  // With no interpreter base, the loader itself was the command, perhaps with options.
+  // AT_BASE is 0 if the user ran the dynamic loader itself, as in `ld.so OPTIONS ./a.out`. The
+  // loader has removed its own options from the arguments, so we cannot repeat that command.
   if (path == nullptr || getauxval(AT_BASE) == 0 || !read_status(path, named))
     return {};
   if (!read_status("/proc/self/exe", running) ||
       (named.st_dev == running.st_dev && named.st_ino == running.st_ino))
     return command;
-  // For a script, the kernel has put the interpreter and its argument in front.
+  // The executed file is not the one that runs, so it is a script. The kernel has put the script's
+  // interpreter, and perhaps an argument for it, in front. We drop those, since it will add them
+  // again.
   const auto script = std::ranges::find(command.subspan(1), std::string_view(path));
   return {script, command.end()};
 }
@@ -59,7 +62,7 @@ void restart(Words arguments, const char* const* environment, std::string_view f
   const auto undo = read_undo_record(next);
   const auto program = find_value(fields, key::program);
   if (program || !find_rank(next, parse_record(next.text(record_variable)).value_or(Record{}).seen,
-                 undo ? undo->seen : ""))
+                            undo ? undo->seen : ""))
     execve(program ? program->data() : executed_path(), const_cast<char* const*>(arguments.data()),
            const_cast<char* const*>(entries.items().data()));
 }

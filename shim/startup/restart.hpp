@@ -7,12 +7,14 @@
 
 namespace gpubind {
 
-// The arguments that start this process again from `executed_path`; empty if none would.
+// Returns the arguments with which to execute `executed_path` to start this same process again.
+// Returns no words if that is not possible.
 Words restart_arguments(Words command);
 
-// Executes this process again with the `set`, `unset`, `argument` and `program` fields of an answer applied;
-// see common/protocol.hpp. It returns if that fails. It also returns if the next start would find a
-// rank that has no record, because the process would then start again for ever.
+// Executes this process again, with the `set`, `unset`, `argument` and `program` fields of an
+// answer applied (see common/protocol.hpp). It returns if the exec fails. It also returns, without
+// an exec, if the new process would again look like an unbound rank, because it would then restart
+// for ever.
 void restart(Words arguments, const char* const* environment, std::string_view fields);
 
 // Returns the text with its NUL, which makes it a field for `restart`.
@@ -22,7 +24,8 @@ std::string_view as_field(const Writer& text);
 // containers, and the loader would then print an error in every process.
 void leave_preload(Words command, const char* const* environment);
 
-// Starts `srun --multi-prog` again with the variable that tells its tasks so.
+// Starts `srun --multi-prog` again with GPUBIND_MULTI_PROG set, which tells its tasks that they run
+// different programs.
 void mark_multi_prog_step(Words command, const char* const* environment);
 
 } // namespace gpubind

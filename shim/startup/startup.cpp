@@ -1,12 +1,14 @@
-// Binding with nothing but LD_PRELOAD. The library is linked with `-z initfirst`, so this runs
-// before any other constructor has counted CPUs, started a thread or read a variable.
+// The shim's start-up, which binds a rank that has only LD_PRELOAD and no `gpubind` in front. The
+// shim is linked with `-z initfirst`, so this code runs before any other library's constructor has
+// counted CPUs, started a thread or read a variable.
 //
 // That is also before libc sets `environ`, so a setenv here would be lost. A rank that is not yet
-// bound therefore binds itself and executes itself again with its new environment. It keeps its
-// pid, and starts just as it would have behind the launcher.
+// bound therefore binds itself, and executes itself again with its new variables. It keeps its
+// process id, and starts just as it would have behind `gpubind --`.
 //
-// Only one library can be first, and before glibc 2.34 libpthread is. There the shim starts from
-// __gmon_start__, which every object calls just before its own constructors.
+// The loader lets only one library start first, and before glibc 2.34 libpthread takes that place.
+// There the shim starts from its own __gmon_start__ instead. The program and every library call
+// that function just before their own constructors.
 
 #include "ask/answer.hpp"
 #include "common/kernel.hpp"
@@ -36,12 +38,18 @@ extern "C" __attribute__((weak)) const char* gnu_get_libc_version();
 namespace gpubind {
 namespace {
 
-// The kernel lays out argc, the arguments, the environment and its own bytes one after the other.
-// Empty if `environ` is not set, or is no longer the kernel's array.
+// Finds the arguments of `main` where nobody passes them to us. The kernel puts these on the stack,
+// one after the other: argc, the argument pointers, the environment pointers, and some data of its
+// own, which includes the bytes that AT_RANDOM points to. So we walk back from `environ` until we
+// meet argc.
+//
+// Returns no words if `environ` is not set, or if it does not lie shortly before those bytes. It
+// has then been replaced by another array, as setenv does.
 Words arguments_before_environ() {
-  constexpr uintptr_t nearby = uintptr_t{64} * 1024;
+  constexpr uintptr_t max_distance = uintptr_t{64} * 1024;
   if (environ == nullptr ||
-      getauxval(AT_RANDOM) - reinterpret_cast<uintptr_t>(environ + count_entries(environ)) > nearby)
+      getauxval(AT_RANDOM) - reinterpret_cast<uintptr_t>(environ + count_entries(environ)) >
+          max_distance)
     return {};
   char** end = environ - 1;
   size_t count = 0;
@@ -50,9 +58,10 @@ Words arguments_before_environ() {
   return {end - count, count};
 }
 
-// Whether the plan that this process has inherited was made elsewhere, for another program, or for
-// another visible list or other CPUs. A worker is given its list by a program that is placed
-// already.
+// Returns whether the plan that this process has inherited may not fit it. That is so if the plan
+// was made on another node or in another allocation, for another kind of program, for other CPUs,
+// or for another visible list. A worker's new list does not count, because it comes from a program
+// that gpubind has placed already.
 __attribute__((noinline)) bool is_outdated(const UndoRecord& undo, const Record* record,
                                            Words command, Variables variables) {
   Facts facts = undo.replan_on.has(Fact::counts_devices)
@@ -67,6 +76,8 @@ __attribute__((noinline)) bool is_outdated(const UndoRecord& undo, const Record*
          !((facts | facts_of_variables(variables)) & undo.replan_on).empty();
 }
 
+// Reads the process's record, and executes the process again if it needs a plan or other variables.
+// It returns if the process is to go on as it is.
 void start(Words command, char** envp) {
   const Variables variables(envp);
   // A setuid program must not take orders from its caller's environment.
@@ -76,7 +87,7 @@ void start(Words command, char** envp) {
     return;
   const std::string_view text = variables.text(record_variable);
   const Record* record = text.empty() ? nullptr : adopt_record(text);
-  if (is_gpubind(command[0])) // it has flags of its own to apply
+  if (is_gpubind(command[0])) // the command plans for itself, with its own flags
     return;
   note_start(command);
   const std::optional<UndoRecord> undo = read_undo_record(variables);
@@ -84,22 +95,23 @@ void start(Words command, char** envp) {
       find_rank(variables, record != nullptr ? record->seen : "", undo ? undo->seen : "");
   const bool needs_plan = rank || (undo && is_outdated(*undo, record, command, variables));
   const bool is_multi_prog = is_multi_prog_step(command);
-  const bool leaves =
+  const bool must_drop_shim =
       is_unasked(variables) && facts_of_name(command[0], {}, "").has(Fact::hides_shim);
-  if (!(needs_plan || record != nullptr || is_multi_prog || leaves) || !is_preloaded())
+  if (!(needs_plan || record != nullptr || is_multi_prog || must_drop_shim) || !is_preloaded())
     return;
   if (needs_plan ||
       (undo && undo->replan_on.has(Fact::counts_devices) && has_library_that_picks_gpu()))
     bind_and_restart(rank, command, envp);
   if (is_multi_prog)
     mark_multi_prog_step(command, envp);
-  if (leaves)
+  if (must_drop_shim)
     leave_preload(command, envp);
   if (record != nullptr && !needs_plan)
     make_way_for_binders(*record, command, envp);
 }
 
-// Only the forking thread lives on, so the locks of the others are made afresh.
+// Only the thread that called fork exists in the child. A lock that another thread held would never
+// be released, so the locks are reset.
 void after_fork_in_child() {
   resume_searches_in_child();
   forget_usage_after_fork();
@@ -114,14 +126,15 @@ void start_once(Words command, char** envp) {
   static constinit bool begun = false;
   if (!command.empty() && !std::exchange(begun, true)) {
     start(command, envp);
-    // A handler that came later could miss a fork that is under way.
+    // Register the fork handlers before the program has threads. If we waited until they are
+    // needed, another thread might be in the middle of a fork, and that fork would skip them.
     pthread_atfork(hold_searches, resume_searches, after_fork_in_child);
     end_start();
   }
 }
 
-// glibc passes constructors the arguments of main. musl passes nothing, and calls no
-// __gmon_start__.
+// glibc passes the arguments of `main` to a constructor, but musl passes nothing. musl does not
+// call __gmon_start__ either, so there this function also does the work of `before_constructors`.
 __attribute__((constructor)) void construct(int argc, char** argv, char** envp) {
   const int saved_errno = errno;
   if (gnu_get_libc_version == nullptr) {
@@ -135,6 +148,7 @@ __attribute__((constructor)) void construct(int argc, char** argv, char** envp) 
   errno = saved_errno;
 }
 
+// Runs just before the constructors of the program or library that holds the address `caller`.
 void before_constructors(const void* caller) {
   const int saved_errno = errno;
   if (is_starting())
@@ -150,13 +164,15 @@ void before_constructors(const void* caller) {
 } // namespace
 } // namespace gpubind
 
-// A hook for the profiler, which a program that is built with -pg defines itself.
+// This function is meant to start the profiler gprof. A program that is built with -pg has its own
+// definition, which takes precedence over ours.
 GPUBIND_EXPORT GPUBIND_EARLY void __gmon_start__() { // NOLINT(bugprone-reserved-identifier)
   if (const void* caller = __builtin_return_address(0); !gpubind::is_in_shim(caller))
     gpubind::before_constructors(caller);
 }
 
-// AddressSanitizer aborts when a preload comes before its runtime, unless it is told not to.
+// AddressSanitizer aborts the program if another library, such as the preloaded shim, is loaded
+// before its runtime. This default option turns that check off.
 GPUBIND_EXPORT GPUBIND_EARLY const char*
 __asan_default_options() { // NOLINT(bugprone-reserved-identifier)
   return "verify_asan_link_order=0";

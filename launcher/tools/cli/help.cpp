@@ -45,16 +45,18 @@ for up to two minutes. The exit status is 1 if a check fails.)"},
      "It times copies between each NVIDIA GPU and each NUMA node that the job may use."},
 }};
 
-// These lead the main help, in this order.
-constexpr std::string_view common = "verbose,dry-run,gpus,wait,view,mode,nic";
+// The main help lists these options first, in this order.
+constexpr std::string_view most_used_options = "verbose,dry-run,gpus,wait,view,mode,nic";
 
+// Returns a line in which `right` starts at `column`. If `left` is too long, it gets its own line.
 std::string row(std::string_view left, std::string_view right, size_t column) {
   const bool fits = left.size() < column;
   return cat(left, fits ? "" : "\n", std::string(fits ? column - left.size() : column, ' '), right,
              "\n");
 }
 
-// The completions read these lines.
+// Returns the line for one option. The shell completions in packaging/data parse these lines, so
+// they must be changed along with the format.
 std::string row(const Option& option, std::string_view prefix = "") {
   return row(cat("  --", option.name, option.value.empty() ? "" : " ", option.value),
              cat(prefix, option.help), 24);
@@ -71,18 +73,19 @@ A rank is one of the processes that torchrun, mpirun or srun starts.
 
 Most jobs need no option, or one of these:
 )";
-  for (const std::string_view name : split(common, ','))
+  for (const std::string_view name : split(most_used_options, ','))
     text += row(*find_option(name));
   text += "\nSubcommands, each with its own --help:\n";
-  for (const Subcommand& one : subcommands)
-    text += row(cat("  gpubind ", name_of(one.command)), one.summary, 24);
+  for (const Subcommand& subcommand : subcommands)
+    text += row(cat("  gpubind ", name_of(subcommand.command)), subcommand.summary, 24);
   for (const OptionGroup& group : option_groups()) {
     text += cat("\n", group.title, ":\n");
     for (const Option& option : group.options)
-      if (const bool is_narrow =
+      if (const bool is_for_few_subcommands =
               !option.applies_to(Command::run) && split(option.commands, ',').size() <= 2;
-          !has_field(common, option.name))
-        text += row(option, is_narrow ? replace_all(option.commands, ",", ", ") + ": " : "");
+          !has_field(most_used_options, option.name))
+        text += row(option,
+                    is_for_few_subcommands ? replace_all(option.commands, ",", ", ") + ": " : "");
   }
   return text + R"(  --help, --version
 
@@ -99,15 +102,18 @@ std::string help_text(Command topic) {
     return main_help();
   std::string text = cat("Usage: gpubind ", name_of(topic), " [options]", found->operands,
                          "\n\nUse it to ", found->summary, ".\n", found->details, "\n\nOptions:\n");
-  const bool places = find_option("gpus")->applies_to(topic);
+  const bool takes_run_options = find_option("gpus")->applies_to(topic);
+  // `plan` and `compare` also take all the options of a run. We do not repeat those here, except
+  // for two that matter most to `plan`.
   for (const Option& option : options())
     if (option.applies_to(topic) &&
         (option.reach == Reach::command ||
          (topic == Command::plan ? has_field("topology,verbose", option.name)
-                                 : !places && !has_field("verbose", option.name))))
+                                 : !takes_run_options && !has_field("verbose", option.name))))
       text += row(option);
-  return text +
-         (places ? "\nIt also takes the options of a run, which `gpubind --help` lists.\n" : "");
+  return text + (takes_run_options
+                     ? "\nIt also takes the options of a run, which `gpubind --help` lists.\n"
+                     : "");
 }
 
 } // namespace gpubind

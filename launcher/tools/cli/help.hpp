@@ -5,7 +5,7 @@
 
 namespace gpubind {
 
-// For a subcommand, or else for gpubind as a whole.
+// Returns the help for the subcommand `topic`. For any other Command it returns the main help.
 std::string help_text(Command topic);
 
 } // namespace gpubind

@@ -1,9 +1,11 @@
-// Answers the C library. It is among the tools because its answer holds the plan as JSON.
+// Answers the C library. This code is in gpubind-tools because the answer holds the plan as JSON,
+// and only gpubind-tools has the code that writes it.
 //
 //   library bind|plan|unbind PROGRAM LEASE SINCE OPTION...
 //
-// PROGRAM is the file that the asker runs. LEASE is the descriptor of a lease that the new one is
-// to replace, or -1. SINCE is the time at which an interrupted wait for GPUs began, or 0.
+// PROGRAM is the executable of the process that has called the library. LEASE is the descriptor of
+// a lease that the new one is to replace, or -1. SINCE is the time at which an interrupted wait for
+// GPUs began, or 0.
 
 #include "ask/answer.hpp"
 #include "launch/exec.hpp"
@@ -14,11 +16,12 @@
 namespace gpubind {
 namespace {
 
-// The parts of the plan that only the shim can carry out, each with its cure.
-std::vector<std::string> left_to_shim(const Invocation& call, const Decision& decision) {
+// Returns a message, with its cure, for each part of the plan that only the shim can carry out.
+std::vector<std::string> parts_that_need_shim(const Invocation& call, const Decision& decision) {
   const Plan& plan = decision.plan;
   const Placement& own = plan.own();
-  // A shim that was loaded with this very plan does all of it.
+  // Nothing is missing if the caller has the shim preloaded with a record for this same rank, and
+  // has given no options that would change the plan.
   if (const auto& record = call.earlier.record;
       record && contains(call.inherited.text("LD_PRELOAD"), "libgpubind.so") &&
       record->rank == (own.rank ? static_cast<int>(*own.rank) : -1) && call.arguments.flags.empty())
@@ -32,9 +35,11 @@ std::vector<std::string> left_to_shim(const Invocation& call, const Decision& de
   if (!plan.moves.empty() && !own.rank && own.gpus.size() > 1)
     needs.push_back(cat("this process has several GPUs, and only the shim can move its workers ",
                         "next to the ones that they use; name one with `gpus`", or_command));
-  // Whoever names a view knows what the program will see.
-  const bool first = own.rank.value_or(LocalRank{}) == LocalRank{};
-  if (call.request.view == View::automatic && !plan.keeps_view && !own.gpus.empty() && !first)
+  // Without the shim, a rank other than the first must choose its device by itself. We need not say
+  // so if the user has named a view, since they then know which GPUs the program sees.
+  const bool is_first_rank = own.rank.value_or(LocalRank{}) == LocalRank{};
+  if (call.request.view == View::automatic && !plan.keeps_view && !own.gpus.empty() &&
+      !is_first_rank)
     needs.push_back(cat("without the shim the program must choose device ",
                         static_cast<int>(own.home), " itself; give the view `", word_for(plan.view),
                         "` to say that it does", or_command));
@@ -55,7 +60,8 @@ void add_plan(Answer& answer, const Plan& plan, const Remarks& remarks,
                rank.memory_nodes, " ", join(rank.gpus, ",", identify));
 }
 
-// This process binds itself, which shows what the kernel allows. The library then does the same.
+// Answers `bind` and `unbind`. This process first binds itself, to find out what the kernel allows.
+// The library then gives the calling process the same CPUs and memory policy.
 void answer_bind(const Invocation& call, const char* program) {
   const std::array command{program};
   const Target target = examine(call, command, program);
@@ -73,7 +79,7 @@ void answer_bind(const Invocation& call, const char* program) {
   call.check(remarks);
 
   const auto needs =
-      call.request.unbind ? std::vector<std::string>{} : left_to_shim(call, *decision);
+      call.request.unbind ? std::vector<std::string>{} : parts_that_need_shim(call, *decision);
   Answer answer;
   add_plan(answer, own, remarks, needs);
   answer.add(key::cpus, own.own().cpus);

@@ -1,4 +1,5 @@
-// `gpubind plan`, and `gpubind --dry-run`.
+// `gpubind plan` shows where all the ranks of a node would go. `gpubind --dry-run` shows what this
+// one process would get. Neither runs the user's program.
 
 #include "job/read.hpp"
 #include "launch/prepare.hpp"

@@ -8,8 +8,9 @@ namespace gpubind {
 
 #if HWLOC_API_VERSION >= 0x00020400
 
-// A job's LD_LIBRARY_PATH may hold an older hwloc than the one that gpubind was built with, as an
-// MPI module brings along. These references are weak, so that the job still starts.
+// A job's LD_LIBRARY_PATH may hold an older hwloc than the one that gpubind was built with, such as
+// the copy that comes with an MPI module. These references are weak, so that gpubind-tools still
+// starts with such an hwloc.
 #pragma weak hwloc_cpukinds_get_info
 #pragma weak hwloc_memattr_get_value
 

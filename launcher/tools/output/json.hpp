@@ -1,4 +1,4 @@
-// The JSON document of `gpubind plan`.
+// Writes the JSON documents of `gpubind plan`, `gpubind status` and `gpubind fix`.
 #pragma once
 
 #include "lease/listing.hpp"
@@ -9,7 +9,6 @@ namespace gpubind {
 
 std::string plan_json(const Plan& plan, const Remarks& remarks);
 
-// The JSON documents of `gpubind status` and `gpubind fix`.
 std::string status_json(const Survey& survey, const std::vector<Verdicts>& verdicts,
                         const std::vector<LeaseListing>& leases, const std::vector<IdleGpu>& idle);
 
