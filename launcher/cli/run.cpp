@@ -24,8 +24,8 @@ bool has_new_flags(const Invocation& call) {
 // so in `gpubind -- mpirun gpubind -- ./a.out`, where a wrapper repeats the prefix.
 bool stays_bound(const Invocation& call, Facts facts) {
   const EarlierBinding& earlier = call.earlier;
-  if (call.request.unbind || earlier.nesting != Nesting::same ||
-      !earlier.record || earlier.record->rank < 0 || earlier.record->mode != call.request.mode ||
+  if (call.request.unbind || earlier.nesting != Nesting::same || !earlier.record ||
+      earlier.record->rank < 0 || earlier.record->mode != call.request.mode ||
       earlier.record->quiet)
     return false;
   // A node's only rank may start jobs of its own. They divide its lease among them, even if they

@@ -28,7 +28,8 @@ constexpr std::string_view job_variable_mark = "JOB:";
 
 // What the shim can tell about its process in the question `start`, separated by commas.
 namespace trait {
-constexpr std::string_view library_picks_gpu = "picks-gpu"; // by its rank, through OpenMP or OpenACC
+constexpr std::string_view library_picks_gpu =
+    "picks-gpu"; // by its rank, through OpenMP or OpenACC
 constexpr std::string_view adopts_orphans = "adopts-orphans";
 } // namespace trait
 

@@ -1,7 +1,7 @@
 #include "lease/connection.hpp"
 
-#include "lease/names.hpp"
 #include "common/kernel.hpp"
+#include "lease/names.hpp"
 #include "planner/text.hpp"
 
 #include <poll.h>

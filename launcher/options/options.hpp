@@ -7,9 +7,9 @@
 namespace gpubind {
 
 enum class Reach {
-  command,   // steers this invocation only
-  inherited, // passed on to the ranks that the program starts
-  applied_once,     // picks from the allowance; once applied, it means nothing to an inner rank
+  command,      // steers this invocation only
+  inherited,    // passed on to the ranks that the program starts
+  applied_once, // picks from the allowance; once applied, it means nothing to an inner rank
 };
 
 // One row of the table.

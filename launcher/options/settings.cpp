@@ -46,7 +46,8 @@ std::vector<Setting> collect_settings(const Arguments& arguments, const Environm
   read_config(named_config, user_config(environment), all);
   std::erase_if(all, [&](const Setting& s) {
     return s.option->reach == Reach::applied_once &&
-           (has_field(applied_options, all_options_applied) || has_field(applied_options, s.option->name));
+           (has_field(applied_options, all_options_applied) ||
+            has_field(applied_options, s.option->name));
   });
   for (const Option& option : options())
     if (std::string name = option.variable(); environment.has(name))

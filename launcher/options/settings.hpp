@@ -11,8 +11,9 @@ namespace gpubind {
 // Stands for every option that picks a share.
 constexpr std::string_view all_options_applied = "*";
 
-// The winning setting of each option, or all the settings of one that gathers them. `applied_options` lists
-// the options whose values in the config files an outer rank has applied already.
+// The winning setting of each option, or all the settings of one that gathers them.
+// `applied_options` lists the options whose values in the config files an outer rank has applied
+// already.
 std::vector<Setting> collect_settings(const Arguments& arguments, const Environment& environment,
                                       std::string_view applied_options);
 

@@ -1,10 +1,10 @@
 // Rules that must hold on any machine, checked on generated ones.
 
 #include "machine/drivers.hpp"
-#include "tools/discovery/kinds.hpp"
 #include "machine/serial.hpp"
 #include "nodes.hpp"
 #include "planner/steps.hpp"
+#include "tools/discovery/kinds.hpp"
 
 #include <numeric>
 #include <random>
