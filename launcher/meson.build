@@ -129,7 +129,7 @@ endif
 # The planner is built apart from the rest, so that it cannot come to depend on any I/O.
 planner_library = static_library('planner', planner_sources, dependencies: common_headers)
 
-# toml++ and nlohmann/json are compiled in, so that a launch loads no library but libc.
+# toml++ and nlohmann/json are compiled in, so that a launch loads nothing but glibc.
 launcher_headers = declare_dependency(
   dependencies: [
     common_headers,

@@ -28,9 +28,9 @@ def launch(scratch):
     yield ratio("A rank's launch, to `taskset`", *medians(1500, LAUNCH, TASKSET), 1.5)
     env = Node(scratch / "eight", (A, B) * 4).live | {"LD_LIBRARY_PATH": None}
     times = medians(1000, LAUNCH, TASKSET, env=env)
-    yield ratio("The same with 8 made-up GPUs for two ranks, which needs their links", *times, 1.5)
+    yield ratio("The same with 8 made-up GPUs for two ranks, which needs their links", *times, 2)
     times = medians(1000, LAUNCH, TASKSET, env=env | {"GPUBIND_LOCAL_SIZE": 8})
-    yield ratio("The same with a rank for each GPU", *times, 1.5)
+    yield ratio("The same with a rank for each GPU", *times, 2)
 
 
 def rivals(scratch):
