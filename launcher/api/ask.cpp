@@ -111,6 +111,11 @@ Reply ask_command(const char* verb, const std::vector<std::string>& options, con
                    .path = command_path,
                    .blocked_signals = all_signals_but_ctrl_c()};
   setup.command.insert(setup.command.end(), options.begin(), options.end());
+  // A preloaded library must not load into the command, where it might print into the answer.
+  if (const auto preloads = as.environment.get("LD_PRELOAD")) {
+    setup.environment.unset("LD_PRELOAD");
+    setup.environment.set(cat(job_variable_mark, "LD_PRELOAD"), *preloads);
+  }
   Descriptor socket;
   std::optional<Child> child;
   {

@@ -6,10 +6,15 @@
 
 namespace gpubind {
 
+// Which processes an option is for.
 enum class Reach {
-  command,      // steers this invocation only
-  inherited,    // passed on to the ranks that the program starts
-  applied_once, // picks from the allowance; once applied, it means nothing to an inner rank
+  // Only the gpubind that it is given to, as with --json.
+  command,
+  // Also the ranks that the program starts, as with --view. They get it as a variable.
+  inherited,
+  // The same, but the option picks a share of what the job has, as --gpus does. Once a rank has
+  // applied it, the ranks that this rank starts must not pick from that share a second time.
+  applied_once,
 };
 
 // One row of the table.

@@ -8,12 +8,12 @@
 
 namespace gpubind {
 
-// Stands for every option that picks a share.
+// In a list of applied options, this stands for every option whose reach is `applied_once`.
 constexpr std::string_view all_options_applied = "*";
 
-// The winning setting of each option, or all the settings of one that gathers them.
-// `applied_options` lists the options whose values in the config files an outer rank has applied
-// already.
+// Returns the setting that wins for each option. An option that gathers values, such as --env,
+// keeps all its settings. An outer rank has applied the options in `applied_options` already, so
+// their values in the config files are left out.
 std::vector<Setting> collect_settings(const Arguments& arguments, const Environment& environment,
                                       std::string_view applied_options);
 

@@ -31,8 +31,8 @@ struct Capture {
   // Reads what is waiting in the pipe, and closes the pipe once the child has closed its end. Of a
   // child that prints without end, only the last `limit` bytes are kept.
   void read_some(size_t limit) {
-    static constexpr size_t pipe_capacity = size_t{64} * 1024;
-    std::string block(reader ? pipe_capacity : 0, '\0');
+    // One read takes all that the pipe can hold, so nothing is left in it after the child's end.
+    std::string block(std::max(fcntl(reader.get(), F_GETPIPE_SZ), 0), '\0');
     const ssize_t count = read(reader.get(), block.data(), block.size());
     if (count == 0)
       reader = Descriptor();

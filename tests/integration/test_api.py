@@ -5,6 +5,7 @@ import signal
 import sys
 
 import pytest
+from harness.compiling import compile_c
 from harness.installed import install
 from harness.leases import FREE, SHOW, holding, listed, waiting
 from harness.node import Node
@@ -358,3 +359,9 @@ def test_the_package_is_typed(prefix, tmp_path):
     command = [program("mypy"), "--strict", "use.py"]
     lines = out(*command, env={"MYPYPATH": prefix / "lib/python"}, cwd=tmp_path, status=1)
     assert "use.py:2" in lines and "Found 1 error" in lines
+
+
+def test_a_preload_that_prints_does_not_garble_the_answer(c_program, node):
+    banner = '#include <unistd.h>\n__attribute__((constructor)) void f() { write(1, "hi\\n", 3); }'
+    env = node.env | {"LD_PRELOAD": compile_c(node.root / "banner.so", banner)}
+    assert "-2|--view: 'wrong' is no choice" in out(c_program, "view=wrong", env=env)
