@@ -90,11 +90,12 @@ private:
 
 // Splits the value of a `rank` field in place, so that each of its words is a C string.
 gpubind_rank split_rank(char* value) {
-  std::array<const char*, 5> words{};
-  for (const char*& word : words)
-    word = value != nullptr ? strsep(&value, " ") : "";
-  const auto [rank, device, cpus, nodes, gpus] = words;
-  return {parse_number(rank).value_or(-1), parse_number(device).value_or(-1), gpus, cpus, nodes};
+  const auto take_word = [&] { return value != nullptr ? strsep(&value, " ") : ""; };
+  const int rank = parse_number(take_word()).value_or(-1);
+  const int device = parse_number(take_word()).value_or(-1);
+  const char* cpus = take_word();
+  const char* nodes = take_word();
+  return {rank, device, take_word(), cpus, nodes};
 }
 
 } // namespace

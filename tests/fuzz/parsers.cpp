@@ -35,7 +35,7 @@ void plan_and_check(const Machine& machine, const Job& job, const Request& reque
 Job imagine_job(const Machine& machine, const Environment& environment, const Request& request,
                 int ranks) {
   Ancestors none({}, false);
-  return read_job(machine, environment, request, {{}, {}, read_given_state(), none, ranks});
+  return read_job(machine, environment, request, {{}, {}, read_given_resources(), none, ranks});
 }
 
 void plan_with(const Machine& machine, Request request) {

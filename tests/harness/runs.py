@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -57,7 +58,15 @@ def started(*command, env=None, **options):
 
 def run(*command, status=0, timeout=120, stdin_text="", **options):
     """Runs to the end and checks the exit status, unless that is None."""
-    with started(*command, **options) as process:
+    with contextlib.ExitStack() as stack:
+        # Hydra passes the end of its input on to its proxy. If a short job is over by then, as on a
+        # busy machine, Hydra dies of SIGPIPE. So it gets an input that never ends.
+        if not stdin_text and re.search("mpiexec|mpich|hydra", str(command)):
+            reader, writer = os.pipe()
+            stack.callback(os.close, reader)
+            stack.callback(os.close, writer)
+            options = {"stdin": reader} | options
+        process = stack.enter_context(started(*command, **options))
         stdout, stderr = process.communicate(stdin_text, timeout=timeout)
     assert status in (None, process.returncode), (
         f"{command}: {process.returncode}\n{stdout}\n{stderr}"
