@@ -106,8 +106,8 @@ Reply failure(gpubind_status status, std::string_view message) {
 
 Reply ask_command(const char* verb, const std::vector<std::string>& options, const State& as,
                   int lease, int64_t since) try {
-  ChildSetup setup{.command = {"gpubind", ask_flag, "library", verb, read_link("/proc/self/exe"),
-                               cat(lease), cat(since)},
+  ChildSetup setup{.command = {"gpubind", ask_flag, "library", cat(getpid()), verb,
+                               read_link("/proc/self/exe"), cat(lease), cat(since)},
                    .environment = as.environment,
                    .path = command_path,
                    .blocked_signals = all_signals_but_ctrl_c()};

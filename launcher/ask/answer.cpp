@@ -1,6 +1,7 @@
 #include "ask/answer.hpp"
 
 #include "os/socket.hpp"
+#include "planner/error.hpp"
 
 namespace gpubind {
 
@@ -12,6 +13,14 @@ Environment askers_environment() {
   }
   entries.push_back(nullptr);
   return Environment(entries.data());
+}
+
+pid_t living_asker(std::string_view word) {
+  // The parent's id is 0 if the asker starts its children in a new PID namespace.
+  const pid_t parent = getppid();
+  if (parent != 0 && parent != parse_number(word))
+    fail("the process that was to be bound has ended; start the job again");
+  return parent;
 }
 
 void Answer::add_changes(const Environment& before, const Environment& after) {

@@ -12,6 +12,10 @@ namespace gpubind {
 // Returns the variables of the process that has asked, with the `JOB:` marks taken off.
 Environment askers_environment();
 
+// Returns the asker's process id, which the question gives as `word`. Throws an Error if the asker
+// has ended already, since this process would otherwise lease GPUs for the one that has adopted it.
+pid_t living_asker(std::string_view word);
+
 class Answer {
 public:
   template <class... Parts>

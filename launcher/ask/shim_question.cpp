@@ -1,6 +1,6 @@
 // Answers the shim.
 //
-//   start TRAITS SKIP PATH WORD...
+//   start PID TRAITS SKIP PATH WORD...
 //
 // The asker has been executed from PATH with the arguments WORD..., and its program has not started
 // yet. If PATH is a script, the kernel has put SKIP words in front that name its interpreter.
@@ -69,6 +69,9 @@ void leave_as_it_is(Answer& answer) {
 // arguments of a job launcher.
 void plan_as_command(Answer& answer, const Invocation& call, const StartingProcess& process,
                      const Target& target) try {
+  // A user who cancels a waiting job may well kill this process, and not the rank.
+  if (call.request.free_gpus && call.earlier.lease.empty())
+    print(cat(key::leasing, " ", '\0'));
   Launch launch{process.path, {process.arguments.begin(), process.arguments.end()}};
   prepare_launch(launch, call, target);
   bind_for_launch(launch, call, target);
@@ -191,16 +194,18 @@ void send_answer(const Invocation& call, Plan plan) {
 } // namespace
 
 void answer_start(Words words) {
-  constexpr size_t first_word = 3;
-  const auto skip = words.size() > first_word ? parse_number<size_t>(words[1]) : std::nullopt;
+  constexpr size_t first_word = 4;
+  const auto skip = words.size() > first_word ? parse_number<size_t>(words[2]) : std::nullopt;
   if (!skip || *skip >= words.size() - first_word)
     fail("--ask is for gpubind's own shim and plugins; write `gpubind -- command`");
+  const std::string_view traits = words[1];
+  const std::string_view path = words[3];
   // The kernel has found the program by this path, so it must not be looked up on the PATH.
-  const StartingProcess process{cat(contains(words[2], "/") ? "" : "./", words[2]),
+  const StartingProcess process{cat(contains(path, "/") ? "" : "./", path),
                                 words.subspan(first_word), words.subspan(first_word + *skip),
-                                has_field(words[0], trait::adopts_orphans)};
-  Invocation call({Command::ask, {}, {}}, askers_environment(), getppid());
-  if (has_field(words[0], trait::library_picks_gpu))
+                                has_field(traits, trait::adopts_orphans)};
+  Invocation call({Command::ask, {}, {}}, askers_environment(), living_asker(words[0]));
+  if (has_field(traits, trait::library_picks_gpu))
     call.facts_from_shim = {Fact::counts_devices};
 
   const CpuSet cpus = get_affinity();

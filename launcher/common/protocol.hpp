@@ -1,20 +1,22 @@
 // How the shim, the C library and the schedulers' plugins ask the command.
 //
 // None of them plans by itself. They live inside other people's programs, where it is not safe to
-// start threads or to load hwloc. So each runs the command as a child, with one of these questions:
+// start threads or to load hwloc. So each runs `gpubind --ask` as a child, with one of these
+// questions:
 //
-//   gpubind --ask start TRAITS SKIP PATH WORD...    the shim, before its program starts
-//   gpubind --ask running                           the shim, once a running program uses a GPU
-//   gpubind --ask options USER                      Slurm's plugin, to check a user's options
-//   gpubind --ask task SCHEDULER SITE USER WORD...  a plugin, before a task starts
-//   gpubind --ask library VERB PROGRAM LEASE SINCE OPTION...
+//   start PID TRAITS SKIP PATH WORD...        the shim, before its program starts
+//   running                                   the shim, once a running program uses a GPU
+//   options USER                              Slurm's plugin, to check a user's options
+//   task SCHEDULER SITE USER WORD...          a plugin, before a task starts
+//   library PID VERB PROGRAM LEASE SINCE ...  the C library
 //
 // The files in ask/, and tools/cli/library_question.cpp, explain the arguments of each.
 //
 // The child inherits the variables of the process that it is to plan for. A variable that must not
 // act on the child itself, such as LD_PRELOAD, is passed with `JOB:` in front of its name.
 //
-// The answer comes on the child's stdout. It is a list of fields. Each field is a key, a space and
+// The answer comes on the child's stdout, after a NUL that sets it apart from anything that the
+// loader may have printed. It is a list of fields. Each field is a key, a space and
 // a value, and ends with a NUL. An asker acts on the keys that it knows, and only once it has read
 // the last field, whose key is `end`. To receive a lease, the asker makes stdout a Unix socket.
 #pragma once
@@ -28,8 +30,9 @@ constexpr std::string_view job_variable_mark = "JOB:";
 
 // What the shim can tell about its process in the question `start`, separated by commas.
 namespace trait {
-constexpr std::string_view library_picks_gpu =
-    "picks-gpu"; // by its rank, through OpenMP or OpenACC
+// One of its libraries picks a GPU by the rank, through OpenMP or OpenACC.
+constexpr std::string_view library_picks_gpu = "picks-gpu";
+// It is the first process of a container, or a subreaper.
 constexpr std::string_view adopts_orphans = "adopts-orphans";
 } // namespace trait
 
@@ -43,6 +46,7 @@ constexpr std::string_view cpus = "cpus";         // move to these CPUs
 constexpr std::string_view memory = "memory";     // take this memory policy, as in `prefer 0-1`
 constexpr std::string_view lease = "lease";       // a lease's connection is attached to this field
 constexpr std::string_view waiting = "waiting";   // the child has begun to queue for GPUs
+constexpr std::string_view leasing = "leasing";   // the program must not run if the child now dies
 constexpr std::string_view message = "message";   // an error or warnings, for the asker to show
 constexpr std::string_view json = "json";         // the plan, as `gpubind plan --json` prints it
 constexpr std::string_view rank = "rank"; // `RANK DEVICE CPUS NODES GPUS`: a row of the plan

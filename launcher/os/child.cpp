@@ -15,15 +15,17 @@ namespace gpubind {
 Child::Child(const ChildSetup& setup) : own_group_(setup.own_group) {
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
-  // If the caller has closed its own stdin or stdout, a source may have the number of another
-  // target. So each source is first copied to a number above the three standard ones.
-  std::vector<Descriptor> sources;
-  for (const int source : {setup.input, setup.output, setup.errors}) {
-    const int target = static_cast<int>(sources.size());
-    if (sources.emplace_back(fcntl(source, F_DUPFD_CLOEXEC, STDERR_FILENO + 1)))
-      posix_spawn_file_actions_adddup2(&actions, sources.back().get(), target);
+  std::vector<Descriptor> copies;
+  int target = STDIN_FILENO;
+  for (int source : {setup.input, setup.output, setup.errors}) {
+    // If the caller has closed its own stdin or stdout, a source may have the number of another
+    // target. Such a source is first copied to a number above the three standard ones.
+    if (source >= 0 && source <= STDERR_FILENO)
+      source = copies.emplace_back(fcntl(source, F_DUPFD_CLOEXEC, STDERR_FILENO + 1)).get();
+    if (source >= 0)
+      posix_spawn_file_actions_adddup2(&actions, source, target++);
     else
-      posix_spawn_file_actions_addopen(&actions, target, "/dev/null", O_RDWR, 0);
+      posix_spawn_file_actions_addopen(&actions, target++, "/dev/null", O_RDWR, 0);
   }
 
   posix_spawnattr_t attributes;

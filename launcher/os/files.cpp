@@ -25,8 +25,9 @@ bool is_utf8(std::string& bytes) {
   size_t room = copy.size();
   iconv(converter, &from, &unread, &to, &room);
   iconv_close(converter);
-  // UTF-16 has a zero byte in every ASCII character, and would otherwise pass for UTF-8.
-  return unread == 0 && bytes.find('\0') == std::string::npos;
+  // UTF-16 has a zero byte in every ASCII character, and would otherwise pass for UTF-8. One zero
+  // byte at the end is fine, since hwloc's exported XML counts that as part of its length.
+  return unread == 0 && bytes.find('\0') >= bytes.size() - 1;
 }
 
 } // namespace

@@ -9,11 +9,16 @@
 namespace gpubind {
 namespace {
 
-// This does not read /proc/self/exe, because /proc may be missing, and because an upgrade may have
-// replaced the file since the program started.
-std::string own_directory() {
+// /proc/self/exe is only the second choice, because /proc may be missing, and because an upgrade
+// may have replaced the file since the program started. It is needed after fexecve.
+std::string own_program() {
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  return directory_of(real_path(reinterpret_cast<const char*>(getauxval(AT_EXECFN))));
+  const std::string path = real_path(reinterpret_cast<const char*>(getauxval(AT_EXECFN)));
+  return path.empty() ? real_path("/proc/self/exe") : path;
+}
+
+std::string own_directory() {
+  return directory_of(own_program());
 }
 
 // Looks for `name` in each of the places, which are relative to the running program. `bin` and
@@ -39,7 +44,11 @@ std::string find_own_program(std::string_view name, std::string_view folder) {
 } // namespace
 
 std::string command_file() {
-  return find_own_program("gpubind", bindir_name);
+  // A site may have given the command another name, such as gpubind-0.2.
+  std::string path = own_program();
+  return base_name(path) == "gpubind-tools" || path.empty()
+             ? find_own_program("gpubind", bindir_name)
+             : path;
 }
 
 std::string tools_file() {

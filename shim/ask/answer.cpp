@@ -85,6 +85,8 @@ CommandAnswer::CommandAnswer(Words question, Words command, const char* const* e
   lease_ = output.descriptor;
   if (is_complete_answer(output.text))
     fields_ = output.text;
+  else
+    broke_off_while_leasing_ = find_value(output.text, key::leasing).has_value();
 }
 
 std::string_view CommandAnswer::record_text() const {

@@ -20,6 +20,8 @@ public:
     return find_value(fields_, key::end) == outcome;
   }
 
+  [[nodiscard]] bool broke_off_while_leasing() const { return broke_off_while_leasing_; }
+
   // Returns the value that the answer gives to GPUBIND_STATE, or an empty text.
   [[nodiscard]] std::string_view record_text() const;
 
@@ -33,6 +35,7 @@ private:
   Pages<char> buffer_;
   std::string_view fields_;
   int lease_ = -1;
+  bool broke_off_while_leasing_ = false;
   std::string_view problem_ = "the gpubind command gave no placement";
 };
 

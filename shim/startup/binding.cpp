@@ -67,15 +67,20 @@ std::string_view try_to_bind(Words command, Words arguments, const char* const* 
       "this process cannot be started again (use `gpubind --` for it)";
   if (arguments.empty())
     return cannot_restart;
+  std::array<char, 24> pid{};
+  Writer(pid) << getpid();
   std::array<char, 24> skip{};
   Writer(skip) << command.size() - arguments.size();
   std::array<char, 32> traits{};
   Writer(traits) << (has_library_that_picks_gpu() ? trait::library_picks_gpu : "") << ","
                  << (adopts_orphans() ? trait::adopts_orphans : "");
-  const std::array<const char*, 4> question{"start", traits.data(), skip.data(), executed_path()};
+  const std::array<const char*, 5> question{"start", pid.data(), traits.data(), skip.data(),
+                                            executed_path()};
   const CommandAnswer answer(question, command, environment);
   if (answer.ends_with(outcome::stop)) // the command has printed why
     _exit(exit_failure);
+  if (answer.broke_off_while_leasing())
+    refuse("the process that was taking the GPU lease was killed; start the job again");
   if (!answer.ends_with(outcome::ok))
     return answer.problem();
   apply_answer(answer, arguments, environment);

@@ -13,7 +13,7 @@ import pytest
 from harness.leases import FREE, HOLD, SHOW, free, holding, listed, waiting
 from harness.node import Node
 from harness.paths import CLIENT, GPUBIND, INSTALLED, PROBE, SHIM, need_root, program
-from harness.runs import A, B, out, placements, refusal, run, started, wait_until
+from harness.runs import A, B, out, placements, rank, refusal, run, started, wait_until
 
 pytestmark = pytest.mark.usefixtures("no_lease_is_left")
 
@@ -210,6 +210,25 @@ def test_a_program_that_adopts_orphans_and_waits_for_all_its_children_ends(one, 
         "except ChildProcessError: print('gpubind/lease/' in open('/proc/net/unix').read())"
     )
     assert out(*front, sys.executable, "-c", script, env=one, timeout=30) == "True"
+
+
+def preloaded_rank(env):
+    return env | rank(0, 1) | {"LD_PRELOAD": SHIM, "GPUBIND_GPUS": "free", "GPUBIND_WAIT": 1}
+
+
+def test_a_preloaded_rank_stops_if_the_process_that_waits_for_it_is_killed(one):
+    with holding(*FREE, env=one), started(PROBE, env=preloaded_rank(one)) as job:
+        assert "waiting" in job.stderr.readline()
+        os.kill(int(out("pgrep", "-P", job.pid)), signal.SIGTERM)
+        printed, said = job.communicate(timeout=60)
+    assert (job.returncode, printed) == (125, "") and "was killed" in said
+
+
+def test_nothing_is_leased_for_a_preloaded_rank_that_has_ended(one):
+    # The question names a process that is not the parent, as when the rank was killed just now.
+    question = ["--ask", "start", os.getppid(), ",", 0, PROBE, PROBE]
+    env = preloaded_rank(one) | {"LD_PRELOAD": None}
+    assert "has ended" in run(GPUBIND, *question, env=env, status=125).stderr
 
 
 def test_those_who_wait_are_served_in_order(one):

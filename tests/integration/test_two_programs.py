@@ -2,10 +2,13 @@
 
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
+from harness.compiling import compile_c
+from harness.leases import SHOW
 from harness.node import Node
-from harness.paths import GPUBIND, INSTALLED, PROBE
+from harness.paths import GPUBIND, INSTALLED, PROBE, SHIM
 from harness.runs import A, B, out, placements, rank, refusal, run
 
 
@@ -32,6 +35,27 @@ def test_a_library_that_the_tools_cannot_load_is_named(node):
     broken = {"LD_LIBRARY_PATH": node.write("broken/libhwloc.so.15").parent}
     said = refusal(GPUBIND, "--cache", "off", "--", "echo", env=broken)
     assert "libhwloc.so.15" in said and "install hwloc" in said
+
+
+def test_what_the_loader_or_a_preload_prints_does_not_garble_an_answer(node):
+    source = '#include <unistd.h>\n__attribute__((destructor)) void f() { write(1, "bye\\n", 4); }'
+    env = node.env | rank(0, 2) | {"LD_SHOW_AUXV": 1}
+    chatty = compile_c(node.root / "chatty.so", source)
+    for front, preload in ([GPUBIND, "--"], chatty), ([], SHIM):
+        assert placements(out(*front, PROBE, env=env | {"LD_PRELOAD": preload})) == [("0", f"{B}")]
+
+
+@pytest.mark.usefixtures("no_lease_is_left")
+def test_the_command_may_have_another_name(node, tree):
+    command = (tree / "bin/gpubind").rename(tree / "bin/gpubind-0.2")
+    assert out(command, "--gpus", "free", *SHOW, env=node.env) == "0"
+
+
+def test_a_topology_may_end_with_the_zero_byte_of_hwlocs_buffer(node):
+    saved = node.write("saved.xml", Path(node.env["GPUBIND_TOPOLOGY"]).read_text() + "\0")
+    assert out(GPUBIND, "plan", "--topology", saved) == out(
+        GPUBIND, "plan", "--topology", node.env["GPUBIND_TOPOLOGY"]
+    )
 
 
 def test_three_files_in_one_folder_are_enough(node, tmp_path):

@@ -53,16 +53,19 @@ void run_named_helper(std::string_view name, std::span<char* const> operands) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   const rlimit no_core{0, 0};
   setrlimit(RLIMIT_CORE, &no_core);
+  if (name == "probe")
+    return probe::run_steps(operands);
+
+  print({"\0", 1}); // see `run_helper`
   if (name == "hardware" && operands.size() == 1)
     print_hardware(operands[0]);
   else if (name == "topology" && operands.size() == 1)
     print_topology(operands[0]);
   else if (name == "nvml" && operands.size() == 2)
     answer_from_nvml(operands[0], operands[1]);
-  else if (name == "probe")
-    probe::run_steps(operands);
   else
     fail("gpubind and gpubind-tools are of different versions; install gpubind again");
+  _exit(0); // a preloaded tracer could otherwise print its summary into the answer
 }
 
 } // namespace

@@ -1,7 +1,7 @@
 // Answers the C library. This code is in gpubind-tools because the answer holds the plan as JSON,
 // and only gpubind-tools has the code that writes it.
 //
-//   library bind|plan|unbind PROGRAM LEASE SINCE OPTION...
+//   library PID bind|plan|unbind PROGRAM LEASE SINCE OPTION...
 //
 // PROGRAM is the executable of the process that has called the library. LEASE is the descriptor of
 // a lease that the new one is to replace, or -1. SINCE is the time at which an interrupted wait for
@@ -102,24 +102,24 @@ void answer_plan(const Invocation& call) {
 } // namespace
 
 int answer_library(std::span<char* const> words) try {
-  constexpr size_t first_option = 4;
+  constexpr size_t first_option = 5;
   if (words.size() < first_option)
     fail("--ask is for gpubind's own library; run `gpubind --help`");
-  const std::string_view verb = words[0];
+  const std::string_view verb = words[1];
   Arguments arguments = parse_options({words.begin() + first_option, words.end()},
                                       verb == "plan" ? Command::plan : Command::run);
   for (const Setting& flag : arguments.flags)
     if (has_field("dry-run,json,svg,emit,unbind", flag.option->name))
       fail(flag.option->name, " is for the command alone; leave it out");
-  Invocation call(std::move(arguments), askers_environment(), getppid());
+  Invocation call(std::move(arguments), askers_environment(), living_asker(words[0]));
   call.request.unbind = verb == "unbind";
-  call.replaced_lease = parse_number(words[2]).value_or(-1);
-  call.asked_at = parse_number<int64_t>(words[3]).value_or(0);
+  call.replaced_lease = parse_number(words[3]).value_or(-1);
+  call.asked_at = parse_number<int64_t>(words[4]).value_or(0);
   call.on_wait = [] { print(cat(key::waiting, " ", '\0')); };
   if (verb == "plan")
     answer_plan(call);
   else
-    answer_bind(call, words[1]);
+    answer_bind(call, words[2]);
   return 0;
 } catch (const std::exception& error) {
   Answer answer;
