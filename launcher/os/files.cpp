@@ -8,26 +8,22 @@
 #include <cstring>
 #include <dirent.h>
 #include <fcntl.h>
-#include <iconv.h>
 #include <memory>
+#include <nlohmann/json.hpp>
 #include <sys/stat.h>
 
 namespace gpubind {
 namespace {
 
-// Has iconv convert the text from UTF-8 to UTF-8. It stops at the first byte that is not valid.
-bool is_utf8(std::string& bytes) {
-  iconv_t converter = iconv_open("UTF-8", "UTF-8");
-  std::string copy(bytes.size(), '\0');
-  char* from = bytes.data();
-  char* to = copy.data();
-  size_t unread = bytes.size();
-  size_t room = copy.size();
-  iconv(converter, &from, &unread, &to, &room);
-  iconv_close(converter);
+bool is_utf8(const std::string& bytes) try {
+  // The JSON library refuses to write a string that is not valid UTF-8. iconv could tell too, but
+  // in a conda environment its header is that of a library which a launch would then have to load.
+  nlohmann::json(bytes).dump();
   // UTF-16 has a zero byte in every ASCII character, and would otherwise pass for UTF-8. One zero
   // byte at the end is fine, since hwloc's exported XML counts that as part of its length.
-  return unread == 0 && bytes.find('\0') >= bytes.size() - 1;
+  return bytes.find('\0') >= bytes.size() - 1;
+} catch (const nlohmann::json::type_error&) {
+  return false;
 }
 
 } // namespace

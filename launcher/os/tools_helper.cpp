@@ -20,8 +20,8 @@ ChildResult run_helper(const std::vector<std::string>& words, std::chrono::milli
   setup.input = STDIN_FILENO; // for `--topology /dev/stdin`
   ChildResult result = run_child(setup, limit);
   if (result.exit_status == exit_not_found) // the dynamic loader exits with this status
-    fail(result.last_error(), "; install hwloc 2, libnuma and PCRE2 ",
-         "(Debian: libhwloc15 libnuma1 libpcre2-8-0)");
+    fail("gpubind-tools does not start (", result.last_error(),
+         "); install hwloc 2, libnuma and PCRE2 ", "(Debian: libhwloc15 libnuma1 libpcre2-8-0)");
   result.output.erase(0, result.output.find('\0') + 1);
   return result;
 }

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from harness.installed import check_python, check_the_main_job
-from harness.paths import BUILD, GPUBIND, SOURCE, TOOLS, program
+from harness.paths import BUILD, GPUBIND, INSTALLED, SOURCE, TOOLS, program
 from harness.runs import BASE, out, plan, run
 
 PACKAGING = SOURCE / "launcher/packaging"
@@ -127,12 +127,13 @@ def test_the_tarball_for_aarch64_plans_alike_with_its_own_hwloc(node, tmp_path):
     tree = unpacked_tarball(tmp_path, "tarball-aarch64")
     check_portable(tree)
     (root,) = TOOLS.glob("portable-aarch64/compiler/aarch64*/sysroot")
-    arguments = ["plan", "--topology", node.topology, "--json"]
     qemu = [program("qemu-aarch64"), "-L", root]
     assert out(*qemu, tree / "bin/gpubind", "--version") == out(GPUBIND, "--version")
-    # Under QEMU one aarch64 program cannot execute another, so the test starts the tools itself.
-    emulated = out(*qemu, tree / "libexec/gpubind-tools", *arguments)
-    assert json.loads(emulated) == json.loads(out(GPUBIND, *arguments))
+    # Under QEMU one aarch64 program cannot execute another, so the test starts the tools itself,
+    # once to read a topology with hwloc and once to plan.
+    for words in ["--helper", "topology", node.topology], ["plan", "--topology", "example"]:
+        emulated = out(*qemu, tree / "libexec/gpubind-tools", *words)
+        assert "core" in emulated and emulated == out(INSTALLED / "libexec/gpubind-tools", *words)
 
 
 def pip_install(folder, *what):
