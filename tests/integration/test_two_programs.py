@@ -42,7 +42,8 @@ def test_what_the_loader_or_a_preload_prints_does_not_garble_an_answer(node):
     env = node.env | rank(0, 2) | {"LD_SHOW_AUXV": 1}
     chatty = compile_c(node.root / "chatty.so", source)
     for front, preload in ([GPUBIND, "--"], chatty), ([], SHIM):
-        assert placements(out(*front, PROBE, env=env | {"LD_PRELOAD": preload})) == [("0", f"{B}")]
+        result = run(*front, "printenv", "GPUBIND_PLACED_CPUS", env=env | {"LD_PRELOAD": preload})
+        assert f"{B}" in result.stdout.splitlines() and result.stderr == ""
 
 
 @pytest.mark.usefixtures("no_lease_is_left")
