@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from harness import runs
 from harness.launchers import Schedulers, find_mpirun
-from harness.leases import listed
+from harness.leases import FREE, holding, listed
 from harness.node import Node
 from harness.outcomes import Tally
 from harness.recipes import expected_skips
@@ -53,6 +53,13 @@ def no_lease_is_left(node):
     """Checks after the test that every lease has ended, on whichever made-up node it was taken."""
     yield
     runs.wait_until(lambda: listed(node) == ([], []))
+
+
+@pytest.fixture
+def first_is_leased(node, no_lease_is_left):
+    """Another job holds the node's first GPU while the test runs."""
+    with holding(*FREE, "--wait", env=node.env):
+        yield
 
 
 @pytest.fixture(scope="module")

@@ -4,21 +4,13 @@ import shutil
 import sys
 
 import pytest
-from harness.leases import FREE, SHOW, holding, listed
+from harness.leases import FREE, SHOW
 from harness.paths import GPUBIND, SHIM, need_root
 from harness.runs import (
     out,
     rank,
     run,
-    wait_until,
 )
-
-
-@pytest.fixture
-def first_is_leased(node):
-    with holding(*FREE, "--wait", env=node.env):
-        yield
-    wait_until(lambda: listed(node) == ([], []))
 
 
 def test_it_runs_with_no_proc(node):

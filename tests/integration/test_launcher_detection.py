@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 from harness.launchers import find_mpirun
-from harness.leases import FREE, holding, listed
+from harness.leases import FREE
 from harness.node import CROSSED, Node
 from harness.paths import GPUBIND, PROBE, program
 from harness.runs import (
@@ -16,15 +16,7 @@ from harness.runs import (
     rank,
     refusal,
     started,
-    wait_until,
 )
-
-
-@pytest.fixture
-def first_is_leased(node):
-    with holding(*FREE, "--wait", env=node.env):
-        yield
-    wait_until(lambda: listed(node) == ([], []))
 
 
 @pytest.mark.parametrize("text", ["# srun it", "echo mpirun -n 2", "srun() { :; }; srun x"])
