@@ -1,7 +1,7 @@
 #include "api/ask.hpp"
 
+#include "ask/answer.hpp"
 #include "common/build_config.hpp"
-#include "common/protocol.hpp"
 #include "os/child.hpp"
 #include "os/socket.hpp"
 #include "planner/error.hpp"
@@ -101,7 +101,7 @@ gpubind_rank split_rank(char* value) {
 } // namespace
 
 Reply failure(gpubind_status status, std::string_view message) {
-  return {status, cat(key::message, " ", message, '\0')};
+  return {status, answer_field(key::message, message)};
 }
 
 Reply ask_command(const char* verb, const std::vector<std::string>& options, const State& as,

@@ -16,7 +16,8 @@ Environment askers_environment() {
 }
 
 pid_t living_asker(std::string_view word) {
-  // The parent's id is 0 if the asker starts its children in a new PID namespace.
+  // If the asker starts its children in a new PID namespace, this process cannot see it, and
+  // getppid returns 0. The check is then left out.
   const pid_t parent = getppid();
   if (parent != 0 && parent != parse_number(word))
     fail("the process that was to be bound has ended; start the job again");
@@ -41,7 +42,7 @@ void Answer::add_memory_policy(const MemoryPolicy& before) {
 
 void Answer::send(std::string_view outcome) {
   if (lease_)
-    send_message(STDOUT_FILENO, cat(key::lease, " ", '\0'), {lease_.get()});
+    send_message(STDOUT_FILENO, answer_field(key::lease), {lease_.get()});
   add(key::end, outcome);
   print(text_);
 }

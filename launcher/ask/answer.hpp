@@ -16,11 +16,17 @@ Environment askers_environment();
 // has ended already, since this process would otherwise lease GPUs for the one that has adopted it.
 pid_t living_asker(std::string_view word);
 
+// Returns one field of an answer, with the NUL that ends it.
+template <class... Parts>
+std::string answer_field(std::string_view key, const Parts&... value) {
+  return cat(key, " ", value..., '\0');
+}
+
 class Answer {
 public:
   template <class... Parts>
   void add(std::string_view key, const Parts&... value) {
-    text_ += cat(key, " ", value..., '\0');
+    text_ += answer_field(key, value...);
   }
 
   // Adds the `set` and `unset` fields that turn one environment into the other.

@@ -69,9 +69,10 @@ void leave_as_it_is(Answer& answer) {
 // arguments of a job launcher.
 void plan_as_command(Answer& answer, const Invocation& call, const StartingProcess& process,
                      const Target& target) try {
-  // A user who cancels a waiting job may well kill this process, and not the rank.
+  // A user who cancels a waiting job may well kill this process, and not the rank. So tell the shim
+  // at once that a lease is being taken. It then stops the rank if no answer follows.
   if (call.request.free_gpus && call.earlier.lease.empty())
-    print(cat(key::leasing, " ", '\0'));
+    print(answer_field(key::leasing));
   Launch launch{process.path, {process.arguments.begin(), process.arguments.end()}};
   prepare_launch(launch, call, target);
   bind_for_launch(launch, call, target);

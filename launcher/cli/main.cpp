@@ -28,6 +28,7 @@ int answer_question(std::span<char* const> argv) {
   // The asker may be killed while this process waits for GPUs on its behalf. This process must then
   // end too.
   prctl(PR_SET_PDEATHSIG, SIGKILL);
+  // This NUL sets the answer apart from anything that the dynamic loader may have printed.
   print({"\0", 1});
   const std::string_view question = argv[2];
   const Words words(argv.data() + 3, argv.size() - 3);

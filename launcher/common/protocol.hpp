@@ -15,10 +15,11 @@
 // The child inherits the variables of the process that it is to plan for. A variable that must not
 // act on the child itself, such as LD_PRELOAD, is passed with `JOB:` in front of its name.
 //
-// The answer comes on the child's stdout, after a NUL that sets it apart from anything that the
-// loader may have printed. It is a list of fields. Each field is a key, a space and
-// a value, and ends with a NUL. An asker acts on the keys that it knows, and only once it has read
-// the last field, whose key is `end`. To receive a lease, the asker makes stdout a Unix socket.
+// The answer comes on the child's stdout. It starts with a NUL, which sets it apart from anything
+// that the dynamic loader may have printed. A list of fields follows. Each field is a key, a space
+// and a value, and ends with a NUL. The last field has the key `end`, and an asker applies nothing
+// until it has read that field. It ignores the keys that it does not know. An asker that can
+// receive a lease must make the child's stdout a Unix socket.
 #pragma once
 
 #include "common/chars.hpp"
@@ -55,7 +56,7 @@ constexpr std::string_view end = "end";   // one of the outcomes below
 
 namespace outcome {
 constexpr std::string_view ok = "ok";
-constexpr std::string_view needs_shim = "needs-shim"; // ok, but a part of the plan takes the shim
+constexpr std::string_view needs_shim = "needs-shim"; // only the shim can apply all of the plan
 constexpr std::string_view failed = "failed"; // there is no plan, and the job may run unbound
 constexpr std::string_view stop = "stop"; // the user's request cannot be met, so it must not run
 } // namespace outcome

@@ -28,6 +28,14 @@ bool is_utf8(const std::string& bytes) try {
 
 } // namespace
 
+Pipe make_pipe() {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0)
+    fail("cannot make a pipe: ", std::strerror(errno), "; raise the limit on open files");
+  fcntl(ends[0], F_SETFL, O_NONBLOCK);
+  return {Descriptor(ends[0]), Descriptor(ends[1])};
+}
+
 std::optional<std::string> read_all(int descriptor, size_t limit, size_t expected) {
   std::string data;
   data.reserve(expected);

@@ -33,6 +33,14 @@ private:
   int number_;
 };
 
+struct Pipe {
+  Descriptor reader; // does not block, so a caller may read whenever it likes
+  Descriptor writer;
+};
+
+// Makes a pipe through which a child's output is read. Throws an Error if that fails.
+Pipe make_pipe();
+
 // Reads to the end of the file. Returns nothing, with errno set, if that fails. A file of more than
 // `limit` bytes fails with EFBIG. `expected` is the likely size, for which memory is reserved.
 std::optional<std::string> read_all(int descriptor, size_t limit, size_t expected = 0);

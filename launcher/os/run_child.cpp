@@ -3,9 +3,7 @@
 #include "os/child.hpp"
 
 #include "os/files.hpp"
-#include "planner/error.hpp"
 
-#include <cstring>
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/wait.h>
@@ -14,22 +12,13 @@ namespace gpubind {
 namespace {
 
 // A pipe from the child, and the text that has come through it so far.
-struct Capture {
-  Descriptor reader;
-  Descriptor writer;
+struct Capture : Pipe {
   std::string text;
 
-  Capture() {
-    std::array<int, 2> ends{};
-    if (pipe2(ends.data(), O_CLOEXEC) != 0)
-      fail("cannot make a pipe: ", std::strerror(errno), "; raise the limit on open files");
-    reader = Descriptor(ends[0]);
-    writer = Descriptor(ends[1]);
-    fcntl(reader.get(), F_SETFL, O_NONBLOCK);
-  }
+  Capture() : Pipe(make_pipe()) {}
 
-  // Reads what is waiting in the pipe, and closes the pipe once the child has closed its end. Of a
-  // child that prints without end, only the last `limit` bytes are kept.
+  // Reads what is waiting in the pipe, and closes the pipe once the child has closed its end. If a
+  // child prints more than `limit` bytes, only the last `limit` are kept.
   void read_some(size_t limit) {
     // One read takes all that the pipe can hold, so nothing is left in it after the child's end.
     std::string block(std::max(fcntl(reader.get(), F_GETPIPE_SZ), 0), '\0');
@@ -42,8 +31,8 @@ struct Capture {
 };
 
 // A job may start gpubind with SIGCHLD ignored, and the kernel then discards the exit status of
-// every child. While this object lives the signal is not ignored. Afterwards it is again, since the
-// program that gpubind becomes must inherit what the job has set.
+// every child. So this object gives the signal its default action for as long as it lives. It then
+// restores the earlier action, because the user's program must inherit what the job has set.
 class KeepsExitStatus {
 public:
   KeepsExitStatus() : earlier_(std::signal(SIGCHLD, SIG_DFL)) {}

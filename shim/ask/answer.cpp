@@ -39,10 +39,6 @@ size_t room_for_answer(Words command) {
   return size;
 }
 
-bool is_complete_answer(std::string_view text) {
-  return find_value(text, key::end).has_value();
-}
-
 } // namespace
 
 size_t count_entries(const char* const* environment) {
@@ -80,10 +76,10 @@ CommandAnswer::CommandAnswer(Words question, Words command, const char* const* e
   if (Writer entry(marked.items()); preloads)
     *end = (entry << job_variable_mark << "LD_PRELOAD=" << *preloads).c_str();
 
-  const ChildOutput output = run_child(
-      {path, words.items().data(), variables.items().data(), buffer_.items(), is_complete_answer});
+  const ChildOutput output =
+      run_child({path, words.items().data(), variables.items().data(), buffer_.items()});
   lease_ = output.descriptor;
-  if (is_complete_answer(output.text))
+  if (find_value(output.text, key::end))
     fields_ = output.text;
   else
     broke_off_while_leasing_ = find_value(output.text, key::leasing).has_value();

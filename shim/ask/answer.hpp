@@ -20,6 +20,7 @@ public:
     return find_value(fields_, key::end) == outcome;
   }
 
+  // Whether the command began to take a lease, and then ended without an answer.
   [[nodiscard]] bool broke_off_while_leasing() const { return broke_off_while_leasing_; }
 
   // Returns the value that the answer gives to GPUBIND_STATE, or an empty text.

@@ -9,6 +9,7 @@
 
 #include "ask/child.hpp"
 
+#include "common/protocol.hpp"
 #include "interpose/elf.hpp"
 #include "process/pages.hpp"
 #include "process/state.hpp"
@@ -109,7 +110,9 @@ void run_helper(SharedState& run) {
   const pid_t helper = start_child(run, execute_helper, run.helper, SIGCHLD);
   syscall(SYS_close, ends[1]);
   const std::span<char> buffer = run.child->buffer;
-  while (run.size < buffer.size() && !run.child->is_complete({buffer.data(), run.size})) {
+  // Reading stops at the answer's last field. We cannot wait for the end of the output, because a
+  // process that the helper leaves behind may hold its stdout open.
+  while (run.size < buffer.size() && !find_value({buffer.data(), run.size}, key::end)) {
     const long count = receive_more(run, ends[0]);
     if (count == 0 || (count < 0 && errno != EINTR))
       break;

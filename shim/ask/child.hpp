@@ -1,4 +1,5 @@
-// Runs a helper program and reads its output, in a way that the user's program cannot notice.
+// Runs the command as a helper and reads its answer, in a way that the user's program cannot
+// notice.
 #pragma once
 
 #include <span>
@@ -12,10 +13,6 @@ struct ChildCall {
   const char* const* environment;
   // Receives the output. It must be mapped with MAP_SHARED, because another process may fill it.
   std::span<char> buffer;
-
-  // Reading stops as soon as this returns true. We cannot wait for the end of the output, because a
-  // process that the helper leaves behind may hold its stdout open.
-  bool (*is_complete)(std::string_view output);
 };
 
 struct ChildOutput {

@@ -1,5 +1,5 @@
-// The helpers: work that another gpubind process has this program do in a child, because it may
-// hang or crash. os/tools_helper.hpp starts them. Each prints its answer to stdout.
+// The helpers. Some work may hang or crash, so another gpubind process starts this program as a
+// child to do it (see os/tools_helper.hpp). Each helper prints its answer to stdout.
 //
 //   hardware ROOT         this machine, in the form of machine/serial.hpp
 //   topology FILE         the machine that a file of hwloc XML describes, in the same form
@@ -40,7 +40,8 @@ void print_topology(const std::string& path) {
 }
 
 // A child in a process group of its own would outlive a caller that gets SIGKILL. Linux can send
-// it a signal then, but only the child itself can ask for that. The request outlasts exec.
+// a child a signal when its parent ends, but only the child itself can ask for that. So this helper
+// asks, and then executes the command, for which the request still holds.
 [[noreturn]] void execute_tied(std::span<char* const> command) {
   prctl(PR_SET_PDEATHSIG, SIGTERM);
   execute(command[0], {command.begin(), command.end()}, Environment(environ));

@@ -115,7 +115,7 @@ int answer_library(std::span<char* const> words) try {
   call.request.unbind = verb == "unbind";
   call.replaced_lease = parse_number(words[3]).value_or(-1);
   call.asked_at = parse_number<int64_t>(words[4]).value_or(0);
-  call.on_wait = [] { print(cat(key::waiting, " ", '\0')); };
+  call.on_wait = [] { print(answer_field(key::waiting)); };
   if (verb == "plan")
     answer_plan(call);
   else

@@ -159,15 +159,10 @@ Run Runner::run(const std::vector<std::string>& command, const Environment& envi
   Run run;
   if (take_signals() || interruption_ != 0)
     return run;
-  std::array<int, 2> ends{};
-  if (pipe2(ends.data(), O_CLOEXEC) != 0)
-    fail("cannot make a pipe: ", std::strerror(errno), "; raise the limit on open files");
-  const Descriptor reader(ends[0]);
-  const Descriptor writer(ends[1]);
-  fcntl(reader.get(), F_SETFL, O_NONBLOCK);
+  const Pipe pipe = make_pipe();
   const int64_t began = now();
-  Child job = start(command, environment, writer.get());
-  watch(job, reader.get(), run);
+  Child job = start(command, environment, pipe.writer.get());
+  watch(job, pipe.reader.get(), run);
   run.seconds = static_cast<double>(now() - began) / second;
   return run;
 }
